@@ -1,0 +1,1 @@
+"""Special functions that are accurate, and twice differentiable in every argument."""

@@ -1,0 +1,22 @@
+"""What every special function needs: arguments of one floating type, and polynomials."""
+
+from collections.abc import Sequence
+
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+
+def as_floats(*arguments: ArrayLike) -> list[Array]:
+    """Convert to the floating type that the arguments promote to in the caller's precision mode."""
+    dtype = jnp.result_type(*arguments, float)
+    return [jnp.asarray(argument, dtype) for argument in arguments]
+
+
+def polynomial(coefficients: Sequence[float], x: Array) -> Array:
+    """Evaluate ``c[0] + c[1] x + ...``, unrolled so that XLA fuses it (``jnp.polyval`` is a loop)."""
+    *lower, second_highest, highest = coefficients
+    total = highest * x + second_highest
+    for coefficient in reversed(lower):
+        total = total * x + coefficient
+    return total
