@@ -1,4 +1,4 @@
-"""What every special function needs: arguments of one floating type, and polynomials."""
+"""Small elementwise pieces that the special functions share."""
 
 from collections.abc import Sequence
 
@@ -20,3 +20,12 @@ def polynomial(coefficients: Sequence[float], x: Array) -> Array:
     for coefficient in reversed(lower):
         total = total * x + coefficient
     return total
+
+
+def swap_if(condition: Array, first: Array, second: Array) -> tuple[Array, Array]:
+    """Exchange two arrays where `condition` holds. Unlike ``minimum`` and ``maximum``, it differentiates at a tie."""
+    return jnp.where(condition, second, first), jnp.where(condition, first, second)
+
+
+def positive_and_finite(x: Array) -> Array:
+    return (x > 0) & (x < jnp.inf)
