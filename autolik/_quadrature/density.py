@@ -1,0 +1,53 @@
+"""A log-density made safe to search: vectorised, free of derivatives, and on a finite range."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+Function = Callable[[Array], Array]
+
+EPSILON = 2.0**-52
+
+# Both leave room to multiply by a scale, and the second to square, without leaving float64.
+SMALLEST = 1e-280
+LARGEST = 1e120
+LARGEST_COUNT = 1e13  # beyond it, differences of log-gamma functions are noise
+
+
+class Density(NamedTuple):
+    logpdf: Function  # (m,) -> (m,)
+    factors: Function  # (m,) -> (m, integrands): what multiplies the density, starting with 1
+    low: Array
+    high: Array
+    horizon: float  # stands in for an infinite end
+    discrete: bool
+
+    def log_values(self, y: Array) -> Array:
+        return finite_or_nothing(self.logpdf(y))
+
+
+def finite_or_nothing(log_values: Array) -> Array:
+    """NaN lies outside the support, and the single point of a pole holds no mass."""
+    return jnp.where(jnp.isfinite(log_values), log_values, -jnp.inf)
+
+
+def prepare(
+    logpdf: Function, low: ArrayLike, high: ArrayLike, discrete: bool, refine: Function | None = None
+) -> Density:
+    def factors(y: Array) -> Array:
+        return jnp.ones(1) if refine is None else jnp.append(1.0, refine(y))
+
+    horizon = LARGEST_COUNT if discrete else LARGEST
+    low, high = jnp.clip(jax.lax.stop_gradient(jnp.array([low, high], float)), -horizon, horizon)
+    return Density(_detach(logpdf), _detach(factors), low, high, horizon, discrete)
+
+
+def _detach(function: Function) -> Function:
+    """Trace once, and cut the derivatives of all that is closed over before they reach a loop."""
+    converted, captured = jax.closure_convert(lambda y: jnp.asarray(function(y), float), jnp.zeros(()))
+    captured = jax.lax.stop_gradient(captured)
+    return jax.vmap(lambda y: converted(y, *captured))
