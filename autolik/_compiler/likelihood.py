@@ -1,0 +1,166 @@
+"""The objective of a tile of datasets: the weighted sum of a density over the rows, plus a prior."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial, reduce
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from autolik._compiler import general, graph, statistics, tuned
+from autolik._compiler.density import Density, Row
+from autolik._compiler.rounding import value_and_noise
+from autolik._compiler.rows import Rows, Tile
+from autolik._data.batch import FREQUENCY, WEIGHTS
+from autolik._parameters.layout import Layout
+
+
+class Derivatives(NamedTuple):
+    """The objective at a point, with the dataset axis last."""
+
+    value: jax.Array
+    score: jax.Array
+    curvature: jax.Array  # minus the Hessian
+
+
+Evaluate = Callable[[jax.Array], Derivatives]
+
+
+@dataclass(frozen=True, eq=False)
+class Likelihood:
+    layout: Layout
+    density: Density
+    prior: Density | None = None  # a function of the parameters and the tile's `given` values
+    joint: bool = False
+    drop_missing: bool = False
+    tune: bool = True
+    compiled: dict[Any, Any] = field(default_factory=dict, init=False)  # here, to be freed with the model
+
+    @cached_property
+    def summary(self) -> tuple[Density, dict[str, graph.Node]] | None:
+        return statistics.summarise(self.density) if self.tune and not self.joint else None
+
+    @cached_property
+    def tuned(self) -> tuned.Tuned | None:
+        return tuned.tune(self.summary[0] if self.summary else self.density) if self.tune and not self.joint else None
+
+
+class Objective:
+    """A likelihood on one tile. Sampling weights are scaled to a mean of one, so that a unit of log-likelihood keeps
+    its meaning for the solver: multiply by `unit` to undo that."""
+
+    def __init__(self, likelihood: Likelihood, tile: Tile) -> None:
+        self.likelihood, self._tile = likelihood, tile
+        special = (FREQUENCY, WEIGHTS)
+        shape = (tile.width, tile.rows)
+        columns = tile.own | tile.shared
+        factors = {name: jnp.broadcast_to(columns[name], shape) for name in special if name in columns}
+        own, shared = (
+            {name: c for name, c in group.items() if name not in special} for group in (tile.own, tile.shared)
+        )
+        rows = Rows(replace(tile, own=own, shared=shared))
+
+        missing = rows.each(lambda row: {name: jnp.isnan(value).any() for name, value in row.items()})
+        missing |= {name: jnp.isnan(factor) for name, factor in factors.items()}
+        present = None if tile.length is None else jnp.arange(tile.rows) < tile.length[:, None]
+        if likelihood.drop_missing:
+            present = reduce(jnp.logical_and, [~gap for gap in missing.values()], True if present is None else present)
+        if factors or present is not None:
+            weight = reduce(jnp.multiply, factors.values(), jnp.ones(shape))
+            weight = weight if present is None else jnp.where(present, weight, 0.0)
+            rows = Rows(
+                rows.tile, weight, jnp.where(weight > 0, factors.get(FREQUENCY, 1.0), 0.0), likelihood.drop_missing
+            )
+
+        self.count = rows.total(rows.frequency)
+        self.unit = rows.total(rows.weight) / self.count if WEIGHTS in factors else jnp.ones(tile.width)
+        if WEIGHTS in factors:
+            rows = replace(rows, weight=rows.weights() / self.unit[:, None])
+        self.table = rows  # a row for each observation, even in a joint likelihood
+        self.rows = rows.as_one_row() if likelihood.joint else rows
+
+        faults = {f"{name.strip('<>')!r} has a missing value (NaN)": gap for name, gap in missing.items()}
+        faults |= {f"{name.strip('<>')} is negative or infinite": (f < 0) | jnp.isinf(f) for name, f in factors.items()}
+        faults |= self.rows.each(self._row_faults)
+        # For each way in which data can be unusable, the rows that are: (datasets, rows).
+        self.faults = {message: bad if present is None else bad & present for message, bad in faults.items()}
+        self.valid = reduce(jnp.logical_and, [~bad.any(1) for bad in self.faults.values()], self.count > 0)
+
+    def _row_faults(self, row: Row) -> dict[str, jax.Array]:
+        density = self.likelihood.density
+        found = graph.evaluate(list(density.faults.values()), {node: row[name] for name, node in density.data.items()})
+        return {message: bad.any() for message, bad in zip(density.faults, found, strict=True)}
+
+    def evaluator(self) -> Evaluate:
+        """Derivatives in box coordinates, by the fastest path. Work that needs no parameters is done here, once."""
+        likelihood, density, rows = self.likelihood, self.likelihood.density, self.rows
+        if likelihood.summary:
+            sums = tuned.sum_rows(likelihood.summary[1], density.data, rows)
+            density, rows = likelihood.summary[0], rows.with_one_row({k: s[:, None] for k, s in sums.items()}, {})
+        fast = likelihood.tuned and likelihood.tuned.bind(rows)
+
+        def evaluate(point: jax.Array) -> Derivatives:
+            parts = fast(point) if fast else _datasets_last(general.derivatives(density, rows, point.T))
+            return self._with_prior(parts, point.T)
+
+        return evaluate
+
+    def along(self, basis: jax.Array, point: jax.Array) -> Derivatives:
+        """Derivatives in steps along the columns of a basis, (coordinates, directions, datasets).
+
+        The change of basis comes before the sum over rows, so a badly conditioned Hessian keeps its small eigenvalues.
+        """
+        box = self.likelihood.layout.box
+        chart = (lambda step, point, basis: box.move(point, basis @ step), point.T, jnp.moveaxis(basis, -1, 0))
+        origin = jnp.zeros(point.T.shape)
+        parts = general.derivatives(self.likelihood.density, self.rows, origin, *chart)
+        return self._with_prior(_datasets_last(parts), origin, *chart)
+
+    def _with_prior(self, parts: tuned.Triple, at: jax.Array, *chart: Any) -> Derivatives:
+        value, score, hessian = parts
+        if self.likelihood.prior:
+            extra = _datasets_last(general.derivatives(self.likelihood.prior, self._prior_rows(), at, *chart))
+            value, score, hessian = (part + more / self.unit for part, more in zip(parts, extra, strict=True))
+        return Derivatives(value, score, -hessian)
+
+    def _prior_rows(self) -> Rows:
+        return self.rows.with_one_row({name: value[:, None] for name, value in self.rows.tile.given.items()}, {})
+
+    def total(self, function: Callable[..., Any], *args: Any) -> Any:
+        """`function(density, columns, weight, *args)`, added up over the chunks of each dataset, and the prior."""
+        sums = self.rows.sum_datasets(partial(function, self.likelihood.density), *args)
+        if not self.likelihood.prior:
+            return sums
+        extra = self._prior_rows().sum_datasets(partial(function, self.likelihood.prior), *args)
+        return jax.tree.map(lambda part, more: part + (more.T / self.unit).T, sums, extra)
+
+    def value_and_noise(self, point: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """The objective and the size of its rounding error, at points with a leading dataset axis."""
+
+        def of_chunk(density: Density, columns: Row, weight: jax.Array, point: jax.Array) -> Any:
+            values, noise = jax.vmap(partial(value_and_noise, density, point), axis_size=len(weight))(columns)
+            return (weight * values).sum(), (weight * noise).sum()
+
+        return self.total(of_chunk, point)  # type: ignore[no-any-return]
+
+    def each_dataset(self, function: Callable[..., Any], *args: Any) -> Any:
+        """Vectorise `function(objective, *args)`, written for a tile of one dataset and arguments without that axis."""
+        tile = self._tile
+
+        def of_one(parts: Any, *args: Any) -> Any:
+            own, given, length = jax.tree.map(lambda array: array[None], parts)
+            return function(
+                Objective(self.likelihood, replace(tile, own=own, given=given, length=length, width=1)), *args
+            )
+
+        return jax.vmap(of_one)((tile.own, tile.given, tile.length), *args)
+
+    def log_prior(self, point: jax.Array) -> jax.Array:
+        prior = self.likelihood.prior
+        return jax.vmap(prior)(point, self.rows.tile.given) if prior else jnp.zeros(len(point))
+
+
+def _datasets_last(parts: tuned.Triple) -> tuned.Triple:
+    value, score, hessian = parts
+    return value, score.T, hessian.T

@@ -1,0 +1,115 @@
+"""Rewrites that come before differentiation, where JAX would give no answer or a wrong one."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.extend import core
+from jax.scipy import special as jax_special
+
+from autolik import special
+from autolik._compiler import graph
+from autolik._compiler.graph import Node
+
+# The logarithms of primitives that JAX cannot differentiate twice.
+_LOGS: dict[str, Callable[..., jax.Array]] = {
+    "igamma": special.log_gammainc,
+    "igammac": special.log_gammaincc,
+    "regularized_incomplete_beta": special.log_betainc,
+}
+_COMPLEMENTS: dict[str, Callable[..., jax.Array]] = {
+    "igamma": special.log_gammaincc,
+    "igammac": special.log_gammainc,
+    "regularized_incomplete_beta": special.log_betaincc,
+}
+# JAX's own have NaN derivatives at 0 log 0.
+_PRODUCTS = {"xlogy": special.xlogy, "xlog1py": special.xlog1py}
+
+
+def mend_functions(output: Node) -> Node:
+    return _mend([output])[0]
+
+
+def _mend(outputs: list[Node]) -> list[Node]:
+    for rule in (_take_logs_directly, _replace_function):
+        outputs = graph.rewrite(outputs, rule)
+    return _replace_betaln(outputs)
+
+
+def _take_logs_directly(node: Node) -> Node:
+    """log(p), log(1 - p) and log1p(-p) of an incomplete function, which would underflow in the tails."""
+    match node.op, node.args:
+        case "log", [p] if p.op in _LOGS:
+            return _call(_LOGS[p.op], p)
+        case "log", [Node(op="sub", args=[one, p])] if one.equals(1) and p.op in _LOGS:
+            return _call(_COMPLEMENTS[p.op], p)
+        case "log1p", [Node(op="neg", args=[p])] if p.op in _LOGS:
+            return _call(_COMPLEMENTS[p.op], p)
+    return node
+
+
+def _replace_function(node: Node) -> Node:
+    if node.op in _LOGS:
+        return _call(lambda *args: jnp.exp(_LOGS[node.op](*args)), node)
+    if node.op == "result" and node.args[0].op == "custom_jvp_call":
+        origin = next(graph.bodies(node.args[0])).debug_info
+        if origin.func_name in _PRODUCTS and jax_special.xlogy.__wrapped__.__code__.co_filename in origin.func_src_info:  # type: ignore[attr-defined]
+            return _call(_PRODUCTS[origin.func_name], node.args[0])
+    if node.op in ("cond", "scan", "while") and graph.operations([node]) & _LOGS.keys():
+        assert node.primitive
+        params = {key: _mend_body(value) for key, value in node.params.items()}
+        return graph.apply(node.primitive, node.args, params, node.shape, node.dtype)
+    return node
+
+
+def _mend_body(param: Any) -> Any:
+    if type(param) is tuple:
+        return tuple(map(_mend_body, param))
+    if not isinstance(param, core.ClosedJaxpr):
+        return param
+    inputs = [graph.variable(aval.shape, aval.dtype) for aval in param.in_avals]
+    outputs = _mend(graph.splice(param, inputs))
+    return jax.make_jaxpr(lambda *args: graph.evaluate(outputs, dict(zip(inputs, args, strict=True))))(*param.in_avals)
+
+
+def _replace_betaln(outputs: list[Node]) -> list[Node]:
+    """Before JAX 0.12, betaln is good to only six digits. It begins by ordering its arguments."""
+    for node in list(graph.walk(outputs)):
+        if node.op == "min" and node.dtype == np.float64 and "lgamma" in graph.operations(outputs):
+            outputs = graph.substitute(outputs, {_call(jax_special.betaln, node): _call(special.log_beta, node)})
+    return outputs
+
+
+def _call(function: Callable[..., jax.Array], like: Node) -> Node:
+    return graph.call(function, *like.args)  # type: ignore[no-any-return]
+
+
+def check_indices(output: Node, params: Iterable[Node]) -> tuple[Node, list[Node]]:
+    """Make an index from the data give NaN when out of range, where JAX would take the nearest entry.
+
+    Also returns, for each such index, whether it is out of range.
+    """
+    params, overruns = list(params), []
+
+    def rule(node: Node) -> Node:
+        if node.op not in ("dynamic_slice", "gather") or node.dtype != np.float64:
+            return node
+        array, *indices = node.args
+        if not any(index.inputs for index in indices) or any(index.depends_on(params) for index in indices):
+            return node
+        last = np.subtract(array.shape, node.params["slice_sizes"])
+        if node.op == "gather":
+            if node.params["mode"] == jax.lax.GatherScatterMode.CLIP:
+                return node
+            last = last[list(node.params["dimension_numbers"].start_index_map)]
+
+        def out_of_range(*given: jax.Array) -> jax.Array:
+            index = given[0] if node.op == "gather" else jnp.stack(given)
+            return jnp.any((index < 0) | (index > last))
+
+        overruns.append(graph.call(out_of_range, *indices))
+        return graph.call(lambda bad, found: jnp.where(bad, np.nan, found), overruns[-1], node)  # type: ignore[no-any-return]
+
+    return graph.rewrite([output], rule)[0], overruns

@@ -1,0 +1,58 @@
+"""Rewrites that come after differentiation, and trade slow primitives for fast ones."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from autolik._compiler import graph
+from autolik._compiler.graph import Node
+from autolik.special import _stirling
+
+
+def speed_up(outputs: Sequence[Node]) -> list[Node]:
+    outputs = graph.rewrite(outputs, graph.open_custom_rule)
+    outputs = graph.rewrite(outputs, _faster_function)
+    return graph.rewrite(outputs, _share_reciprocals)
+
+
+def _faster_function(node: Node) -> Node:
+    match node.op, node.args:
+        case "lgamma", [x]:
+            return _call(_stirling.lgamma, x)
+        case "digamma", [x]:
+            return _call(_stirling.digamma, x)
+        case "polygamma", [order, x] if order.equals(1) and x.shape == node.shape:
+            return _call(_stirling.trigamma, x)
+        case "pow", [base, Node(op="constant", shape=(), value=exponent)] if exponent % 1 == 0 and abs(exponent) < 64:
+            return _call(lambda x: x ** int(exponent), base)
+        case "pow", [base, exponent] if exponent.dtype == np.float64:
+            return _call(_power, base, exponent)
+    return node
+
+
+def _power(base: jax.Array, exponent: jax.Array) -> jax.Array:
+    size = jnp.where((exponent == 0) | (base == 1), 1.0, jnp.exp(exponent * jnp.log(abs(base))))
+    odd = jnp.floor(exponent / 2) * 2 != exponent
+    sign = jnp.where(jnp.floor(exponent) == exponent, jnp.where(odd, -1.0, 1.0), np.nan)
+    return jnp.where(base < 0, sign * size, size)
+
+
+def _share_reciprocals(node: Node) -> Node:
+    """Derivatives divide by the same few values again and again."""
+    if node.dtype != np.float64:
+        return node
+    match node.op, node.args:
+        case "div", [top, bottom] if bottom.inputs and not top.equals(1):
+            return top * _call(jnp.reciprocal, bottom)
+        case "div", [_, bottom] if bottom.inputs and bottom.shape == node.shape:
+            return _call(jnp.reciprocal, bottom)
+        case "integer_pow", [base] if node.params["y"] < -1:
+            return _call(lambda x: jnp.reciprocal(x) ** -node.params["y"], base)
+    return node
+
+
+def _call(function: Callable[..., Any], *args: Node) -> Node:
+    return graph.call(function, *args)  # type: ignore[no-any-return]

@@ -1,0 +1,1 @@
+"""Turns whatever the user brings into a checked batch of numeric columns."""

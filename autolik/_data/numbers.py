@@ -1,0 +1,40 @@
+"""Arrays as people have them, into plain numeric arrays."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+_NOT_NUMBERS = {"U": "text", "S": "text", "T": "text", "M": "dates", "m": "durations", "c": "complex numbers"}
+
+
+def as_numbers(values: Any, name: str) -> NDArray[Any]:
+    """A boolean, integer or floating array, copied only if it must be. What is missing becomes NaN."""
+    if isinstance(values, np.ma.MaskedArray):
+        numbers = as_numbers(values.data, name)
+        return np.where(values.mask, np.nan, numbers) if values.mask.any() else numbers
+    if isinstance(values, list | tuple) and any(isinstance(item, np.ma.MaskedArray) for item in values):
+        values = [as_numbers(item, name) for item in values]
+    try:
+        array = np.asarray(values)
+    except ValueError as error:
+        raise ValueError(f"{name} has rows of different sizes; datasets of different lengths need fit_many") from error
+    if array.dtype.kind in "biuf":
+        return array
+    if array.dtype.kind == "O":
+        return _from_objects(array, name)
+    raise ValueError(f"{name} holds {_NOT_NUMBERS.get(array.dtype.kind, 'records')}: convert it to numbers first")
+
+
+def _from_objects(array: NDArray[Any], name: str) -> NDArray[Any]:
+    def number(item: Any) -> float:
+        if item is None or type(item).__name__ == "NAType":
+            return np.nan
+        if isinstance(item, str | bytes):
+            raise ValueError(f"{name} holds text, such as {item!r}: convert it to numbers first")
+        try:
+            return float(item)
+        except TypeError:
+            raise ValueError(f"{name} holds a {type(item).__name__} where a number is needed") from None
+
+    return np.array([number(item) for item in array.flat]).reshape(array.shape)

@@ -1,0 +1,20 @@
+"""Confidence intervals."""
+
+import numpy as np
+from scipy.special import ndtri
+
+from autolik._types import Floats
+
+
+def normal_quantile(level: float) -> float:
+    """The z of a two-sided interval."""
+    if not 0 < level < 1:
+        raise ValueError(f"level must be between 0 and 1, such as 0.95, not {level!r}")
+    return float(-ndtri((1 - level) / 2))
+
+
+def wald(
+    estimate: Floats, error: Floats, level: float, low: Floats | float = -np.inf, high: Floats | float = np.inf
+) -> tuple[Floats, Floats]:
+    reach = normal_quantile(level) * error
+    return np.maximum(estimate - reach, low), np.minimum(estimate + reach, high)

@@ -1,0 +1,83 @@
+"""A model together with its data."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from autolik._compiler.likelihood import Likelihood, Objective
+from autolik._data.batch import FREQUENCY, WEIGHTS, Batch
+from autolik._parameters.layout import Layout
+from autolik._runner.run import run
+from autolik._search.outcome import join, take
+from autolik._search.specification import Specification
+from autolik._types import Ints, Mask
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Sample:
+    specification: Specification
+    layout: Layout
+    batch: Batch
+    drop_missing: bool = False
+
+    @classmethod
+    def of(cls, specification: Specification, batch: Batch, missing: str = "raise") -> "Sample":
+        if missing not in ("raise", "drop"):
+            raise ValueError(f"missing must be 'raise' or 'drop', not {missing!r}")
+        sample = cls(specification, specification.layout(batch), batch, missing == "drop")
+        asked = {
+            "frequency": FREQUENCY in batch.row_shapes,
+            "weights": sample.weighted,
+            "missing='drop'": missing == "drop",
+        }
+        for feature in filter(asked.get, asked):
+            sample.require_rows(feature)
+        return sample
+
+    def __getitem__(self, datasets: Ints | Mask) -> "Sample":
+        return replace(self, batch=self.batch[datasets])
+
+    @property
+    def weighted(self) -> bool:
+        return WEIGHTS in self.batch.row_shapes
+
+    def require_rows(self, feature: str) -> None:
+        if self.specification.joint:
+            raise ValueError(f"{feature} needs independent rows, which a model with joint=True does not have")
+
+    def likelihood(self, layout: Layout, prior: bool = True) -> Likelihood:
+        return self.specification.likelihood(self.batch, layout, self.drop_missing, prior)
+
+    def parts(self) -> list[Ints] | None:
+        """The datasets of each length, if a joint likelihood must be traced for several."""
+        lengths = self.batch.lengths
+        if not self.specification.joint or (lengths == lengths[0]).all():
+            return None
+        order = np.argsort(lengths, kind="stable")
+        return np.split(order, np.flatnonzero(np.diff(lengths[order])) + 1)
+
+    def run(self, kernel: Callable[..., T], *args: Any, **options: Any) -> T:
+        """Run a kernel on the likelihood in flat coordinates, without the prior."""
+        if parts := self.parts():
+            results = [self[part].run(kernel, *take(args, part), **options) for part in parts]
+            return take(join(*results), np.argsort(np.concatenate(parts)))
+        return run(kernel, self.likelihood(self.layout.flat, prior=False), self.batch, *args, **options)
+
+    def complaint(self, dataset: int) -> str:
+        """Why a dataset is unusable."""
+        found = self[np.array([dataset])].run(_first_faults)
+        for message, (row,) in sorted(found.items(), key=lambda item: "missing" not in item[0]):
+            if row >= 0:
+                cure = ". Mend it, or pass missing='drop' to leave such rows out" if "missing" in message else ""
+                return f"{message}, first in row {row}{cure}"
+        return "it has no rows that count, or it has an infinite value that the density cannot take"
+
+
+def _first_faults(objective: Objective) -> dict[str, jax.Array]:
+    return {message: jnp.where(bad.any(1), jnp.argmax(bad, 1), -1) for message, bad in objective.faults.items()}

@@ -1,0 +1,262 @@
+"""The sets in which parameters and responses live."""
+
+import math
+import operator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from autolik._types import Floats, Mask, NumpyOrJax, Shape
+
+_ROUNDING = 1e-14
+
+
+@dataclass(frozen=True)
+class Domain:
+    """Arrays whose entries each lie between two bounds. Subclasses tie the entries together.
+
+    Methods take any number of leading batch axes.
+    """
+
+    shape: Shape = ()
+    low: float = -math.inf
+    high: float = math.inf
+    like: str | None = None
+    discrete: bool = False
+
+    def entries(self) -> list[Shape]:
+        """The indices of the entries that matrices cover."""
+        return list(np.ndindex(self.shape))
+
+    def flatten(self, value: NumpyOrJax) -> NumpyOrJax:
+        return value.reshape(*value.shape[: value.ndim - len(self.shape)], math.prod(self.shape))
+
+    def unflatten(self, flat: NumpyOrJax) -> NumpyOrJax:
+        return flat.reshape((*flat.shape[:-1], *self.shape))
+
+    def limits(self) -> tuple[Floats, Floats]:
+        """The lower and upper bound of every entry."""
+        return np.full(self.shape, float(self.low)), np.full(self.shape, float(self.high))
+
+    def bounds(self) -> tuple[Floats, Floats]:
+        """The lower and upper bound of each flat entry."""
+        low, high = map(self.flatten, self.limits())
+        return low, high
+
+    def box(self) -> tuple[Floats, Floats]:
+        """The lower and upper bound of each box coordinate."""
+        return self.bounds()
+
+    def to_box(self, flat: NumpyOrJax) -> NumpyOrJax:
+        return flat
+
+    def from_box(self, point: NumpyOrJax) -> NumpyOrJax:
+        """The whole value at these box coordinates."""
+        return self.unflatten(point)
+
+    def centre(self) -> Floats:
+        """A neutral flat value to start from."""
+        low, high = self.low, self.high
+        if math.isfinite(low):
+            middle = (low + high) / 2 if math.isfinite(high) else low + max(1, abs(low))
+        else:
+            middle = high - max(1, abs(high)) if math.isfinite(high) else 0
+        return np.full(len(self.entries()), float(middle))
+
+    def complete(self, flat: Floats, known: Mask) -> Floats:
+        """Rows of flat values whose entries that are not known have made room for those that are."""
+        return flat
+
+    def excludes(self, value: NumpyOrJax) -> NumpyOrJax:
+        """Whether an observed value lies outside the bounds, which themselves count as inside."""
+        return (value < self.low) | (value > self.high) | (abs(value) == math.inf) | (self.discrete & (value % 1 > 0))
+
+    def variances(self, covariance: Floats) -> Floats:
+        """The variance of every entry, from the covariance matrix of the flat ones."""
+        return self.unflatten(np.diagonal(covariance, axis1=-2, axis2=-1))  # type: ignore[no-any-return]
+
+    def describe(self) -> str:
+        if self.discrete:
+            return f"a whole number from {self.low:g}" + (f" to {self.high:g}" if self.high < math.inf else " up")
+        named = {(-math.inf, math.inf): "finite", (0, math.inf): "positive"}
+        return named.get((self.low, self.high), f"between {self.low:g} and {self.high:g}")
+
+    def with_shape(self, shape: Shape) -> "Domain":
+        return replace(self, shape=shape)
+
+
+class Simplex(Domain):
+    """In the box, each weight is given as its share of what the earlier weights leave."""
+
+    def entries(self) -> list[Shape]:
+        return super().entries()[:-1]
+
+    def flatten(self, value: NumpyOrJax) -> NumpyOrJax:
+        return value[..., :-1]
+
+    def unflatten(self, flat: NumpyOrJax) -> NumpyOrJax:
+        xp = flat.__array_namespace__()
+        last = 1 - flat.sum(-1, keepdims=True)
+        return xp.concatenate([flat, xp.where(abs(last) < _ROUNDING, 0.0, last)], -1)
+
+    def variances(self, covariance: Floats) -> Floats:
+        others, last = np.diagonal(covariance, axis1=-2, axis2=-1), np.nansum(covariance, (-2, -1))
+        held = (others == 0).all(-1)
+        last = np.where(held | (last > _ROUNDING * np.nansum(others, -1)), last, np.nan)  # or else it is on its bound
+        return np.concatenate([others, last[..., None]], -1)
+
+    def to_box(self, flat: NumpyOrJax) -> NumpyOrJax:
+        xp = flat.__array_namespace__()
+        left = 1 - (xp.cumsum(flat, -1) - flat)
+        used_up = abs(left - flat) < _ROUNDING  # the later weights are zero, but for rounding
+        return xp.where(used_up, 1.0, flat / xp.where(used_up, 1.0, left))
+
+    def from_box(self, point: NumpyOrJax) -> NumpyOrJax:
+        weights, left = [], 1.0
+        for i in range(point.shape[-1]):
+            weights.append(left * point[..., i])
+            left = left * (1 - point[..., i])
+        return point.__array_namespace__().stack([*weights, left], -1)
+
+    def centre(self) -> Floats:
+        return np.full(self.shape[0] - 1, 1 / self.shape[0])
+
+    def complete(self, flat: Floats, known: Mask) -> Floats:
+        return np.where(known, flat, (1 - flat @ known)[:, None] / (self.shape[0] - known.sum()))
+
+    def describe(self) -> str:
+        return "positive weights that sum to 1"
+
+
+class Ordered(Domain):
+    """The box holds the first value and the gaps."""
+
+    def box(self) -> tuple[Floats, Floats]:
+        low, high = self.bounds()
+        low[1:] = 0
+        return low, high
+
+    def to_box(self, flat: NumpyOrJax) -> NumpyOrJax:
+        return flat.__array_namespace__().diff(flat, prepend=0.0)
+
+    def from_box(self, point: NumpyOrJax) -> NumpyOrJax:
+        return point @ np.triu(np.ones(self.shape * 2))
+
+    def centre(self) -> Floats:
+        return np.arange(float(self.shape[0])) - (self.shape[0] - 1) / 2
+
+    def complete(self, flat: Floats, known: Mask) -> Floats:
+        places, anchors = np.arange(len(known)), np.flatnonzero(known)
+        shares = np.array([np.interp(places, anchors, row) for row in np.eye(len(anchors))])
+        return flat[:, known] @ shares + places - np.clip(places, anchors[0], anchors[-1])  # type: ignore[no-any-return]
+
+    def describe(self) -> str:
+        return "in increasing order"
+
+
+class Covariance(Domain):
+    """The box holds the factors of L D L': D on the diagonal, and the unit triangle L below it."""
+
+    def entries(self) -> list[Shape]:
+        return [(i, j) for i, j in super().entries() if j <= i]
+
+    def flatten(self, value: NumpyOrJax) -> NumpyOrJax:
+        return value[(..., *np.tril_indices(self.shape[0]))]
+
+    def unflatten(self, flat: NumpyOrJax) -> NumpyOrJax:
+        position = np.zeros(self.shape, int)
+        position[np.tril_indices(self.shape[0])] = np.arange(flat.shape[-1])
+        return flat[..., np.maximum(position, position.T)]
+
+    def limits(self) -> tuple[Floats, Floats]:
+        low, high = super().limits()
+        np.fill_diagonal(low, 0)
+        return low, high
+
+    def to_box(self, flat: NumpyOrJax) -> NumpyOrJax:
+        xp, rest, columns = flat.__array_namespace__(), self.unflatten(flat), []
+        for j in range(self.shape[0]):
+            column, pivot = rest[..., j], rest[..., j, j, None]
+            factor = column / xp.where(column == 0, 1.0, pivot)
+            columns.append(xp.where(np.arange(self.shape[0]) == j, pivot, factor))
+            rest = rest - factor[..., :, None] * column[..., None, :]
+        return self.flatten(xp.stack(columns, -1))
+
+    def from_box(self, point: NumpyOrJax) -> NumpyOrJax:
+        factors, identity = self.unflatten(point), np.eye(self.shape[0])
+        triangle = factors * np.tri(self.shape[0], k=-1) + identity
+        return (triangle * (factors * identity).sum(-1)[..., None, :]) @ triangle.mT
+
+    def centre(self) -> Floats:
+        return np.array([float(i == j) for i, j in self.entries()])
+
+    def complete(self, flat: Floats, known: Mask) -> Floats:
+        # Free variances grow until they dominate the covariances that are given.
+        matrix = self.unflatten(np.where(known, flat, 0.0))
+        variances = np.diagonal(matrix, axis1=1, axis2=2)[:, None]
+        needed = 1 + len(known) * (abs(matrix) + matrix**2 / np.where(variances > 0, variances, np.inf)).sum(2)
+        return np.where(known, flat, self.flatten(needed[:, None] * np.eye(self.shape[0])))
+
+    def describe(self) -> str:
+        return "symmetric and positive definite"
+
+
+def real(shape: int | Shape = (), *, like: str | None = None) -> Domain:
+    """Any real number, or an array of them.
+
+    With ``like="x"`` there is one for each column of the data argument ``x``, under that column's label.
+    """
+    if like is not None and shape != ():
+        raise ValueError("real() takes a shape or like=, not both")
+    return Domain(_shape(shape), like=like)
+
+
+def positive(shape: int | Shape = ()) -> Domain:
+    """A number above zero, or an array of them."""
+    return interval(0, math.inf, shape)
+
+
+def unit(shape: int | Shape = ()) -> Domain:
+    """A number between 0 and 1, or an array of them."""
+    return interval(0, 1, shape)
+
+
+def interval(low: float, high: float, shape: int | Shape = ()) -> Domain:
+    """A number between ``low`` and ``high``, either of which may be infinite, or an array of them."""
+    if np.ndim(low) or np.ndim(high) or not low < high:
+        raise ValueError(f"an interval needs two numbers with low < high, but got low={low} and high={high}")
+    return Domain(_shape(shape), float(low), float(high))
+
+
+def simplex(k: int) -> Domain:
+    """``k`` positive weights that sum to 1. Matrices cover the first ``k - 1``."""
+    return Simplex(_shape(k, least=2), 0.0, 1.0)
+
+
+def ordered(k: int) -> Domain:
+    """``k`` real numbers in increasing order."""
+    return Ordered(_shape(k))
+
+
+def covariance(d: int) -> Domain:
+    """A symmetric positive-definite ``d`` by ``d`` matrix. Matrices cover its lower triangle, row by row."""
+    return Covariance(_shape((d, d)))
+
+
+def counts() -> Domain:
+    """The whole numbers from 0 up. For a response, not a parameter."""
+    return integers(0, math.inf)
+
+
+def integers(low: float, high: float) -> Domain:
+    """The whole numbers from ``low`` to ``high``, ends included. For a response, not a parameter."""
+    if not low <= high or any(math.isfinite(end) and end % 1 for end in (low, high)):
+        raise ValueError(f"integers() needs whole numbers with low <= high, but got low={low} and high={high}")
+    return Domain((), float(low), float(high), discrete=True)
+
+
+def _shape(shape: int | Shape, least: int = 1) -> Shape:
+    lengths = np.atleast_1d(shape)
+    if lengths.size and (lengths.dtype.kind not in "iu" or lengths.min() < least):
+        raise ValueError(f"a domain's size must be a whole number of at least {least}, but got {shape!r}")
+    return tuple(map(operator.index, lengths))

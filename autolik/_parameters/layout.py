@@ -1,0 +1,118 @@
+"""All of a model's parameters as one vector."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import accumulate
+
+import numpy as np
+
+from autolik._parameters.box import Box
+from autolik._parameters.domains import Domain
+from autolik._types import Floats, Mask, NumpyOrJax, Shape
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Names, domains and positions in the flat vector. Arrays have the coordinate axis last."""
+
+    names: tuple[str, ...]
+    domains: tuple[Domain, ...]
+    # Parameters with tied entries that are searched entry by entry, because some of them are fixed.
+    untied: frozenset[str] = frozenset()
+    column_labels: Mapping[str, Sequence[str]] = field(default_factory=dict, compare=False)
+
+    def __iter__(self) -> Iterator[tuple[str, Domain, slice]]:
+        return zip(self.names, self.domains, self._spans, strict=True)
+
+    @cached_property
+    def _spans(self) -> list[slice]:
+        ends = list(accumulate(len(domain.entries()) for domain in self.domains))
+        return [slice(*span) for span in zip([0, *ends], ends, strict=False)]
+
+    @property
+    def size(self) -> int:
+        return self._spans[-1].stop  # type: ignore[no-any-return]
+
+    @cached_property
+    def labels(self) -> tuple[str, ...]:
+        return tuple(self.label(name, index) for name, domain, _ in self for index in domain.entries())
+
+    def label(self, name: str, index: Shape) -> str:
+        if name in self.column_labels:
+            return f"{name}[{self.column_labels[name][index[0]]}]"
+        return f"{name}[{','.join(map(str, index))}]" if index else name
+
+    def unflatten(self, flat: NumpyOrJax) -> dict[str, NumpyOrJax]:
+        return {name: domain.unflatten(flat[..., span]) for name, domain, span in self}
+
+    def flatten(self, values: Mapping[str, NumpyOrJax]) -> NumpyOrJax:
+        return _join([domain.flatten(values[name]) for name, domain, _ in self])
+
+    @cached_property
+    def centre(self) -> Floats:
+        return np.concatenate([domain.centre() for domain in self.domains])
+
+    @cached_property
+    def bounds(self) -> Box:
+        """The bounds of the flat entries."""
+        return Box(*np.concatenate([domain.bounds() for domain in self.domains], 1))
+
+    def contains(self, flat: Floats, *, strictly: bool = False) -> Mask:
+        """For each flat entry, whether it keeps to its domain."""
+        return _join([_contains(domain, flat[..., span], strictly) for name, domain, span in self])  # type: ignore[no-any-return]
+
+    # Box coordinates
+
+    @cached_property
+    def tied(self) -> frozenset[str]:
+        """The parameters whose box coordinates are not their flat entries."""
+        return frozenset(name for name, domain, _ in self if type(domain) is not Domain) - self.untied
+
+    def holding(self, fixed: Mask) -> "Layout":
+        """A layout in whose box these flat entries can be held still."""
+        partly = {name for name, _, span in self if name in self.tied and fixed[span].any()}
+        return replace(self, untied=self.untied | partly) if partly else self
+
+    @cached_property
+    def flat(self) -> "Layout":
+        """The layout whose box coordinates are the flat entries."""
+        return self.holding(np.ones(self.size, bool))
+
+    @cached_property
+    def box(self) -> Box:
+        return Box(*np.concatenate([d.box() if name in self.tied else d.bounds() for name, d, _ in self], 1))
+
+    def to_box(self, flat: NumpyOrJax) -> NumpyOrJax:
+        if not self.tied:
+            return flat
+        return _join([d.to_box(flat[..., span]) if name in self.tied else flat[..., span] for name, d, span in self])
+
+    def from_box(self, point: NumpyOrJax) -> NumpyOrJax:
+        if not self.tied:
+            return point
+        return _join(
+            [d.flatten(d.from_box(point[..., at])) if name in self.tied else point[..., at] for name, d, at in self]
+        )
+
+    def value(self, name: str, coordinates: NumpyOrJax) -> NumpyOrJax:
+        """One parameter's value at its own box coordinates. NaN where an untied parameter has left its domain."""
+        domain = self.domains[self.names.index(name)]
+        if name not in self.untied:
+            return domain.from_box(coordinates)
+        inside = _contains(domain, coordinates, strictly=False).all(-1, keepdims=True)
+        return domain.unflatten(coordinates + coordinates.__array_namespace__().where(inside, 0.0, np.nan))
+
+    def jacobian(self, point: Floats) -> Floats:
+        """The derivative of `from_box`, by a complex step, which is exact for these polynomials."""
+        return np.swapaxes(self.from_box(point[..., None, :] + 1e-100j * np.eye(self.size)).imag * 1e100, -1, -2)
+
+
+def _join(parts: list[NumpyOrJax]) -> NumpyOrJax:
+    return parts[0].__array_namespace__().concatenate(parts, -1)
+
+
+def _contains(domain: Domain, flat: NumpyOrJax, strictly: bool) -> NumpyOrJax:
+    with np.errstate(all="ignore"):
+        point, (low, high) = domain.to_box(flat), domain.box()
+    return (low < point) & (point < high) if strictly else (low <= point) & (point <= high) & (abs(point) < np.inf)

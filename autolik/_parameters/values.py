@@ -1,0 +1,74 @@
+"""Reads parameter values that the user gives by name or by flat label."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from autolik._data.numbers import as_numbers
+from autolik._parameters.layout import Layout
+from autolik._types import Floats, Mask
+
+
+class Values(NamedTuple):
+    flat: Floats  # (1, entries), or a row for each member of the batch
+    given: Mask  # (entries,); the others are zero in `flat`
+    batched: bool
+
+
+def read_values(values: Any, layout: Layout, role: str, count: int | None = None, batch: bool = True) -> Values:
+    """A value may have a leading axis if `batch` is true. Its length must be `count`, where that is known."""
+    values = {} if values is None else values
+    if not isinstance(values, Mapping):
+        raise ValueError(f"{role} must map parameter names to values, as in {{{layout.names[0]!r}: ...}}")
+    parts = [_read_one(key, value, layout, role, batch) for key, value in values.items()]
+    lengths = {len(flat) for _, flat in parts if flat.ndim == 2}
+    if len(lengths | ({count} - {None})) > 1:
+        wanted = f"{count} datasets" if count else "batch"
+        raise ValueError(f"{role} needs one value for the whole {wanted} or one for each, but has {sorted(lengths)}")
+    whole, given = np.zeros((max(lengths, default=1), layout.size)), np.zeros(layout.size, bool)
+    for span, flat in parts:
+        if given[span].any():
+            raise ValueError(f"{role} gives {layout.labels[span.start + np.argmax(given[span])]} twice")
+        whole[:, span], given[span] = flat, True
+    return Values(whole, given, bool(lengths))
+
+
+def _read_one(key: str, value: Any, layout: Layout, role: str, batch: bool) -> tuple[slice, Floats]:
+    array = as_numbers(value, f"{role}[{key!r}]").astype(float, copy=False)
+    if key in layout.names:
+        _, domain, span = list(layout)[layout.names.index(key)]
+        shape = domain.shape
+    elif key in layout.labels:
+        domain, span, shape = None, slice(at := layout.labels.index(key), at + 1), ()
+    else:
+        known = ", ".join(layout.labels[:12]) + (", ..." if layout.size > 12 else "")
+        raise ValueError(f"{role} names {key!r}, which is not a parameter. The model has {known}")
+    array = array if array.ndim else np.broadcast_to(array, shape)
+    if array.shape != shape and not (batch and array.shape[1:] == shape):
+        each = ", or that with a leading batch axis" if batch else ""
+        raise ValueError(f"{role}[{key!r}] has shape {array.shape}, but needs shape {shape}{each}")
+    if domain is None:
+        return span, array[..., None]
+    flat = domain.flatten(array)
+    if key in layout.tied | layout.untied and (abs(domain.unflatten(flat) - array) > 1e-6 * abs(array).max()).any():
+        raise ValueError(f"{role}[{key!r}] must be {domain.describe()}")
+    return span, flat
+
+
+def require_inside(flat: Floats, given: Mask, layout: Layout, role: str, *, strictly: bool) -> Mask:
+    """Which rows keep to their domains. A lone row that does not is an error."""
+    inside = layout.contains(flat, strictly=strictly)
+    for name, domain, span in layout:
+        if not given[span].all():  # tied entries can be judged only all together
+            low, high = layout.bounds.low[span], layout.bounds.high[span]
+            inside[:, span] = ~given[span] | (
+                (low <= flat[:, span]) & (flat[:, span] <= high) & np.isfinite(flat[:, span])
+            )
+            inside[:, span] &= ~(given[span] & strictly & ((flat[:, span] == low) | (flat[:, span] == high)))
+        if len(flat) == 1 and not inside[:, span].all():
+            at = span.start + int(np.argmin(inside[0, span]))
+            edge = " and off its bounds" if strictly and layout.contains(flat)[0, span].all() else ""
+            found = f"{layout.labels[at]} is {flat[0, at]:g}"
+            raise ValueError(f"{role} is outside its domain: {name} must be {domain.describe()}{edge}, but {found}")
+    return inside.all(1)

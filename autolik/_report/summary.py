@@ -1,0 +1,65 @@
+"""The summary of one fit, or of a batch of any size."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from autolik._inference.estimates import Estimates
+from autolik._inference.intervals import wald
+from autolik._parameters.layout import Layout
+from autolik._report.explanation import STATUS_NAMES, tally
+from autolik._report.table import Measured, Table
+from autolik._search.outcome import Status
+from autolik._types import Floats
+
+_MOST_ROWS = 40
+_HEADER = ["parameter", "estimate", "std. error", "95% low", "95% high"]
+
+
+def summarise_one(estimates: Estimates, layout: Layout, notes: Sequence[str]) -> Table:
+    title = (
+        f"{STATUS_NAMES[estimates.status[0]]} after {estimates.steps[0]} iterations: "
+        f"log-likelihood {estimates.loglik[0]:.8g}, n = {estimates.count[0]:,.10g}"
+    )
+    rows = _rows(estimates, layout)
+    return Table.of(title, _HEADER, rows[:_MOST_ROWS], [*_left_out(len(rows)), *notes])
+
+
+def summarise_batch(estimates: Estimates, layout: Layout, index: Any, notes: Sequence[str]) -> Table:
+    count = len(estimates.status)
+    title = f"{count:,} fits: {tally(estimates)}"
+    if (estimates.status != Status.CONVERGED).any():
+        notes = [*notes, "explain() says what went wrong."]
+    if count * layout.size <= _MOST_ROWS:
+        rows = [
+            [str(index[i // layout.size]), *row, str(STATUS_NAMES[estimates.status[i // layout.size]])]
+            for i, row in enumerate(_rows(estimates, layout))
+        ]
+        return Table.of(title, ["dataset", *_HEADER, "status"], rows, notes)
+
+    values, errors = estimates.shown, estimates.errors
+    rows = []
+    for i, label in enumerate(layout.labels[:_MOST_ROWS]):
+        known, (error,) = values[~np.isnan(values[:, i]), i], _quantiles(errors[~np.isnan(errors[:, i]), i], [0.5])
+        rows.append([label, len(known), *(Measured(q, error) for q in _quantiles(known, [0.05, 0.5, 0.95])), error])
+    header = ["parameter", "estimates", "5%", "median", "95%", "median std. error"]
+    return Table.of(title, header, rows, [*_left_out(layout.size), *notes])
+
+
+def _rows(estimates: Estimates, layout: Layout) -> list[list[Any]]:
+    values, errors = estimates.shown, estimates.errors
+    low, high = wald(values, errors, 0.95, layout.bounds.low, layout.bounds.high)
+    return [
+        [layout.labels[at[1]] + ("" if estimates.free[at] else " (fixed)"), value, errors[at], *ends]
+        for at in np.ndindex(values.shape)
+        for value, *ends in [[Measured(part[at], errors[at]) for part in (values, low, high)]]
+    ]
+
+
+def _quantiles(values: Floats, shares: list[float]) -> Floats:
+    return np.quantile(values, shares) if len(values) else np.full(len(shares), np.nan)
+
+
+def _left_out(size: int) -> list[str]:
+    return [f"{size - _MOST_ROWS:,} more parameters are in to_frame()."] if size > _MOST_ROWS else []

@@ -1,0 +1,106 @@
+"""The whole search: the fast solver for every dataset, and rescue for those that need it."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from autolik._compiler.likelihood import Objective
+from autolik._search.optimizers import Record, descend
+from autolik._search.outcome import Outcome, Status, join, put, take
+from autolik._search.problem import Curvature, Problem, Totals, begin, conclude
+from autolik._search.rescue import best, rescue
+from autolik._search.starts import propose
+from autolik._solver.newton import Climb, Search, Stop
+from autolik._types import Floats
+
+_MOST_STEPS = 50
+_MOST_APPROACH_STEPS = 200
+_RESCUED_ENTRIES = 2**16  # datasets times entries of a matrix, at once
+_WORK_PER_CALL = 2e9  # rows times entries of a matrix, between chances for Ctrl-C
+
+
+@np.errstate(all="ignore")  # the search goes where values overflow, and checks them itself
+def maximise(
+    problem: Problem, start: Floats, optimizer: Curvature | Any = None, restarts: int = 0, record: Record | None = None
+) -> tuple[Outcome, Totals]:
+    """`optimizer` is None for Newton's method, a function for another curvature, or one of Optax's.
+
+    A start that holds NaN gives `bad_start`.
+    """
+    # Autodiff takes a wrong slope at exactly zero in formulas built from abs and max, as NumPyro's logits are.
+    start = np.where(problem.free & (start == 0), 1e-200, start)
+    climb, totals = _climb(problem, start, optimizer, record)
+    usable = totals.valid & ~np.isnan(start).any(1)
+    if (lost := usable & (climb.stop == Stop.NOT_FINITE)).any():
+        start[lost] = propose(problem[lost], start[lost], 1)[0]
+        put(climb, lost, _climb(problem[lost], start[lost], optimizer, _only(record, lost, climb.search))[0])
+
+    outcome = conclude(climb)
+    failed = np.flatnonzero(usable & (outcome.status != Status.CONVERGED))
+    slab = max(1, _RESCUED_ENTRIES // start.shape[1] ** 2)
+    for some in (failed[first : first + slab] for first in range(0, len(failed), slab)):
+        found = rescue(problem[some], start[some], outcome.last[some])
+        put(outcome, some, found._replace(steps=found.steps + outcome.steps[some]))
+    if restarts and usable.any():
+        put(outcome, usable, _restart(problem[usable], start[usable], take(outcome, usable), optimizer, restarts))
+
+    if len(nowhere := failed[~np.isfinite(outcome.value[failed])]):
+        outcome.status[nowhere] = np.where(problem[nowhere].run(_has_infinity), Status.INVALID_DATA, Status.BAD_START)
+    outcome.status[~usable] = np.where(totals.valid[~usable], Status.BAD_START, Status.INVALID_DATA)
+    return outcome, totals
+
+
+def _climb(problem: Problem, start: Floats, optimizer: Any, record: Record | None) -> tuple[Climb, Totals]:
+    search = begin(start)
+    if record:
+        record(start, search.steps)
+    if callable(optimizer):
+        near = _iterate(
+            problem, search, _MOST_APPROACH_STEPS, record, curvature=optimizer, tolerance=1e-3, patient=True
+        )
+        search = begin(near[0].search.point)._replace(steps=near[0].search.steps)
+    elif optimizer is not None:
+        point, steps = descend(problem, start, optimizer, record)
+        search = begin(point)._replace(steps=steps)
+    return _iterate(problem, search, _MOST_STEPS, record)
+
+
+def _iterate(problem: Problem, search: Search, steps: int, record: Record | None, **rules: Any) -> tuple[Climb, Totals]:
+    """At first each tile leaves its slowest few datasets behind. Those are then finished together."""
+    work = float(problem.batch.lengths.max()) * search.point.shape[1] ** 2
+    stride = 1 if record else int(np.clip(_WORK_PER_CALL / work, 4, steps))
+    last = search.steps + steps
+    climb, totals = problem.climb(search, stride, leave_stragglers=len(problem) > 256 and not record, **rules)
+    while True:
+        if record:
+            record(climb.search.point, climb.search.steps)
+        left = np.flatnonzero((climb.stop == Stop.NOT_YET) & (climb.search.steps < last) & totals.valid)
+        if not len(left):
+            return climb, totals
+        resumed = take(climb.search, left)
+        put(climb, left, problem[left].climb(resumed, np.minimum(stride, last[left] - resumed.steps), **rules)[0])
+
+
+def _only(record: Record | None, datasets: Any, search: Search) -> Record | None:
+    """Record for some of the datasets, while the others stay where they are."""
+
+    def some(point: Floats, steps: Any) -> None:
+        whole = (search.point.copy(), search.steps.copy())
+        put(whole, datasets, (point, steps))
+        record(*whole)  # type: ignore[misc]
+
+    return record and some
+
+
+def _restart(problem: Problem, start: Floats, first: Outcome, optimizer: Any, restarts: int) -> Outcome:
+    starts = np.concatenate(propose(problem, start, restarts, generations=1))
+    tries = join(first, conclude(_climb(problem.repeated(restarts), starts, optimizer, None)[0]))
+    return take(tries, best(tries, len(problem), tries.is_maximum))
+
+
+def _has_infinity(objective: Objective) -> jax.Array:
+    rows = objective.table
+    infinite = rows.each(lambda row: jnp.stack([jnp.isinf(value).any() for value in row.values()]).any())
+    return (infinite & (rows.weights() > 0)).any(1)

@@ -1,0 +1,110 @@
+"""Other optimizers. Each brings the search near the maximum; Newton's method then finishes and checks it."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax import lax
+
+from autolik._compiler import general
+from autolik._compiler.density import Density, Row
+from autolik._compiler.likelihood import Objective
+from autolik._search.outcome import put, take
+from autolik._search.problem import Problem
+from autolik._types import Floats, Ints, NumpyOrJax
+
+Record = Callable[[Floats, Ints], None]  # is told each dataset's point and steps
+
+_MOST_STEPS = 5000
+_LEG = 100  # steps between visits to the host
+_LBFGS = optax.lbfgs()
+
+
+def outer_product(objective: Objective, point: jax.Array) -> jax.Array:
+    """The curvature of Berndt, Hall, Hall and Hausman: the sum of the outer products of the rows' scores."""
+
+    def of_chunk(columns: Row, weight: jax.Array, point: jax.Array) -> jax.Array:
+        scores = general.row_scores(objective.likelihood.density, point, columns)
+        return (scores.T * weight) @ scores
+
+    return objective.rows.sum_datasets(of_chunk, point)
+
+
+class _Descent(NamedTuple):
+    shift: NumpyOrJax  # from the start, in steps
+    state: Any
+    best: NumpyOrJax
+    lowest: NumpyOrJax
+    steps: NumpyOrJax
+
+
+def descend(problem: Problem, start: Floats, optimizer: Any, record: Record | None) -> tuple[Floats, Ints]:
+    """Run an Optax optimizer on minus the mean log-likelihood. Return the best point and the steps taken."""
+    optimizer = _LBFGS if optimizer == "lbfgs" else optimizer
+    descent = problem.run(_begin, start, optimizer=optimizer)
+    left, leg = np.arange(len(problem)), 1 if record else _LEG
+    for _ in range(_MOST_STEPS // _LEG):
+        before = descent.lowest[left]
+        for _ in range(_LEG // leg):
+            some, legs = problem[left], np.full(len(left), leg)
+            found, resting = some.run(_descend, take(descent, left), start[left], some.free, legs, optimizer=optimizer)
+            put(descent, left, found)
+            if record:
+                record(descent.best, descent.steps)
+            if not len(left := left[~resting]):
+                return descent.best, descent.steps
+            before = before[~resting]
+        if not len(left := left[before - descent.lowest[left] > 1e-4]):
+            break
+    return descent.best, descent.steps
+
+
+def _begin(objective: Objective, start: jax.Array, *, optimizer: optax.GradientTransformation) -> _Descent:
+    shift = jnp.zeros_like(start)
+    return _Descent(
+        shift, jax.vmap(optimizer.init)(shift), start, jnp.full(len(start), np.inf), jnp.zeros(len(start), int)
+    )
+
+
+def _descend(objective: Objective, *args: Any, optimizer: optax.GradientTransformation) -> tuple[_Descent, jax.Array]:
+    update = optax.with_extra_args_support(optimizer).update
+
+    def of_dataset(alone: Objective, descent: _Descent, start: jax.Array, free: jax.Array, leg: jax.Array) -> Any:
+        def place(shift: jax.Array) -> jax.Array:
+            return jnp.where(free, alone.likelihood.layout.box.move(start, jnp.where(free, shift, 0.0)), start)
+
+        def of_chunk(density: Density, columns: Row, weight: jax.Array, shift: jax.Array) -> Any:
+            def total(x: jax.Array) -> Any:
+                return (general.summed(density, place(x), columns, weight),) * 2
+
+            return general.gradient(density, len(shift))(total, has_aux=True)(shift)[::-1]
+
+        def loss_and_slope(shift: jax.Array) -> tuple[jax.Array, jax.Array]:
+            value, slope = (-part[0] / alone.count[0] for part in alone.total(of_chunk, shift[None]))
+            return jnp.where(jnp.isfinite(value), value, np.inf), slope
+
+        @jax.custom_jvp  # a line search differentiates this, which the loop over chunks would not allow
+        def loss(shift: jax.Array) -> jax.Array:
+            return loss_and_slope(shift)[0]
+
+        @loss.defjvp
+        def _(primals: Any, tangents: Any) -> Any:
+            value, slope = loss_and_slope(*primals)
+            return value, slope @ tangents[0]
+
+        def step(carry: tuple[_Descent, jax.Array]) -> tuple[_Descent, jax.Array]:
+            old, _ = carry
+            value, slope = loss_and_slope(old.shift)
+            change, state = update(slope, old.state, old.shift, value=value, grad=slope, value_fn=loss)
+            total = value * alone.count[0]
+            best, lowest = jnp.where(total < old.lowest, place(old.shift), old.best), jnp.minimum(total, old.lowest)
+            resting = ~jnp.isfinite(total) | (abs(total - old.lowest) < 1e-10)
+            return _Descent(old.shift + change, state, best, lowest, old.steps + 1), resting
+
+        last = descent.steps + leg
+        return lax.while_loop(lambda carry: ~carry[1] & (carry[0].steps < last), step, (descent, ~alone.valid[0]))
+
+    return objective.each_dataset(of_dataset, *args)  # type: ignore[no-any-return]

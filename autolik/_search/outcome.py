@@ -1,0 +1,62 @@
+"""What is known about each dataset's maximum."""
+
+from enum import IntEnum
+from typing import NamedTuple, TypeVar
+
+import jax
+import numpy as np
+
+from autolik._types import Floats, Ints, Mask
+
+T = TypeVar("T")
+
+
+class Status(IntEnum):
+    CONVERGED = 0
+    BOUNDARY = 1
+    NONREGULAR = 2
+    NO_MAXIMUM = 3
+    SINGULAR = 4
+    NOT_CONVERGED = 5
+    BAD_START = 6
+    INVALID_DATA = 7
+
+
+class Outcome(NamedTuple):
+    status: Ints
+    last: Floats
+    estimate: Floats
+    value: Floats  # the supremum, or else the value at `last`
+    noise: Floats  # its rounding error, where that was measured
+    unbounded: Mask
+    curvature: Floats
+    covariance: Floats  # given the coordinates that have no error, or a generalised inverse
+    no_estimate: Mask
+    no_error: Mask
+    steps: Ints
+
+    @property
+    def is_maximum(self) -> Mask:
+        return self.status <= Status.NONREGULAR
+
+    @property
+    def merit(self) -> Floats:
+        """What has been reached for certain."""
+        return np.nan_to_num(self.value - self.noise, nan=-np.inf, posinf=np.inf, neginf=-np.inf)
+
+
+def with_status(outcome: Outcome, status: Status | Ints) -> Outcome:
+    return outcome._replace(status=np.broadcast_to(status, len(outcome.status)).astype(np.int8))
+
+
+def take(tree: T, datasets: Ints | Mask) -> T:
+    return jax.tree.map(lambda array: array[datasets], tree)  # type: ignore[no-any-return]
+
+
+def put(tree: T, datasets: Ints | Mask, new: T) -> None:
+    for array, values in zip(jax.tree.leaves(tree), jax.tree.leaves(new), strict=True):
+        array[datasets] = values
+
+
+def join(*trees: T) -> T:
+    return jax.tree.map(lambda *arrays: np.concatenate(arrays), *trees)  # type: ignore[no-any-return]

@@ -1,0 +1,142 @@
+"""A likelihood on a batch, as the host sees it: something to climb, and to evaluate."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from autolik._compiler.likelihood import Derivatives, Likelihood, Objective
+from autolik._data.batch import Batch
+from autolik._parameters.box import Box
+from autolik._runner.run import run
+from autolik._search.outcome import Outcome, Status
+from autolik._solver import newton
+from autolik._solver.newton import Climb, Rules, Search, Stop
+from autolik._types import Floats, Ints, Mask, NumpyOrJax
+
+T = TypeVar("T")
+Curvature = Callable[[Objective, jax.Array], jax.Array]  # a stand-in for minus the Hessian, datasets first
+
+POINTS_PER_CALL = 32
+
+
+class Totals(NamedTuple):
+    """What the data amount to."""
+
+    valid: NumpyOrJax
+    count: NumpyOrJax
+    unit: NumpyOrJax
+
+
+@dataclass(frozen=True)
+class Problem:
+    likelihood: Likelihood
+    batch: Batch
+    free: Mask  # (datasets, coordinates)
+
+    def __len__(self) -> int:
+        return len(self.batch)
+
+    def __getitem__(self, datasets: Ints | Mask) -> "Problem":
+        return Problem(self.likelihood, self.batch[datasets], self.free[datasets])
+
+    def repeated(self, times: int) -> "Problem":
+        return self[np.tile(np.arange(len(self)), times)]
+
+    def holding(self, coordinates: Mask) -> "Problem":
+        return replace(self, free=self.free & ~coordinates)
+
+    @property
+    def box(self) -> Box:
+        return self.likelihood.layout.box
+
+    def run(self, kernel: Callable[..., T], *args: Any, **options: Any) -> T:
+        return run(kernel, self.likelihood, self.batch, *args, **options)
+
+    def climb(
+        self,
+        search: Search,
+        steps: int | Ints,
+        *,
+        tolerance: float | Floats = newton.TOLERANCE,
+        patient: bool | Mask = False,
+        leave_stragglers: bool = False,
+        basis: Floats | None = None,
+        curvature: Curvature | None = None,
+    ) -> tuple[Climb, Totals]:
+        """Take up to `steps` more steps. With none, this evaluates."""
+        rules = Rules(self.free, search.steps + steps, np.full(len(self), tolerance), np.full(len(self), patient))
+        return self.run(_climb, search, rules, np.full(len(self), leave_stragglers), basis, curvature=curvature)
+
+    def values(self, points: Floats) -> tuple[Floats, Floats]:
+        """The objective and its rounding error at (datasets, k, coordinates). Minus infinity where it is not finite."""
+        parts = []
+        for first in range(0, points.shape[1], POINTS_PER_CALL):
+            some = points[:, first : first + POINTS_PER_CALL]
+            padded = np.pad(some, [(0, 0), (0, POINTS_PER_CALL - some.shape[1]), (0, 0)])
+            parts.append(self.run(_values, padded, np.full(len(self), some.shape[1]))[..., : some.shape[1]])
+        value, noise = np.concatenate(parts, -1).swapaxes(0, 1)
+        finite = np.isfinite(value) & np.isfinite(points).all(-1)
+        return np.where(finite, value, -np.inf), np.where(finite, noise, 0.0)
+
+    def move(self, points: Floats, steps: Floats) -> Floats:
+        """Step from points, along any leading axes. Held coordinates stay."""
+        points, steps = np.broadcast_arrays(points, steps)
+        free = self.free.reshape(len(self), *[1] * (points.ndim - 2), -1)
+        return np.where(free & (steps != 0), self.box.move(points.T, steps.T).T, points)
+
+
+def begin(point: Floats) -> Search:
+    return Search(point, np.zeros_like(point), np.zeros(len(point)), np.zeros(len(point), int))  # type: ignore[arg-type]
+
+
+def conclude(climb: Climb) -> Outcome:
+    """The outcome of a climb: converged, or not."""
+    converged, point = climb.stop == Stop.CONVERGED, climb.search.point
+    last = np.where(converged[:, None], climb.estimate, point)
+    return Outcome(
+        status=np.where(converged, Status.CONVERGED, Status.NOT_CONVERGED).astype(np.int8),
+        last=last,
+        estimate=last.copy(),
+        value=climb.derivatives.value + np.where(converged, climb.gain, 0.0),
+        noise=np.zeros(len(point)),
+        unbounded=np.zeros(len(point), bool),
+        curvature=climb.derivatives.curvature,
+        covariance=climb.covariance,
+        no_estimate=np.zeros(point.shape, bool),
+        no_error=np.zeros(point.shape, bool),
+        steps=climb.search.steps,
+    )
+
+
+def _climb(
+    objective: Objective,
+    search: Search,
+    rules: Rules,
+    leave_stragglers: jax.Array,
+    basis: jax.Array | None,
+    *,
+    curvature: Curvature | None,
+) -> tuple[Climb, Totals]:
+    rules = rules._replace(last_step=jnp.where(objective.valid, rules.last_step, 0))
+    search, rules, basis = jax.tree.map(lambda array: jnp.moveaxis(array, 0, -1), (search, rules, basis))
+    exact = objective.evaluator() if basis is None else lambda point: objective.along(basis, point)
+
+    def evaluate(point: jax.Array) -> Derivatives:
+        found = exact(point)
+        return found._replace(curvature=curvature(objective, point.T).T) if curvature else found
+
+    stragglers = jnp.where(leave_stragglers[0], len(leave_stragglers) // 8, 0)
+    climb = newton.climb(evaluate, objective.likelihood.layout.box, search, rules, stragglers, basis)
+    return jax.tree.map(jnp.transpose, climb), Totals(objective.valid, objective.count, objective.unit)
+
+
+def _values(objective: Objective, points: jax.Array, count: jax.Array) -> jax.Array:
+    def fill(k: jax.Array, found: jax.Array) -> jax.Array:
+        return found.at[..., k].set(jnp.stack(objective.value_and_noise(points[:, k]), 1))
+
+    return lax.fori_loop(0, count[0], fill, jnp.zeros((len(points), 2, POINTS_PER_CALL)))  # type: ignore[no-any-return]

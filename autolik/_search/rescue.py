@@ -1,0 +1,50 @@
+"""What becomes of the fits that the solver could not certify."""
+
+import numpy as np
+
+from autolik._search.examination import examine
+from autolik._search.outcome import Outcome, Status, join, put, take
+from autolik._search.problem import Problem
+from autolik._search.pursuit import pursue
+from autolik._search.starts import propose
+from autolik._types import Floats, Ints
+
+_PROPOSALS = 3
+_TIE = 1e-6
+
+
+def rescue(problem: Problem, start: Floats, stopped: Floats) -> Outcome:
+    outcome = pursue(problem, stopped)
+    if (unsettled := ~outcome.is_maximum).any():
+        put(outcome, unsettled, _try_elsewhere(problem[unsettled], start[unsettled], take(outcome, unsettled)))
+    return outcome
+
+
+def _try_elsewhere(problem: Problem, start: Floats, first: Outcome) -> Outcome:
+    """Search again from other starts. The highest result stands, but any maximum is preferred to a pole."""
+    layout = problem.likelihood.layout
+    centre = np.where(problem.free, layout.to_box(layout.centre), start)
+    starts = np.concatenate([centre, *propose(problem, start, _PROPOSALS)])
+    tries = join(first, pursue(problem.repeated(_PROPOSALS + 1), starts))
+
+    leader, pole = (best(tries, len(problem), among) for among in (~tries.unbounded, tries.unbounded))
+    on_top = ~tries.unbounded[pole] | (tries.merit[leader] > tries.merit[pole])
+    stuck = on_top & (tries.status[leader] == Status.NOT_CONVERGED)
+    if stuck.any():
+        put(tries, leader[stuck], examine(problem[stuck], take(tries, leader[stuck])))
+
+    pole, peak = (best(tries, len(problem), among) for among in (tries.unbounded, tries.is_maximum))
+    beaten = (tries.merit[pole] >= tries.merit[leader]) | (tries.status[leader] == Status.NOT_CONVERGED)
+    chosen = np.where(tries.unbounded[pole] & beaten, np.where(tries.is_maximum[peak], peak, pole), leader)
+    return take(tries, chosen)._replace(steps=tries.steps.reshape(-1, len(problem)).sum(0))
+
+
+def best(tries: Outcome, datasets: int, among: np.ndarray) -> Ints:
+    """The position of each dataset's highest try, with tries stacked one whole batch after another.
+
+    Of those that tie, it is the first with the best status.
+    """
+    merit = np.where(among, np.maximum(tries.merit, -1e300), -np.inf).reshape(-1, datasets)
+    tied = merit >= merit.max(0) - _TIE - 2 * np.nan_to_num(tries.noise).reshape(-1, datasets)
+    rank = np.where(tied & among.reshape(-1, datasets), tries.status.reshape(-1, datasets), len(Status))
+    return rank.argmin(0) * datasets + np.arange(datasets)  # type: ignore[no-any-return]

@@ -1,0 +1,139 @@
+"""A model's functions, checked, and bound to the shapes of some data."""
+
+import inspect
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from autolik._compiler.density import Argument, Density, explain, trace
+from autolik._compiler.likelihood import Likelihood
+from autolik._data.batch import FREQUENCY, WEIGHTS, Batch
+from autolik._data.reading import Wanted
+from autolik._parameters.domains import Domain
+from autolik._parameters.layout import Layout
+
+Function = Callable[..., Any]
+
+MOST_PARAMETERS = 4096
+_KEPT = 32  # traces, and what is compiled from them, for each model
+
+
+@dataclass(frozen=True, eq=False)
+class Specification:
+    logpdf: Function
+    params: Mapping[str, Domain]
+    start: Mapping[str, Any] | Function | None = None
+    response: Mapping[str, Domain] = field(default_factory=dict)
+    sample: Function | None = None
+    log_prior: Function | None = None
+    joint: bool = False
+
+    def __post_init__(self) -> None:
+        _check_domains(self.params, "params")
+        if discrete := [name for name, domain in self.params.items() if domain.discrete]:
+            raise ValueError(f"params[{discrete[0]!r}] is discrete, but parameters must be continuous")
+        _check_size(sum(math.prod(domain.shape) for domain in self.params.values()))
+        data = [*self.wanted.required, *self.wanted.optional]
+        if not data:
+            raise ValueError("logpdf takes no data: every one of its arguments is named in params")
+        if self.response:
+            _check_domains(self.response, "response")
+        for name in (*self.response, *(domain.like for domain in self.params.values() if domain.like)):
+            if name not in data:
+                raise ValueError(f"{name!r} is not a data argument of logpdf, which has {', '.join(map(repr, data))}")
+        if self.log_prior:
+            by_name(self.log_prior, "log_prior", list(self.params))
+        if callable(self.start):
+            by_name(self.start, "start", data)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self.__dataclass_fields__}
+
+    @cached_property
+    def wanted(self) -> Wanted:
+        named, takes_any = _arguments(self.logpdf, "logpdf")
+        if not takes_any and (unknown := [name for name in self.params if name not in named]):
+            raise ValueError(f"params names {unknown[0]!r}, but logpdf takes only {', '.join(map(repr, named))}")
+        data = {name: required for name, required in named.items() if name not in self.params}
+        return Wanted([name for name in data if data[name]], [name for name in data if not data[name]])
+
+    def layout(self, batch: Batch) -> Layout:
+        domains, labels = dict(self.params), {}
+        for name, domain in self.params.items():
+            if domain.like:
+                shape = batch.row_shapes.get(domain.like)
+                if shape is None or len(shape) != 1:
+                    found = "is not given" if shape is None else f"has rows of shape {shape}"
+                    raise ValueError(f"{name} takes its length from the columns of {domain.like!r}, which {found}")
+                domains[name] = domain.with_shape(shape)
+                labels |= {name: batch.labels[domain.like]} if domain.like in batch.labels else {}
+        _check_size(sum(math.prod(domain.shape) for domain in domains.values()))
+        return Layout(tuple(domains), tuple(domains.values()), column_labels=labels)
+
+    def likelihood(self, batch: Batch, layout: Layout, drop_missing: bool = False, prior: bool = True) -> Likelihood:
+        whole = (int(batch.lengths[0]),) if self.joint else ()
+        arguments = tuple(
+            Argument(name, whole + shape, batch.dtype(name) == bool, name in batch.scalars, self.response.get(name))
+            for name, shape in sorted(batch.row_shapes.items())
+            if name not in (FREQUENCY, WEIGHTS)
+        )
+        return self._likelihood(layout, arguments, drop_missing, prior and self.log_prior is not None)
+
+    @cached_property
+    def _likelihood(self) -> Callable[[Layout, tuple[Argument, ...], bool, bool], Likelihood]:
+        @lru_cache(_KEPT)
+        @jax.enable_x64(True)
+        def build(layout: Layout, arguments: tuple[Argument, ...], drop_missing: bool, prior: bool) -> Likelihood:
+            density = trace(self.logpdf, "logpdf", layout, arguments)
+            return Likelihood(layout, density, self._prior(layout) if prior else None, self.joint, drop_missing)
+
+        return build  # type: ignore[no-any-return]
+
+    def _prior(self, layout: Layout) -> Density:
+        assert self.log_prior
+        return trace(by_name(self.log_prior, "log_prior", layout.names), "log_prior", layout)
+
+
+def by_name(function: Function, role: str, offered: Sequence[str]) -> Function:
+    """A function that takes all that is offered, by keyword, and passes on what this one asks for."""
+    named, takes_any = _arguments(function, role)
+    if unknown := [name for name, required in named.items() if required and name not in offered]:
+        raise ValueError(
+            f"{role} takes {unknown[0]!r}, but its arguments must be among {', '.join(map(repr, offered))}"
+        )
+    return lambda **values: function(**{name: value for name, value in values.items() if takes_any or name in named})
+
+
+def _arguments(function: Function, role: str) -> tuple[dict[str, bool], bool]:
+    """Whether each named argument is required, and whether any keyword is accepted."""
+    if not callable(function):
+        raise ValueError(f"{role} must be a function, not a {type(function).__name__}")
+    found = inspect.signature(function).parameters.values()
+    if by_position := [arg.name for arg in found if arg.kind is arg.POSITIONAL_ONLY and arg.default is arg.empty]:
+        raise ValueError(f"{role} is called by keyword, but its argument {by_position[0]!r} is positional only")
+    named = {
+        arg.name: arg.default is arg.empty for arg in found if arg.kind in (arg.POSITIONAL_OR_KEYWORD, arg.KEYWORD_ONLY)
+    }
+    return named, any(arg.kind is arg.VAR_KEYWORD for arg in found)
+
+
+def _check_domains(domains: Any, role: str) -> None:
+    if not isinstance(domains, Mapping) or not domains:
+        raise ValueError(f"{role} must map names to domains, as in {{'rate': al.positive()}}")
+    for name, domain in domains.items():
+        if not isinstance(domain, Domain):
+            raise ValueError(f"{role}[{name!r}] must be a domain such as al.real() or al.positive(), not {domain!r}")
+
+
+def _check_size(size: int) -> None:
+    if size > MOST_PARAMETERS:
+        raise ValueError(
+            f"the model has {size:,} parameters, and the limit is {MOST_PARAMETERS:,}: its Hessian alone would take "
+            f"{size**2 * 8e-9:.1f} GB of memory. If groups of the data have parameters of their own, use fit_many"
+        )

@@ -1,0 +1,99 @@
+"""The shape of the objective around a point, however badly it is conditioned."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from autolik._search.problem import Problem, begin
+from autolik._types import Floats, Mask
+
+_ILL_CONDITIONED = 1e-7  # an eigenvalue of the scaled curvature; below it, derivatives are taken in a better basis
+_RESOLVED = 1e-14  # how small an eigenvalue can be seen without that basis
+_NULL = 1e-24  # and with it
+
+
+class Survey(NamedTuple):
+    point: Floats
+    value: Floats
+    noise: Floats
+    resolution: Floats  # the spacing of float64 at the point, in standard errors
+    curvature: Floats  # in box coordinates; the rest is in steps
+    scale: Floats
+    dead: Mask  # coordinates with no curvature at all
+    basis: Floats  # columns along which the curvature is plus or minus one, or null
+    eigenvalues: Floats  # the scaled curvature along each column
+    null: Mask  # columns with neither curvature nor slope
+    ill_conditioned: Mask
+    newton: Floats
+    gain: Floats
+
+    @property
+    def covariance(self) -> Floats:
+        """Of steps, leaving out null directions."""
+        columns = self.basis * ~self.null[:, None] * ~self.dead[..., None]
+        return columns @ columns.mT
+
+    @property
+    def variance(self) -> Floats:
+        return np.diagonal(self.covariance, axis1=1, axis2=2)
+
+    def directions(self, columns: Mask) -> Floats:
+        """These columns of the basis as unit vectors in scaled coordinates, and zeros for the others."""
+        scaled = self.basis * self.scale[..., None]
+        return scaled / np.linalg.norm(scaled, axis=1, keepdims=True) * columns[:, None]  # type: ignore[no-any-return]
+
+
+def survey(problem: Problem, point: Floats) -> Survey:
+    free, identity = problem.free, np.eye(point.shape[1])
+    value, box_score, box_curvature = problem.climb(begin(point), 0)[0].derivatives
+    score, curvature = (part.T for part in problem.box.to_steps(point.T, box_score.T, box_curvature.T))
+    score, curvature = np.where(free, score, 0.0), np.where(free[:, None] & free[..., None], curvature, identity)
+    bend = abs(np.diagonal(curvature, axis1=1, axis2=2))
+    dead = (curvature == 0).all(1)
+    scale = np.where(bend > 0, np.sqrt(bend), np.where(score == 0, 1.0, abs(score)))
+
+    # A ladder of values on the held coordinates keeps them from mixing with the others.
+    apart = identity * ((dead | ~free) * (len(identity) + np.arange(len(identity))))[:, None]
+    eigenvalues, vectors = _eigh(curvature / scale[:, None] / scale[..., None] + apart)
+    basis = vectors / np.sqrt(np.maximum(abs(eigenvalues), _RESOLVED))[:, None] / scale[..., None]
+    slopes = np.einsum("di,dia->da", score, basis)
+    null = np.zeros_like(free)
+
+    ill = abs(eigenvalues).min(1) < _ILL_CONDITIONED
+    ill &= np.isfinite(basis).all((1, 2)) & np.isfinite(curvature).all((1, 2))
+    if ill.any():
+        moving = basis[ill] * free[ill, :, None]
+        _, slope, refined = problem[ill].climb(begin(point[ill]), 0, basis=moving)[0].derivatives
+        inert = (basis[ill] ** 2 * (dead | ~free)[ill, :, None] * scale[ill, :, None] ** 2).sum(1) * eigenvalues[ill]
+        bends, turn = _eigh(refined + identity * (inert * eigenvalues[ill])[:, None])
+        turned, slope = basis[ill] @ turn, np.einsum("da,dab->db", slope, turn)
+        lengths = np.linalg.norm(turned * scale[ill, :, None], axis=1)
+        eigenvalues[ill] = bends / lengths**2
+        steepness = np.maximum(np.linalg.norm(score / scale, axis=1, keepdims=True)[ill], 1)
+        null[ill] = (abs(eigenvalues[ill]) < _NULL) & (abs(slope) / lengths < 1e-9 * steepness)
+        root = np.sqrt(np.maximum(abs(bends), _NULL * lengths**2))
+        basis[ill], slopes[ill] = turned / root[:, None], slope / root
+
+    slopes = np.where(null, 0.0, slopes)
+    spacing = np.where(free, np.spacing(abs(point)), 0.0)
+    return Survey(
+        point=point,
+        value=value,
+        noise=problem.values(point[:, None])[1][:, 0] + np.nansum(spacing * abs(box_score), 1),
+        resolution=np.sqrt(np.nansum(spacing**2 * abs(np.diagonal(box_curvature, axis1=1, axis2=2)), 1)),
+        curvature=box_curvature,
+        scale=scale,
+        dead=dead,
+        basis=basis,
+        eigenvalues=eigenvalues,
+        null=null,
+        ill_conditioned=ill,
+        newton=np.einsum("dia,da->di", basis, slopes),
+        gain=(slopes**2).sum(1) / 2,
+    )
+
+
+def _eigh(matrices: Floats) -> tuple[Floats, Floats]:
+    finite = np.isfinite(matrices).all((1, 2))
+    eigenvalues, vectors = np.linalg.eigh(np.where(finite[:, None, None], matrices, 0.0))
+    return np.where(finite[:, None], eigenvalues, np.nan), vectors
