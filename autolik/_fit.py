@@ -91,12 +91,12 @@ class Fit:
 
     @property
     def bic(self) -> Any:
-        return self._criterion(np.log(np.maximum(self._estimates.count, 1e-300)))
+        return self._criterion(np.log(np.maximum(self._estimates.n, 1e-300)))
 
     @cached_property
     def n(self) -> Any:
         """The number of observations, each counted as often as its frequency says."""
-        count = self._estimates.count
+        count = self._estimates.n
         return self._shown(count.astype(int) if (abs(count) < 2**53).all() and (count % 1 == 0).all() else count)
 
     @property

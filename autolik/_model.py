@@ -60,9 +60,13 @@ class Model:
         sample: Callable[..., Any] | None = None,
         log_prior: Callable[..., Any] | None = None,
         joint: bool = False,
+        logcdf: Callable[..., Any] | None = None,
+        logsf: Callable[..., Any] | None = None,
     ) -> None:
         params = dict(params) if isinstance(params, Mapping) else params
-        self._specification = Specification(logpdf, params, start, response or {}, sample, log_prior, joint)
+        self._specification = Specification(
+            logpdf, params, start, response or {}, sample, log_prior, joint, logcdf, logsf
+        )
 
     @property
     def logpdf(self) -> Callable[..., Any]:

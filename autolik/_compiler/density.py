@@ -137,7 +137,7 @@ class _Reader:
             return jnp.asarray(returned, float).reshape(())
 
         try:
-            return graph.call(called, dict(self.values), dict(self.data))  # type: ignore[no-any-return]
+            return graph.call(called, dict(self.values), dict(self.data))
         except (TypeError, ValueError, IndexError) as error:
             return error
 

@@ -35,7 +35,7 @@ def gradient(density: Density, size: int) -> Callable[..., Any]:
 
 def row_scores(density: Density, point: jax.Array, columns: Row) -> jax.Array:
     """(rows, coordinates)."""
-    return jax.vmap(gradient(density, len(point))(density), (None, 0))(point, columns)  # type: ignore[no-any-return]
+    return jax.vmap(gradient(density, len(point))(density), (None, 0))(point, columns)
 
 
 def derivatives(

@@ -120,7 +120,7 @@ def splice(closed: Any, args: Sequence[Node], calls: Mapping[str, str] = _CALLS)
     nodes.update(zip(jaxpr.invars, args, strict=True))
 
     def read(var: Any) -> Node:
-        return constant(var.val, var.aval.dtype) if isinstance(var, core.Literal) else nodes[var]
+        return constant(var.val, var.aval.dtype) if hasattr(var, "val") else nodes[var]
 
     for eqn in jaxpr.eqns:
         operands, kinds = [read(var) for var in eqn.invars], [(var.aval.shape, var.aval.dtype) for var in eqn.outvars]
@@ -140,7 +140,7 @@ def open_custom_rule(node: Node) -> Node:
     if node.op != "result" or node.args[0].op != "custom_jvp_call":
         return node
     calls = _CALLS | {"custom_jvp_call": "call_jaxpr"}
-    return splice(node.args[0].params["call_jaxpr"], node.args[0].args, calls)[node.value]  # type: ignore[no-any-return]
+    return splice(node.args[0].params["call_jaxpr"], node.args[0].args, calls)[node.value]
 
 
 def walk(outputs: Iterable[Node], known: Container[Node] = ()) -> Iterator[Node]:
@@ -205,7 +205,7 @@ def differentiate(outputs: Sequence[Node], scalar: Node) -> list[Node]:
         given = dict(zip(fixed, rest, strict=True))
         return jax.jvp(lambda x: evaluate(outputs, given | {scalar: x}), (at,), (1.0,))[1]
 
-    return call(tangents, scalar, fixed)  # type: ignore[no-any-return]
+    return call(tangents, scalar, fixed)
 
 
 def bodies(node: Node) -> Iterator[Any]:

@@ -14,14 +14,15 @@ from autolik._compiler.rounding import value_and_noise
 from autolik._compiler.rows import Rows, Tile
 from autolik._data.batch import FREQUENCY, WEIGHTS
 from autolik._parameters.layout import Layout
+from autolik._types import NumpyOrJax
 
 
 class Derivatives(NamedTuple):
     """The objective at a point, with the dataset axis last."""
 
-    value: jax.Array
-    score: jax.Array
-    curvature: jax.Array  # minus the Hessian
+    value: NumpyOrJax
+    score: NumpyOrJax
+    curvature: NumpyOrJax  # minus the Hessian
 
 
 Evaluate = Callable[[jax.Array], Derivatives]
@@ -65,7 +66,9 @@ class Objective:
         missing |= {name: jnp.isnan(factor) for name, factor in factors.items()}
         present = None if tile.length is None else jnp.arange(tile.rows) < tile.length[:, None]
         if likelihood.drop_missing:
-            present = reduce(jnp.logical_and, [~gap for gap in missing.values()], True if present is None else present)
+            present = reduce(
+                jnp.logical_and, [~gap for gap in missing.values()] + ([] if present is None else [present])
+            )
         if factors or present is not None:
             weight = reduce(jnp.multiply, factors.values(), jnp.ones(shape))
             weight = weight if present is None else jnp.where(present, weight, 0.0)
@@ -142,7 +145,7 @@ class Objective:
             values, noise = jax.vmap(partial(value_and_noise, density, point), axis_size=len(weight))(columns)
             return (weight * values).sum(), (weight * noise).sum()
 
-        return self.total(of_chunk, point)  # type: ignore[no-any-return]
+        return self.total(of_chunk, point)
 
     def each_dataset(self, function: Callable[..., Any], *args: Any) -> Any:
         """Vectorise `function(objective, *args)`, written for a tile of one dataset and arguments without that axis."""

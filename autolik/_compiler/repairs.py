@@ -6,7 +6,6 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend import core
 from jax.scipy import special as jax_special
 
 from autolik import special
@@ -67,7 +66,7 @@ def _replace_function(node: Node) -> Node:
 def _mend_body(param: Any) -> Any:
     if type(param) is tuple:
         return tuple(map(_mend_body, param))
-    if not isinstance(param, core.ClosedJaxpr):
+    if not hasattr(param, "in_avals"):
         return param
     inputs = [graph.variable(aval.shape, aval.dtype) for aval in param.in_avals]
     outputs = _mend(graph.splice(param, inputs))
@@ -83,7 +82,7 @@ def _replace_betaln(outputs: list[Node]) -> list[Node]:
 
 
 def _call(function: Callable[..., jax.Array], like: Node) -> Node:
-    return graph.call(function, *like.args)  # type: ignore[no-any-return]
+    return graph.call(function, *like.args)
 
 
 def check_indices(output: Node, params: Iterable[Node]) -> tuple[Node, list[Node]]:
@@ -110,6 +109,6 @@ def check_indices(output: Node, params: Iterable[Node]) -> tuple[Node, list[Node
             return jnp.any((index < 0) | (index > last))
 
         overruns.append(graph.call(out_of_range, *indices))
-        return graph.call(lambda bad, found: jnp.where(bad, np.nan, found), overruns[-1], node)  # type: ignore[no-any-return]
+        return graph.call(lambda bad, found: jnp.where(bad, np.nan, found), overruns[-1], node)
 
     return graph.rewrite([output], rule)[0], overruns

@@ -55,7 +55,7 @@ class Rows:
 
         zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(of_chunk, jnp.int64(0)))
         count = self.tile.rows // chunk if length is None else -(-length.max() // chunk)
-        return lax.fori_loop(jnp.int64(0), count, lambda i, sums: jax.tree.map(jnp.add, sums, of_chunk(i)), zeros)  # type: ignore[no-any-return]
+        return lax.fori_loop(jnp.int64(0), count, lambda i, sums: jax.tree.map(jnp.add, sums, of_chunk(i)), zeros)
 
     def sum_datasets(self, function: Callable[..., T], *args: Any) -> T:
         """Add up `function(columns, weight, *args)` over the chunks of each dataset. `args` have a dataset axis.
@@ -84,7 +84,7 @@ class Rows:
     def each(self, function: Callable[[Row], T]) -> T:
         """A function of every row, padding included: (datasets, rows, ...)."""
         tile = self.tile
-        of_dataset = jax.vmap(lambda own, shared: function(own | shared), axis_size=tile.rows)
+        of_dataset: Callable[..., T] = jax.vmap(lambda own, shared: function(own | shared), axis_size=tile.rows)
         return jax.vmap(of_dataset, (0, None), axis_size=tile.width)(tile.own, tile.shared)
 
     def as_one_row(self) -> "Rows":

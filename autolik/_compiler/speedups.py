@@ -1,6 +1,7 @@
 """Rewrites that come after differentiation, and trade slow primitives for fast ones."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import jax
@@ -27,7 +28,7 @@ def _faster_function(node: Node) -> Node:
         case "polygamma", [order, x] if order.equals(1) and x.shape == node.shape:
             return _call(_stirling.trigamma, x)
         case "pow", [base, Node(op="constant", shape=(), value=exponent)] if exponent % 1 == 0 and abs(exponent) < 64:
-            return _call(lambda x: x ** int(exponent), base)
+            return _call(partial(jax.lax.integer_pow, y=int(exponent)), base)
         case "pow", [base, exponent] if exponent.dtype == np.float64:
             return _call(_power, base, exponent)
     return node
@@ -55,4 +56,4 @@ def _share_reciprocals(node: Node) -> Node:
 
 
 def _call(function: Callable[..., Any], *args: Node) -> Node:
-    return graph.call(function, *args)  # type: ignore[no-any-return]
+    return graph.call(function, *args)

@@ -47,7 +47,7 @@ class Tuned:
         tile, data = rows.tile, self.density.data
         own = {data[name] for name in tile.own}
         hoisted = hoist(graph.frontier(outputs, [scalar.input for scalar in self.scalars]), data, rows)
-        designs = [scalar.design and _design(scalar.design, data, rows) for scalar in self.scalars]
+        designs = [_design(scalar.design, data, rows) if scalar.design else None for scalar in self.scalars]
         weight = None if rows.weight is None else rows.weight.T
 
         def of_chunk(point: jax.Array, take: Take) -> Triple:

@@ -22,7 +22,7 @@ class Stacked:
 
     @property
     def row_shape(self) -> Shape:
-        return self.values.shape[2:]  # type: ignore[no-any-return]
+        return self.values.shape[2:]
 
     def take(self, datasets: Ints) -> "Stacked":
         return Stacked(self.values, datasets if self.origin is None else self.origin[datasets])
@@ -41,7 +41,7 @@ class Ragged:
 
     @property
     def row_shape(self) -> Shape:
-        return self.values.shape[1:]  # type: ignore[no-any-return]
+        return self.values.shape[1:]
 
     def take(self, datasets: Ints) -> "Ragged":
         return Ragged(self.values, self.origin[datasets])

@@ -46,7 +46,7 @@ def read_many(data: Any, wanted: Wanted, shared: Any = None, frequency: Any = No
     arrays = {name: _numbers(values, name) for name, values in common.items()}
     length = _common_lengths(lengths, {name: len(array) for name, array in arrays.items() if array.ndim})
     scalars = frozenset(name for name, array in arrays.items() if not array.ndim)
-    arrays = {name: _down_rows(array, length.max()) for name, array in arrays.items()}
+    arrays = {name: _down_rows(array, int(length.max())) for name, array in arrays.items()}
     return _checked(Batch(own, arrays, length, scalars=scalars, labels=_labels(common)))
 
 

@@ -25,7 +25,7 @@ class Estimates(NamedTuple):
     loglik: Floats
     objective: Floats  # with the prior
     unbounded: Mask
-    count: Floats
+    n: Floats
     steps: Ints
 
     @property
@@ -81,6 +81,6 @@ def collect(problem: Problem, outcome: Outcome, totals: Totals) -> Estimates:
         loglik=objective - prior,
         objective=objective,
         unbounded=outcome.unbounded,
-        count=totals.count,
+        n=totals.n,
         steps=outcome.steps,
     )

@@ -34,7 +34,7 @@ def read_params(params: Any, layout: Layout) -> Values:
 
 def evaluate(sample: Sample, flat: Floats, order: int) -> tuple[Floats, Mask]:
     """Each dataset's log-likelihood, score or information (order 0, 1 or 2), and whether its data are usable."""
-    return sample.run(_evaluate, flat, order=order)  # type: ignore[return-value]
+    return sample.run(_evaluate, flat, order=order)
 
 
 def _evaluate(objective: Objective, point: jax.Array, *, order: int) -> tuple[jax.Array, jax.Array]:

@@ -1,27 +1,21 @@
 """From a model, a batch and the user's options to estimates."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 import optax
 
-from autolik._compiler.likelihood import Objective
-from autolik._data.batch import FREQUENCY, WEIGHTS, Batch
+from autolik._data.batch import WEIGHTS
 from autolik._inference import covariance
 from autolik._inference.estimates import Estimates, collect
 from autolik._inference.evaluation import Trace, evaluate_path
 from autolik._inference.sample import Sample
-from autolik._parameters.layout import Layout
 from autolik._parameters.values import read_values, require_inside
 from autolik._search.maximise import maximise
 from autolik._search.optimizers import outer_product
 from autolik._search.outcome import join, take
 from autolik._search.problem import Problem
-from autolik._search.specification import Specification
 from autolik._search.starts import from_data
 from autolik._types import Floats, Ints
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -15,8 +15,6 @@ from autolik._runner.run import run
 from autolik._search.outcome import join, take
 from autolik._search.specification import Specification
 from autolik._types import Ints, Mask
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -62,7 +60,7 @@ class Sample:
         order = np.argsort(lengths, kind="stable")
         return np.split(order, np.flatnonzero(np.diff(lengths[order])) + 1)
 
-    def run(self, kernel: Callable[..., T], *args: Any, **options: Any) -> T:
+    def run(self, kernel: Callable[..., Any], *args: Any, **options: Any) -> Any:
         """Run a kernel on the likelihood in flat coordinates, without the prior."""
         if parts := self.parts():
             results = [self[part].run(kernel, *take(args, part), **options) for part in parts]

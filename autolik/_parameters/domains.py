@@ -73,7 +73,7 @@ class Domain:
 
     def variances(self, covariance: Floats) -> Floats:
         """The variance of every entry, from the covariance matrix of the flat ones."""
-        return self.unflatten(np.diagonal(covariance, axis1=-2, axis2=-1))  # type: ignore[no-any-return]
+        return self.unflatten(np.diagonal(covariance, axis1=-2, axis2=-1))
 
     def describe(self) -> str:
         if self.discrete:
@@ -148,7 +148,8 @@ class Ordered(Domain):
     def complete(self, flat: Floats, known: Mask) -> Floats:
         places, anchors = np.arange(len(known)), np.flatnonzero(known)
         shares = np.array([np.interp(places, anchors, row) for row in np.eye(len(anchors))])
-        return flat[:, known] @ shares + places - np.clip(places, anchors[0], anchors[-1])  # type: ignore[no-any-return]
+        beyond = places - np.clip(places, anchors[0], anchors[-1])
+        return flat[:, known] @ shares + beyond.astype(float)
 
     def describe(self) -> str:
         return "in increasing order"

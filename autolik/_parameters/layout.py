@@ -32,7 +32,7 @@ class Layout:
 
     @property
     def size(self) -> int:
-        return self._spans[-1].stop  # type: ignore[no-any-return]
+        return self._spans[-1].stop
 
     @cached_property
     def labels(self) -> tuple[str, ...]:
@@ -60,7 +60,7 @@ class Layout:
 
     def contains(self, flat: Floats, *, strictly: bool = False) -> Mask:
         """For each flat entry, whether it keeps to its domain."""
-        return _join([_contains(domain, flat[..., span], strictly) for name, domain, span in self])  # type: ignore[no-any-return]
+        return _join([_contains(domain, flat[..., span], strictly) for name, domain, span in self])
 
     # Box coordinates
 

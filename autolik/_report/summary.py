@@ -20,7 +20,7 @@ _HEADER = ["parameter", "estimate", "std. error", "95% low", "95% high"]
 def summarise_one(estimates: Estimates, layout: Layout, notes: Sequence[str]) -> Table:
     title = (
         f"{STATUS_NAMES[estimates.status[0]]} after {estimates.steps[0]} iterations: "
-        f"log-likelihood {estimates.loglik[0]:.8g}, n = {estimates.count[0]:,.10g}"
+        f"log-likelihood {estimates.loglik[0]:.8g}, n = {estimates.n[0]:,.10g}"
     )
     rows = _rows(estimates, layout)
     return Table.of(title, _HEADER, rows[:_MOST_ROWS], [*_left_out(len(rows)), *notes])
@@ -53,7 +53,7 @@ def _rows(estimates: Estimates, layout: Layout) -> list[list[Any]]:
     return [
         [layout.labels[at[1]] + ("" if estimates.free[at] else " (fixed)"), value, errors[at], *ends]
         for at in np.ndindex(values.shape)
-        for value, *ends in [[Measured(part[at], errors[at]) for part in (values, low, high)]]
+        for value, *ends in [[Measured(part.item(at), errors.item(at)) for part in (values, low, high)]]
     ]
 
 

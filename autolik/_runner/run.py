@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 from threading import Lock
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -20,14 +20,12 @@ from autolik._data.batch import Batch
 from autolik._runner.tiling import Tiling, plan
 from autolik._types import Floats, Ints
 
-T = TypeVar("T")
-
 _CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 _CPU_OPTIONS = {"xla_cpu_prefer_vector_width": 512}
 _ALIGNMENT = 64  # XLA takes a buffer that is aligned like this without copying it
 
 
-def run(kernel: Callable[..., T], likelihood: Likelihood, batch: Batch, *args: Any, **options: Any) -> T:
+def run(kernel: Callable[..., Any], likelihood: Likelihood, batch: Batch, *args: Any, **options: Any) -> Any:
     """`kernel(objective, *args, **options)` on each tile of the batch.
 
     `args` and the result are pytrees of NumPy arrays with a leading dataset axis. `options` are compiled in.
@@ -47,7 +45,7 @@ def run(kernel: Callable[..., T], likelihood: Likelihood, batch: Batch, *args: A
     else:
         with ThreadPoolExecutor(_CORES) as pool:  # on Ctrl-C, `map` cancels the blocks that have not begun
             list(pool.map(lambda job: job(), jobs))
-    return results.tree  # type: ignore[no-any-return]
+    return results.tree
 
 
 def _blocks(tiling: Tiling, datasets: Ints) -> Iterator[Ints]:

@@ -64,8 +64,8 @@ def _round_up(length: int, base: int) -> int:
     """To a power of the base; in finer steps where padding would waste much memory."""
     bits = (max(int(length), 1) - 1).bit_length()
     if bits > 16:
-        return -(-int(length) // 2 ** (bits - 3)) * 2 ** (bits - 3)  # type: ignore[no-any-return]
-    return 2 ** (bits + (base == 4 and bits % 2))  # type: ignore[no-any-return]
+        return -(-int(length) // 2 ** (bits - 3)) * 2 ** (bits - 3)
+    return 2 ** (bits + (base == 4 and bits % 2))
 
 
 def _tile(

@@ -6,6 +6,7 @@ indifferent to units, and a point outside the support simply ranks last.
 
 import numpy as np
 
+from autolik._search.outcome import take
 from autolik._search.problem import POINTS_PER_CALL, Problem
 from autolik._types import Floats, Mask
 
@@ -73,5 +74,5 @@ def _run(
         if resting.all():
             break
         if resting.any():
-            problem, datasets, point, path, shape = (part[~resting] for part in (problem, datasets, point, path, shape))
+            problem, (datasets, point, path, shape) = problem[~resting], take((datasets, point, path, shape), ~resting)
     return best, best_value, level

@@ -107,4 +107,4 @@ def _descend(objective: Objective, *args: Any, optimizer: optax.GradientTransfor
         last = descent.steps + leg
         return lax.while_loop(lambda carry: ~carry[1] & (carry[0].steps < last), step, (descent, ~alone.valid[0]))
 
-    return objective.each_dataset(of_dataset, *args)  # type: ignore[no-any-return]
+    return objective.each_dataset(of_dataset, *args)

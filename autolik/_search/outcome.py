@@ -50,7 +50,7 @@ def with_status(outcome: Outcome, status: Status | Ints) -> Outcome:
 
 
 def take(tree: T, datasets: Ints | Mask) -> T:
-    return jax.tree.map(lambda array: array[datasets], tree)  # type: ignore[no-any-return]
+    return jax.tree.map(lambda array: array[datasets], tree)
 
 
 def put(tree: T, datasets: Ints | Mask, new: T) -> None:
@@ -59,4 +59,4 @@ def put(tree: T, datasets: Ints | Mask, new: T) -> None:
 
 
 def join(*trees: T) -> T:
-    return jax.tree.map(lambda *arrays: np.concatenate(arrays), *trees)  # type: ignore[no-any-return]
+    return jax.tree.map(lambda *arrays: np.concatenate(arrays), *trees)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -18,7 +18,6 @@ from autolik._solver import newton
 from autolik._solver.newton import Climb, Rules, Search, Stop
 from autolik._types import Floats, Ints, Mask, NumpyOrJax
 
-T = TypeVar("T")
 Curvature = Callable[[Objective, jax.Array], jax.Array]  # a stand-in for minus the Hessian, datasets first
 
 POINTS_PER_CALL = 32
@@ -28,7 +27,7 @@ class Totals(NamedTuple):
     """What the data amount to."""
 
     valid: NumpyOrJax
-    count: NumpyOrJax
+    n: NumpyOrJax
     unit: NumpyOrJax
 
 
@@ -54,7 +53,7 @@ class Problem:
     def box(self) -> Box:
         return self.likelihood.layout.box
 
-    def run(self, kernel: Callable[..., T], *args: Any, **options: Any) -> T:
+    def run(self, kernel: Callable[..., Any], *args: Any, **options: Any) -> Any:
         return run(kernel, self.likelihood, self.batch, *args, **options)
 
     def climb(
@@ -91,7 +90,7 @@ class Problem:
 
 
 def begin(point: Floats) -> Search:
-    return Search(point, np.zeros_like(point), np.zeros(len(point)), np.zeros(len(point), int))  # type: ignore[arg-type]
+    return Search(point, np.zeros_like(point), np.zeros(len(point)), np.zeros(len(point), int))
 
 
 def conclude(climb: Climb) -> Outcome:
@@ -139,4 +138,4 @@ def _values(objective: Objective, points: jax.Array, count: jax.Array) -> jax.Ar
     def fill(k: jax.Array, found: jax.Array) -> jax.Array:
         return found.at[..., k].set(jnp.stack(objective.value_and_noise(points[:, k]), 1))
 
-    return lax.fori_loop(0, count[0], fill, jnp.zeros((len(points), 2, POINTS_PER_CALL)))  # type: ignore[no-any-return]
+    return lax.fori_loop(0, count[0], fill, jnp.zeros((len(points), 2, POINTS_PER_CALL)))

@@ -22,13 +22,16 @@ _EXTREME = 1e60
 def pursue(problem: Problem, point: Floats) -> Outcome:
     """Ends in a regular maximum, a drift to a bound or to infinity, a pole, or else `not_converged`."""
     here, search, datasets = survey(problem, point), begin(point), np.arange(len(problem))
-    outcome = None
+    outcome, was_running = None, np.zeros(point.shape, bool)
     for _ in range(_MOST_ROUNDS):
         steps = _round_length(here)
         climb = _advance(problem, here, search, steps)
         found = conclude(climb)
         there = survey(problem, found.last)
-        found, finished = _judge(problem, found, climb, here, there, steps)
+        running = _running(here, there, steps) & problem.free
+        # A crawl along a narrow, curved valley can look like a drift for one round.
+        drifting = running & (was_running | ~there.ill_conditioned[:, None])
+        found, finished = _judge(problem, found, climb, here, there, drifting)
         if outcome is None:
             outcome = found
         else:
@@ -36,7 +39,7 @@ def pursue(problem: Problem, point: Floats) -> Outcome:
         if finished.all():
             break
         problem, datasets = problem[~finished], datasets[~finished]
-        here, search = take((there, climb.search._replace(point=there.point)), ~finished)
+        here, search, was_running = take((there, climb.search._replace(point=there.point), running), ~finished)
     assert outcome is not None
     return outcome
 
@@ -68,8 +71,14 @@ def _advance(problem: Problem, here: Survey, search: Search, steps: Ints) -> Cli
     return climb
 
 
+def _running(here: Survey, there: Survey, steps: Ints) -> Mask:
+    """The coordinates whose variance keeps growing while their steps keep their length and direction."""
+    steps = np.minimum(steps, 8)[:, None]
+    return (there.variance > 1.2 ** (steps + 1) * here.variance) & (there.newton / here.newton > 0.87**steps)
+
+
 def _judge(
-    problem: Problem, found: Outcome, climb: Climb, here: Survey, there: Survey, steps: Ints
+    problem: Problem, found: Outcome, climb: Climb, here: Survey, there: Survey, running: Mask
 ) -> tuple[Outcome, Mask]:
     """The outcome so far, and whether it is final."""
     free, slope = problem.free, problem.box.slope(there.point.T).T
@@ -80,9 +89,8 @@ def _judge(
     confirmed = (~free | (abs(agreement - 1) < 0.05)).all(1) & ~unidentified.any(1) & (there.resolution < _BLUR)
     converged = (found.status == Status.CONVERGED) & confirmed
 
-    # In a drift, variances keep growing and steps keep their length, though there is next to nothing left to gain.
+    # A drift runs on though there is next to nothing left to gain.
     growth = there.variance / here.variance
-    running = free & (growth > 1.5) & (abs(there.newton) > 0.87 ** steps[:, None] * abs(here.newton))
     dwindling = (there.gain > 1e-14) & (there.gain < np.minimum(here.gain, _SMALL_GAIN))
     spent = there.gain < 20 * _floor(there)
     drifted = ~converged & running.any(1) & dwindling & spent & ((there.eigenvalues > 0) | there.null).all(1)
@@ -92,14 +100,15 @@ def _judge(
     waiting = (climb.stop == Stop.NOT_YET) & (there.point == here.point).all(1) & (there.gain > _floor(there))
     finished = converged | drifted | ~(risen | nearer | waiting)
 
-    blurred = (there.resolution > _BLUR) | (there.noise > _BLUR)
+    peaked = (there.eigenvalues > 0).all(1) & (there.gain < _SMALL_GAIN) & (there.resolution < 10 * _BLUR)
+    blurred = ((there.resolution > _BLUR) | (there.noise > _BLUR)) & ~peaked
     extreme = (free & ((abs(there.point) > _EXTREME) | (slope < 1 / _EXTREME))).any(1)
     unbounded = finished & ~converged & ~drifted & np.isfinite(there.value) & (blurred | extreme)
 
     bound = np.where(there.newton < 0, problem.box.low, problem.box.high)
     on_bound = drifted[:, None] & running & np.isfinite(bound) & (abs(there.newton) > 0.1)
     runaway = drifted & (running & ~on_bound).any(1)
-    concerned = drifted[:, None] & free & (unidentified | (growth > 1.5) | (growth < 1 / 1.5))
+    concerned = drifted[:, None] & free & (running | unidentified | (growth > 1.5) | (growth < 1 / 1.5))
     on_bound &= ~runaway[:, None]
     no_estimate = (concerned & ~on_bound) | (unbounded[:, None] & free)
 

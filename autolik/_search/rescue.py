@@ -47,4 +47,4 @@ def best(tries: Outcome, datasets: int, among: np.ndarray) -> Ints:
     merit = np.where(among, np.maximum(tries.merit, -1e300), -np.inf).reshape(-1, datasets)
     tied = merit >= merit.max(0) - _TIE - 2 * np.nan_to_num(tries.noise).reshape(-1, datasets)
     rank = np.where(tied & among.reshape(-1, datasets), tries.status.reshape(-1, datasets), len(Status))
-    return rank.argmin(0) * datasets + np.arange(datasets)  # type: ignore[no-any-return]
+    return rank.argmin(0) * datasets + np.arange(datasets)

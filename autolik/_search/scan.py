@@ -37,7 +37,7 @@ class Scan(NamedTuple):
         """(datasets, coordinates, sides): whether the value holds as far as it can be computed."""
         visible = np.isfinite(self.rise)
         near = self.rungs[:, :, None] <= np.maximum(abs(self.point), 1)[..., None, None]
-        return ~(self.falls(1e-7) & (visible | near)).any(-1)  # type: ignore[no-any-return]
+        return ~(self.falls(1e-7) & (visible | near)).any(-1)
 
     def rough(self, bend: Floats) -> Mask:
         """Whether the value first falls in some other way than its second derivative, `bend`, says."""
@@ -45,12 +45,12 @@ class Scan(NamedTuple):
         first = np.argmax(falls, -1)[..., None]
         fall = -np.take_along_axis(self.rise.mean(2), first, -1)[..., 0]
         expected = bend * np.take_along_axis(self.rungs, first, -1)[..., 0] ** 2 / 2
-        return falls.any(-1) & ~(abs(fall - expected) < 0.2 * expected)  # type: ignore[no-any-return]
+        return falls.any(-1) & ~(abs(fall - expected) < 0.2 * expected)
 
     def widths(self) -> Floats:
         """The step at which the value has clearly fallen on both sides, or zero."""
         falls = self.falls(0.05).all(2)
-        return np.take_along_axis(self.rungs, np.argmax(falls, -1)[..., None], -1)[..., 0] * falls.any(-1)  # type: ignore[no-any-return]
+        return np.take_along_axis(self.rungs, np.argmax(falls, -1)[..., None], -1)[..., 0] * falls.any(-1)
 
 
 def scan(problem: Problem, point: Floats) -> Scan:

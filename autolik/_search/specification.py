@@ -8,10 +8,8 @@ from functools import cached_property, lru_cache
 from typing import Any
 
 import jax
-import jax.numpy as jnp
-import numpy as np
 
-from autolik._compiler.density import Argument, Density, explain, trace
+from autolik._compiler.density import Argument, Density, trace
 from autolik._compiler.likelihood import Likelihood
 from autolik._data.batch import FREQUENCY, WEIGHTS, Batch
 from autolik._data.reading import Wanted
@@ -33,6 +31,8 @@ class Specification:
     sample: Function | None = None
     log_prior: Function | None = None
     joint: bool = False
+    logcdf: Function | None = None
+    logsf: Function | None = None
 
     def __post_init__(self) -> None:
         _check_domains(self.params, "params")
@@ -64,7 +64,8 @@ class Specification:
         return Wanted([name for name in data if data[name]], [name for name in data if not data[name]])
 
     def layout(self, batch: Batch) -> Layout:
-        domains, labels = dict(self.params), {}
+        domains = dict(self.params)
+        labels: dict[str, Sequence[str]] = {}
         for name, domain in self.params.items():
             if domain.like:
                 shape = batch.row_shapes.get(domain.like)
@@ -79,7 +80,7 @@ class Specification:
     def likelihood(self, batch: Batch, layout: Layout, drop_missing: bool = False, prior: bool = True) -> Likelihood:
         whole = (int(batch.lengths[0]),) if self.joint else ()
         arguments = tuple(
-            Argument(name, whole + shape, batch.dtype(name) == bool, name in batch.scalars, self.response.get(name))
+            Argument(name, whole + shape, batch.dtype(name).kind == "b", name in batch.scalars, self.response.get(name))
             for name, shape in sorted(batch.row_shapes.items())
             if name not in (FREQUENCY, WEIGHTS)
         )
@@ -88,12 +89,12 @@ class Specification:
     @cached_property
     def _likelihood(self) -> Callable[[Layout, tuple[Argument, ...], bool, bool], Likelihood]:
         @lru_cache(_KEPT)
-        @jax.enable_x64(True)
         def build(layout: Layout, arguments: tuple[Argument, ...], drop_missing: bool, prior: bool) -> Likelihood:
-            density = trace(self.logpdf, "logpdf", layout, arguments)
-            return Likelihood(layout, density, self._prior(layout) if prior else None, self.joint, drop_missing)
+            with jax.enable_x64(True):
+                density = trace(self.logpdf, "logpdf", layout, arguments)
+                return Likelihood(layout, density, self._prior(layout) if prior else None, self.joint, drop_missing)
 
-        return build  # type: ignore[no-any-return]
+        return build
 
     def _prior(self, layout: Layout) -> Density:
         assert self.log_prior

@@ -63,11 +63,11 @@ def _guess(problem: Problem, base: Floats, summaries: Floats, rng: np.random.Gen
     ]
     size += [np.minimum(base - low, high - base)] * 2
     choice = rng.integers(len(real), size=shape)
-    real, size = (np.choose(choice, np.broadcast_arrays(*pool)) for pool in (real, size))  # type: ignore[assignment]
+    anywhere, distance = (np.choose(choice, np.broadcast_arrays(*pool)) for pool in (real, size))
     guess = np.select(
         [np.isfinite(low) & np.isfinite(high), np.isfinite(low), np.isfinite(high)],
-        [np.where(choice % 2, real, low + (high - low) * fraction), low + size * near, high - size * near],
-        real,
+        [np.where(choice % 2, anywhere, low + (high - low) * fraction), low + distance * near, high - distance * near],
+        anywhere,
     )
     # Until a finite point is known, and in the first generation, guess many coordinates at once.
     changed = rng.uniform(size=shape) < np.where(boldly, 4, 1.2)[:, None, None] / shape[1]
@@ -112,4 +112,4 @@ def from_data(objective: Objective, *, function: Callable[..., Any]) -> jax.Arra
             whole[name] = jnp.broadcast_to(value, domain.shape)
         return layout.flatten(whole)
 
-    return jax.vmap(of_dataset)(rows.each(dict), rows.weights() > 0)  # type: ignore[no-any-return]
+    return jax.vmap(of_dataset)(rows.each(dict), rows.weights() > 0)

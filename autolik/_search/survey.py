@@ -40,7 +40,7 @@ class Survey(NamedTuple):
     def directions(self, columns: Mask) -> Floats:
         """These columns of the basis as unit vectors in scaled coordinates, and zeros for the others."""
         scaled = self.basis * self.scale[..., None]
-        return scaled / np.linalg.norm(scaled, axis=1, keepdims=True) * columns[:, None]  # type: ignore[no-any-return]
+        return scaled / np.linalg.norm(scaled, axis=1, keepdims=True) * columns[:, None]
 
 
 def survey(problem: Problem, point: Floats) -> Survey:

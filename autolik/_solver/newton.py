@@ -17,15 +17,13 @@ from autolik._compiler.likelihood import Derivatives
 from autolik._parameters.box import Box
 from autolik._solver.linalg import diagonal, dot, identity, invert, times, total
 from autolik._solver.trust_region import damped_step
+from autolik._types import NumpyOrJax
 
 TOLERANCE = 1e-6  # the distance to the maximum, in standard errors
 _LEAST_PIVOT = 1e-8  # of the scaled curvature; below it, rounding would reach the standard errors
 _STEADY = 0.01  # how much the curvature may change over the last step
 _JITTER = 3e-8  # in standard errors
 _LONGEST_LOG_STEP = 3.0
-import os
-
-K = lambda n, d: float(os.environ.get(n, d))
 
 
 class Stop(IntEnum):
@@ -39,28 +37,28 @@ class Stop(IntEnum):
 class Search(NamedTuple):
     """All that is needed to go on from where the solver stopped."""
 
-    point: jax.Array
-    scale: jax.Array  # the metric of the trust region; zero to begin
-    radius: jax.Array  # zero to begin
-    steps: jax.Array
+    point: NumpyOrJax
+    scale: NumpyOrJax  # the metric of the trust region; zero to begin
+    radius: NumpyOrJax  # zero to begin
+    steps: NumpyOrJax
 
 
 class Rules(NamedTuple):
     """What is asked for each dataset."""
 
-    free: jax.Array  # which coordinates, or directions of the basis, may move
-    last_step: jax.Array
-    tolerance: jax.Array
-    patient: jax.Array  # go on while drifting, and spend more on each step
+    free: NumpyOrJax  # which coordinates, or directions of the basis, may move
+    last_step: NumpyOrJax
+    tolerance: NumpyOrJax
+    patient: NumpyOrJax  # go on while drifting, and spend more on each step
 
 
 class Climb(NamedTuple):
     search: Search
-    stop: jax.Array
+    stop: NumpyOrJax
     derivatives: Derivatives  # at the point, as evaluated
-    estimate: jax.Array  # one more Newton step on
-    gain: jax.Array  # what that step adds to the value
-    covariance: jax.Array  # of box coordinates
+    estimate: NumpyOrJax  # one more Newton step on
+    gain: NumpyOrJax  # what that step adds to the value
+    covariance: NumpyOrJax  # of box coordinates
 
 
 class _Proposal(NamedTuple):
@@ -140,15 +138,13 @@ def climb(
         distance = jnp.where(definite, jnp.sqrt(abs(dot(score, newton))), np.inf)
 
         # A metric that remembers stronger curvature keeps the search off plateaus.
-        scale = jnp.maximum(natural, old.scale * jnp.where(accepted, K("DECAY", 0.5), 1.0))
+        scale = jnp.maximum(natural, old.scale * jnp.where(accepted, 0.5, 1.0))
         radius = _next_radius(old.radius, _length(proposal.step * scale), ratio, stepping)
-        radius = jnp.where(radius > 0, radius, K("R0", 1) * jnp.maximum(_length(score / scale), K("RMIN", 1.0)))
+        radius = jnp.where(radius > 0, radius, jnp.maximum(_length(score / scale), 1.0))
         steps = old.steps + stepping
 
         fits = definite & (_length(newton * scale) <= radius)
-        damp = (
-            ~fits & (rules.patient | ~definite | bool(K("ALLTR", 0))) & (state.stop == Stop.NOT_YET) & (finite | ~first)
-        )
+        damp = ~fits & (rules.patient | ~definite) & (state.stop == Stop.NOT_YET) & (finite | ~first)
         damped = damped_step(score / scale, curvature / (scale * scale[:, None]), radius, damp) / scale
         step = jnp.where(damp, damped, newton)
         log_step = jnp.where(bounded, abs(in_box(step)), 0.0).max(0)
@@ -225,7 +221,7 @@ def _merit(proposal: _Proposal, gain: jax.Array, slope: jax.Array, distance: jax
 
 def _next_radius(radius: jax.Array, length: jax.Array, ratio: jax.Array, stepped: jax.Array) -> jax.Array:
     # After a loss, the peak of the parabola through the two values.
-    factor = jnp.where(ratio > 0.75, K("GROW", 3.0), jnp.where(ratio > 0.25, 1.0, jnp.clip(1 / (2 - ratio), 0.1, 0.5)))
+    factor = jnp.where(ratio > 0.75, 3.0, jnp.where(ratio > 0.25, 1.0, jnp.clip(1 / (2 - ratio), 0.1, 0.5)))
     new = jnp.where(
         ratio > 0.25, jnp.maximum(factor * length, jnp.minimum(radius, 1.0)), jnp.nan_to_num(factor, nan=0.1) * length
     )
