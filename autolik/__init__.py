@@ -1,22 +1,31 @@
 """Maximum-likelihood estimates with Cramér-Rao bounds, for any JAX log-density and millions of datasets."""
 
-from autolik import special
-from autolik._fit import Fit, FitWarning
+from autolik import estimators, models, special
+from autolik._compare import compare
+from autolik._estimate import estimate
+from autolik._fit import Fit
+from autolik._inference.analysis import FitWarning
 from autolik._model import Model
 from autolik._parameters.domains import counts, covariance, integers, interval, ordered, positive, real, simplex, unit
+from autolik._study import study
 
 __all__ = [
     "Fit",
     "FitWarning",
     "Model",
+    "compare",
     "counts",
     "covariance",
+    "estimate",
+    "estimators",
     "integers",
     "interval",
+    "models",
     "ordered",
     "positive",
     "real",
     "simplex",
     "special",
+    "study",
     "unit",
 ]

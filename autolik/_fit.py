@@ -1,29 +1,30 @@
 """The result of fitting one dataset or many."""
 
-import operator
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from autolik._inference import intervals
+from autolik._data.axes import Axes
+from autolik._inference import hypotheses, intervals, naming
+from autolik._inference.analysis import Analysis
 from autolik._inference.estimates import Estimates
 from autolik._inference.evaluation import Trace, score_by_name
-from autolik._inference.sample import Sample
+from autolik._inference.quantity import Quantity
 from autolik._parameters.layout import Layout
-from autolik._report import explanation, summary
+from autolik._report import explanation, export, summary
 from autolik._report.table import Table
+from autolik._results import Derived, Test
 from autolik._search.outcome import Status, take
 from autolik._types import Floats
 
 if TYPE_CHECKING:
     import pandas as pd
+    import xarray as xr
 
-
-class FitWarning(UserWarning):
-    """Some fit has a status other than ``converged``."""
+_TESTS = {"wald": "Wald", "lr": "Likelihood-ratio", "score": "Score"}
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -33,13 +34,9 @@ class Fit:
     Values are read-only NumPy float64, on the parameters' own scale. What a status does not vouch for is NaN.
     """
 
-    _estimates: Estimates
-    _layout: Layout
-    _sample: Sample | None
-    _index: Any = None  # None for a single fit
+    _analysis: Analysis
+    _axes: Axes
     _trace: Trace | None = None
-    _weighted: bool = False
-    _notes: tuple[str, ...] = ()
 
     # Estimates and their errors
 
@@ -107,12 +104,12 @@ class Fit:
     def status(self) -> Any:
         """The name of the status, such as ``"converged"``; an array of names for a batch."""
         names = self._shown(explanation.STATUS_NAMES[self._estimates.status])
-        return str(names) if self._index is None else names
+        return str(names) if self._single else names
 
     @property
     def converged(self) -> Any:
         converged = self._shown(self._estimates.status == Status.CONVERGED)
-        return bool(converged) if self._index is None else converged
+        return bool(converged) if self._single else converged
 
     @property
     def trace(self) -> Trace | None:
@@ -125,48 +122,102 @@ class Fit:
 
     # Inference
 
-    def ci(self, level: float = 0.95, method: str = "wald") -> dict[str, tuple[Any, Any]]:
-        """Confidence intervals, as ``{name: (low, high)}``: estimate ± z·se, cut to the domain."""
-        if method != "wald":
-            raise ValueError(f"method must be 'wald', not {method!r}")
-        params, errors = self.params, self.se
-        return {name: intervals.wald(params[name], errors[name], level, *d.limits()) for name, d, _ in self._layout}
+    def ci(
+        self, level: float = 0.95, method: str = "wald", *, names: Sequence[str] | None = None, **options: Any
+    ) -> dict[str, tuple[Any, Any]]:
+        """Confidence intervals, as ``{name: (low, high)}``, for all parameters or for those in `names`.
+
+        ``"wald"`` is estimate ± z·se, cut to the domain. ``"profile"`` inverts the likelihood-ratio test; an end that
+        the data do not close is the domain's bound, or infinite. ``"bootstrap"`` gives percentiles of refits, and
+        takes the options of `bootstrap`.
+        """
+        intervals.check(level, method, options)
+        layout = self._layout
+        chosen = naming.select(layout, [names] if isinstance(names, str) else names or layout.names, "names")
+        domains = {name: domain for name, domain, span in layout if chosen[span].any()}
+        if method == "wald":
+            params, errors = self.params, self.se
+            return {name: intervals.wald(params[name], errors[name], level, *d.limits()) for name, d in domains.items()}
+        if method == "profile":
+            limits = self._analysis.profile_limits(list(domains), level)
+        else:
+            limits = self._analysis.bootstrap_limits(lambda flat, _: layout.unflatten(flat), level, **options)
+        return {name: (self._shown(limits[name][0]), self._shown(limits[name][1])) for name in domains}
+
+    def profile(self, values: Mapping[str, Any]) -> Any:
+        """The log-likelihood with these scalars held and the rest maximised.
+
+        The values, by name or flat label, are arrays that broadcast to a grid. Its axes follow the datasets'.
+        """
+        grid = np.broadcast_arrays(*map(np.asarray, values.values()))
+        repeated = self._analysis[np.repeat(np.arange(self._axes.size), grid[0].size)]
+        held = {name: np.tile(part.ravel(), self._axes.size) for name, part in zip(values, grid, strict=True)}
+        found = hypotheses.restricted(*repeated.at_maximum("a profile"), repeated.read_null(held, "values", batch=True))
+        return self._shown(found.objective.reshape(-1, *grid[0].shape))
+
+    def with_covariance(self, kind: str, cluster: Any = None) -> "Fit":
+        """The same estimates with the ``"observed"``, ``"expected"``, ``"opg"`` or ``"sandwich"`` covariance.
+
+        `cluster`, an array of labels or a column name, makes the sandwich clustered, with the factor G / (G - 1).
+        """
+        return replace(self, _analysis=self._analysis.with_covariance(kind, cluster, self._single))
+
+    def derive(self, function: Callable[..., Any], **given: Any) -> Derived:
+        """A JAX function of parameters and given values, by name, with its error by the delta method.
+
+        In a batch, a given value is one for all datasets, or one for each.
+        """
+        quantity = Quantity.of(function, self._layout, self._axes.size, self._flattened(given), each=not self._single)
+        return Derived.of(self._analysis, self._axes, quantity)
+
+    def test(self, null: Mapping[str, Any], method: str = "wald") -> Test:
+        """Test values given by name or flat label, by the ``"wald"``, ``"lr"`` or ``"score"`` statistic."""
+        values = self._analysis.read_null(self._flattened(null), "null", batch=not self._single)
+        statistic = self._analysis.test(values, method)
+        return Test.of(f"{_TESTS[method]} test of {', '.join(null)}", self._axes, statistic, int(values.given.sum()))
+
+    def check_information(self) -> Test:
+        """White's test that the score's variance equals its expected curvature. A small p-value means a wrong model."""
+        statistic, df = hypotheses.information_equality(*self._analysis.at_maximum("the check of the information"))
+        return Test.of("Test of the information equality", self._axes, statistic, df)
+
+    def bootstrap(
+        self, replicates: int = 2000, kind: str | None = None, *, cluster: Any = None, seed: Any = None
+    ) -> "Fit":
+        """Refits, along a new last batch axis: to resampled ``"rows"`` or ``"clusters"``, or ``"parametric"``."""
+        return Fit(
+            self._analysis.bootstrap(replicates, kind, cluster, seed), self._axes.extended("replicate", replicates)
+        )
+
+    def bias_corrected(self) -> "Fit":
+        """The estimates less their first-order bias, by Cox and Snell. The covariance stays as it is."""
+        return Fit(self._analysis.bias_corrected(self._single), self._axes)
 
     # Words and tables
 
     def explain(self) -> str:
         """What the status means here: what went wrong, for which parameters, and what to try."""
-        if self._index is None:
-            return explanation.explain(self._estimates, 0, self._layout, self._sample)
-        return explanation.explain_batch(self._estimates, self._layout, self._sample)
+        if self._single:
+            return explanation.explain(self._estimates, 0, self._layout, self._analysis.source)
+        return explanation.explain_batch(self._estimates, self._layout, self._analysis.source, self._axes)
 
     def summary(self) -> Table:
         """A table, as text that a notebook shows as HTML. A large batch is summarised by quantiles."""
-        if self._index is not None:
-            return summary.summarise_batch(self._estimates, self._layout, self._index, self._notes)
-        notes = self._notes if self.converged else (*self._notes, self.explain())
-        return summary.summarise_one(self._estimates, self._layout, notes)
+        notes = summary.notes(self._analysis)
+        if not self._single:
+            return summary.summarise_batch(self._estimates, self._layout, self._axes, notes)
+        return summary.summarise_one(
+            self._estimates, self._layout, notes if self.converged else [*notes, self.explain()]
+        )
 
     def to_frame(self) -> "pd.DataFrame":
         """A pandas table with a row for each dataset and flat parameter."""
-        import pandas as pd
+        return export.fit_frame(self._analysis, self._axes)
 
-        estimates = self._estimates
-        count, size = estimates.estimate.shape
-        bounds = self._unless_weighted(estimates.masked(estimates.inverse_information))
-        columns = {} if self._index is None else {"dataset": np.repeat(self._index, size)}
-        return pd.DataFrame(
-            columns
-            | {
-                "parameter": pd.Categorical.from_codes(np.tile(np.arange(size), count), pd.Index(self.names)),
-                "estimate": estimates.shown.ravel(),
-                "se": estimates.errors.ravel(),
-                "crlb": np.diagonal(bounds, axis1=1, axis2=2).flatten(),
-                "status": pd.Categorical.from_codes(
-                    np.repeat(estimates.status, size), pd.Index(explanation.STATUS_NAMES)
-                ),
-            }
-        )
+    def to_xarray(self) -> "xr.Dataset":
+        """Every number of the fit, on the batch's own coordinates and a ``parameter`` dimension."""
+        fields = {name: np.ravel(getattr(self, name)) for name in ("loglik", "aic", "bic", "n", "iterations", "status")}
+        return export.fit_dataset(self._analysis, self._axes, fields)
 
     def __repr__(self) -> str:
         return str(self.summary())
@@ -178,49 +229,60 @@ class Fit:
 
     @property
     def index(self) -> Any:
-        """The label of each dataset of a batch."""
-        return self._index
+        """The label of each dataset of a batch: along its first axis, if it has several."""
+        return next(iter(self._axes.labels.values()), None)
 
     def __len__(self) -> int:
-        if self._index is None:
-            raise TypeError("a single fit has no length and no items: use fit.params, or fit_many for a batch")
-        return len(self._index)
+        if self._single:
+            raise TypeError("a single fit has no length: use fit_many for a batch")
+        return self._axes.shape[0]
 
     def __bool__(self) -> bool:
         return True
 
     def __getitem__(self, which: Any) -> "Fit":
         """One fit by position, or a batch by a slice, a mask or positions."""
-        count = len(self)
-        one = not isinstance(which, slice) and not np.ndim(which)
-        at = np.array([range(count)[operator.index(which)]]) if one else np.arange(count)[which]
-        estimates, trace = take((self._estimates, self._trace), at)
-        sample = self._sample and self._sample[at]
-        return replace(
-            self, _estimates=estimates, _trace=trace, _sample=sample, _index=None if one else self._index[at]
-        )
+        if self._single or isinstance(which, str):
+            raise TypeError("only a batch can be indexed, and by position. For a parameter, use fit.params[name]")
+        axes, at = self._axes.select(which)
+        return Fit(self._analysis[at], axes, take(self._trace, at))
 
     def __iter__(self) -> Iterator["Fit"]:
         return (self[i] for i in range(len(self)))
 
     def __getstate__(self) -> dict[str, Any]:
-        """A pickle keeps every number, but not the model or the data."""
-        return {name: getattr(self, name) for name in self.__dataclass_fields__} | {"_sample": None}
+        return {name: getattr(self, name) for name in self.__dataclass_fields__}
+
+    @property
+    def _estimates(self) -> Estimates:
+        return self._analysis.estimates
+
+    @property
+    def _layout(self) -> Layout:
+        return self._analysis.layout
+
+    @property
+    def _single(self) -> bool:
+        return not self._axes.labels
 
     def _shown(self, array: Any) -> Any:
-        view = array.view()
-        view.flags.writeable = False
-        return view[0] if self._index is None else view
+        return self._axes.show(array)
+
+    def _flattened(self, values: Any) -> Any:
+        return (
+            {name: self._axes.flatten(value) for name, value in values.items()}
+            if isinstance(values, Mapping)
+            else values
+        )
 
     def _by_name(self, arrays: Mapping[str, Floats]) -> dict[str, Any]:
         return {name: self._shown(array) for name, array in arrays.items()}
 
     def _variances(self, covariance: Floats) -> dict[str, Floats]:
-        covariance = self._estimates.masked(covariance)
-        return {name: domain.variances(covariance[:, span, span]) for name, domain, span in self._layout}
+        return naming.variances(self._layout, self._estimates.masked(covariance))
 
     def _unless_weighted(self, array: Floats) -> Floats:
-        return np.full_like(array, np.nan) if self._weighted else array
+        return np.full_like(array, np.nan) if self._analysis.weighted else array
 
     def _criterion(self, penalty: float | Floats) -> Any:
         return self._shown(self._unless_weighted(penalty * self._estimates.free.sum(1) - 2 * self._estimates.loglik))

@@ -1,14 +1,19 @@
 """A log-density with named parameters, and what can be asked of it."""
 
-import warnings
+import copy
+import math
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from autolik._data.axes import Axes
 from autolik._data.reading import read_many, read_one
-from autolik._fit import Fit, FitWarning
-from autolik._inference import fitting
+from autolik._fit import Fit
+from autolik._inference import conditioning, fitting, simulation
+from autolik._inference.analysis import Analysis, warn
+from autolik._inference.bounds import Bounds, Setting
 from autolik._inference.evaluation import evaluate, read_params, score_by_name
 from autolik._inference.fitting import Options
 from autolik._inference.sample import Sample
@@ -41,6 +46,10 @@ class Model:
         A function of parameters by name, added once to the objective.
     joint
         If true, `logpdf` takes whole columns and returns the dataset's log-likelihood.
+    normalize
+        If true, `logpdf` is known up to a constant, which is integrated over `response`.
+    logcdf, logsf
+        log P(X <= x) and log P(X > x), with the arguments of `logpdf`. They spare `censored` a quadrature.
 
     Examples
     --------
@@ -60,13 +69,13 @@ class Model:
         sample: Callable[..., Any] | None = None,
         log_prior: Callable[..., Any] | None = None,
         joint: bool = False,
+        normalize: bool = False,
         logcdf: Callable[..., Any] | None = None,
         logsf: Callable[..., Any] | None = None,
     ) -> None:
         params = dict(params) if isinstance(params, Mapping) else params
-        self._specification = Specification(
-            logpdf, params, start, response or {}, sample, log_prior, joint, logcdf, logsf
-        )
+        specification = Specification(logpdf, params, start, response or {}, sample, log_prior, joint, logcdf, logsf)
+        self._specification = conditioning.normalized(specification) if normalize else specification
 
     @property
     def logpdf(self) -> Callable[..., Any]:
@@ -79,6 +88,19 @@ class Model:
     def __repr__(self) -> str:
         data = ", ".join(name for names in self._specification.wanted for name in names)
         return f"Model({getattr(self.logpdf, '__name__', 'logpdf')}: {data} | {', '.join(self.params)})"
+
+    def censored(self) -> "Model":
+        """A model whose response is given as ``low`` and ``high``. Equal: exact. Infinite: open."""
+        return self._with(replace(conditioning.censored(self._specification), censored=True))
+
+    def truncated(self, low: float | str = -math.inf, high: float | str = math.inf) -> "Model":
+        """A model conditioned on its response lying in a range, given as numbers or as column names."""
+        return self._with(conditioning.truncated(self._specification, low, high))
+
+    def _with(self, specification: Specification) -> "Model":
+        model = copy.copy(self)
+        model._specification = specification
+        return model
 
     # At given parameter values. A leading axis on any of them gives a batch of answers.
 
@@ -103,6 +125,61 @@ class Model:
             raise ValueError(f"unusable data: {sample.complaint(0)}")
         return found if values.batched else found[0], sample
 
+    # With no data: `n` observations, or one for each row of the covariates in `data`.
+
+    def expected_information(
+        self, params: Values, n: Any = None, *, data: Any = None, seed: Any = 0, return_error: bool = False
+    ) -> Any:
+        """The expected Fisher information of the whole sample: the variance of its score.
+
+        It is found by quadrature for a scalar `response`, and otherwise by Monte Carlo through `sample`.
+        With `return_error`, the result is a pair whose second member is the numerical or Monte Carlo error.
+        """
+        setting = Setting.of(self._specification, "expected information", params, n, data)
+        found = Bounds.of(setting, n, seed, inverse=False).matrix()
+        return found if return_error else found[0]
+
+    def crlb(
+        self,
+        params: Values,
+        n: Any = None,
+        *,
+        data: Any = None,
+        fixed: Any = None,
+        of: Callable[..., Any] | None = None,
+        seed: Any = 0,
+        return_error: bool = False,
+    ) -> Any:
+        """Cramér-Rao bounds on the variance of unbiased estimates, by name, or the bound for the function `of`.
+
+        `fixed` lists the parameters that are known, or maps them to their values.
+        """
+        setting = Setting.of(self._specification, "the Cramér-Rao bound", params, n, data, fixed)
+        found = Bounds.of(setting, n, seed).variances(of)
+        return found if return_error else found[0]
+
+    def sample_size(
+        self, params: Values, se: Any, *, data: Any = None, fixed: Any = None, of: Callable[..., Any] | None = None
+    ) -> Any:
+        """The fewest observations at which the bound allows the standard errors `se`: by name, or that of `of`.
+
+        With covariates, the observations are taken to be spread like the rows of `data`.
+        """
+        n = 1 if data is None else None
+        setting = Setting.of(self._specification, "a sample size", params, n, data, fixed)
+        return Bounds.of(setting, n, 0).repeats_needed(se, of, int(setting.design.batch.lengths[0]))
+
+    def simulate(
+        self, params: Values, n: int | None = None, *, data: Any = None, datasets: int | None = None, seed: Any = None
+    ) -> Any:
+        """Data in the form that `fit` takes, or `fit_many` with `datasets` or a leading axis on the parameters."""
+        setting = Setting.of(self._specification, "simulation", params, n, data)
+        if datasets is not None and (datasets < 1 or (setting.batched and datasets != len(setting.point))):
+            raise ValueError(f"datasets must be positive, and match any leading axis of params, but is {datasets}")
+        each = 1 if setting.batched else datasets or 1
+        responses = simulation.simulate(setting.design, setting.response, setting.point, n, each, seed)
+        return simulation.as_data(setting.design, responses, many=setting.batched or datasets is not None)
+
     # Fitting
 
     def fit(
@@ -116,6 +193,7 @@ class Model:
         missing: str = "raise",
         optimizer: Any = "newton",
         restarts: int = 0,
+        firth: bool = False,
         trace: bool = False,
     ) -> Fit:
         """Fit one dataset.
@@ -133,15 +211,19 @@ class Model:
         missing
             ``"drop"`` leaves out the rows that have a missing value.
         optimizer
-            ``"newton"``, ``"bhhh"``, ``"lbfgs"`` or any Optax optimizer. All end in the same checks and covariance.
+            ``"newton"``, ``"scoring"``, ``"bhhh"``, ``"lbfgs"`` or any Optax optimizer. All end in the same checks.
         restarts
             How many more starts to search from. The highest maximum is kept.
+        firth
+            Whether to solve Firth's adjusted score equation, which removes the first-order bias.
         trace
             Whether to keep each iteration in `Fit.trace`.
         """
         batch = read_one(data, self._specification.wanted, frequency, weights)
         return _fit(
-            Sample.of(self._specification, batch, missing), Options(start, fixed, optimizer, restarts, trace), None
+            Sample.of(self._specification, batch, missing),
+            Options(start, fixed, optimizer, restarts, firth, trace),
+            Axes(),
         )
 
     def fit_many(
@@ -156,6 +238,7 @@ class Model:
         missing: str = "raise",
         optimizer: Any = "newton",
         restarts: int = 0,
+        firth: bool = False,
         trace: bool = False,
     ) -> Fit:
         """Fit many datasets at once. A bad one gets a status and costs the others nothing.
@@ -170,18 +253,15 @@ class Model:
             One value for all datasets, or one for each. The other options are those of `fit`.
         """
         batch = read_many(data, self._specification.wanted, shared, frequency, weights)
-        options = Options(start, fixed, optimizer, restarts, trace)
-        return _fit(Sample.of(self._specification, batch, missing), options, np.arange(len(batch)))
+        options = Options(start, fixed, optimizer, restarts, firth, trace)
+        return _fit(Sample.of(self._specification, batch, missing), options, Axes.numbered(len(batch)))
 
 
-def _fit(sample: Sample, options: Options, index: Any) -> Fit:
+def _fit(sample: Sample, options: Options, axes: Axes) -> Fit:
     estimates, trace = fitting.fit(sample, options)
-    if index is None and estimates.status[0] == Status.INVALID_DATA:
+    if not axes.labels and estimates.status[0] == Status.INVALID_DATA:
         raise ValueError(f"unusable data: {sample.complaint(0)}")
-    notes = ["Standard errors are from the sandwich covariance."] * sample.weighted
-    notes += ["Estimates and errors include the log_prior."] * (sample.specification.log_prior is not None)
-    fit = Fit(estimates, sample.layout, sample, index, trace, sample.weighted, tuple(notes))
+    fit = Fit(Analysis.of(sample, estimates, options.firth), axes, trace)
     if (estimates.status != Status.CONVERGED).any():
-        message = fit.explain() if index is None else f"{len(fit):,} fits: {tally(estimates)}. See explain() and status"
-        warnings.warn(message, FitWarning, stacklevel=3)
+        warn(f"{axes.size:,} fits: {tally(estimates)}. See explain() and status" if axes.labels else fit.explain())
     return fit

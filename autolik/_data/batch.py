@@ -1,6 +1,6 @@
 """Many datasets, left where the user keeps them until a block of them is needed."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from autolik._types import Floats, Ints, Mask, Shape
 
-# Row weights travel as columns, under names that no argument can have.
-FREQUENCY, WEIGHTS = "<frequency>", "<weights>"
+# Row weights and cluster codes travel as columns, under names that no argument can have.
+FREQUENCY, WEIGHTS, CLUSTER = "<frequency>", "<weights>", "<cluster>"
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,10 @@ class Stacked:
 
     def take(self, datasets: Ints) -> "Stacked":
         return Stacked(self.values, datasets if self.origin is None else self.origin[datasets])
+
+    def cells(self, datasets: Ints, rows: Ints) -> "Stacked":
+        at = datasets if self.origin is None else self.origin[datasets]
+        return Stacked(self.values[at, rows][:, None])
 
     def read(self, datasets: Ints, lengths: Ints) -> NDArray[Any]:
         at = datasets if self.origin is None else self.origin[datasets]
@@ -46,6 +50,9 @@ class Ragged:
     def take(self, datasets: Ints) -> "Ragged":
         return Ragged(self.values, self.origin[datasets])
 
+    def cells(self, datasets: Ints, rows: Ints) -> Stacked:
+        return Stacked(self.values[:, None], self.origin[datasets] + rows)
+
     def read(self, datasets: Ints, lengths: Ints) -> NDArray[Any]:
         """Shorter datasets are padded with their own last row."""
         rows = np.minimum(np.arange(lengths.max()), lengths[:, None] - 1)
@@ -61,6 +68,9 @@ class Batch:
     single: bool = False  # it stems from one dataset, so that latency matters more than throughput
     scalars: frozenset[str] = frozenset()  # columns that were given as one number
     labels: Mapping[str, Sequence[str]] = field(default_factory=dict)  # of the entries of a row, where they have any
+    # Reads cluster labels, or the column of that name, from where the data came: a batch with that one column.
+    read_clusters: Callable[[Any], "Batch"] | None = None
+    origin: Ints | None = None  # each dataset's position in that batch, if not its own
 
     def __len__(self) -> int:
         return len(self.lengths)
@@ -81,4 +91,51 @@ class Batch:
         """These datasets, in this order and with repeats. No data are copied."""
         at = np.flatnonzero(datasets) if datasets.dtype == bool else np.asarray(datasets, np.intp)
         own = {name: column.take(at) for name, column in self.own.items()}
-        return replace(self, own=own, lengths=self.lengths[at], given={k: v[at] for k, v in self.given.items()})
+        given = {name: values[at] for name, values in self.given.items()}
+        origin = at if self.origin is None else self.origin[at]
+        return replace(self, own=own, lengths=self.lengths[at], given=given, origin=origin)
+
+    def column(self, name: str) -> NDArray[Any]:
+        """All of a column: (datasets, rows, ...), padded to the longest dataset."""
+        if name in self.shared:
+            return np.broadcast_to(self.shared[name], (len(self), *self.shared[name].shape))
+        return self.own[name].read(np.arange(len(self)), self.lengths)
+
+    def copies(self, count: int) -> "Batch":
+        """A batch of one dataset, repeated, with its columns shared."""
+        shared = {name: self.column(name)[0, : self.lengths[0]] for name in self.row_shapes}
+        return replace(self[np.zeros(count, int)], own={}, shared=shared, single=self.single and count == 1)
+
+    def cells(self) -> "Batch":
+        """Every row as a dataset of its own."""
+        datasets = np.repeat(np.arange(len(self)), self.lengths)
+        rows = np.arange(len(datasets)) - np.repeat(np.cumsum(self.lengths) - self.lengths, self.lengths)
+        own = {name: column.cells(datasets, rows) for name, column in self.own.items()}
+        own |= {name: Stacked(column[:, None], rows) for name, column in self.shared.items()}
+        return Batch(own, {}, np.ones(len(rows), int), scalars=self.scalars)
+
+    def with_rows(self, columns: Mapping[str, NDArray[Any]]) -> "Batch":
+        """With new columns, whose first two axes run through the rows of all the datasets, end to end."""
+        own = dict(self.own)
+        for name, values in columns.items():
+            rows = values.reshape(-1, *values.shape[2:])
+            ends = np.cumsum(self.lengths)
+            own[name] = (
+                Ragged(rows, ends - self.lengths)
+                if self.ragged
+                else Stacked(rows.reshape(len(self), -1, *rows.shape[1:]))
+            )
+        return replace(self, own=own, shared={name: column for name, column in self.shared.items() if name not in own})
+
+    def with_clusters(self, cluster: Any) -> "Batch":
+        assert self.read_clusters
+        codes = self.read_clusters(cluster)
+        codes = codes if self.origin is None else codes[self.origin]
+        if (codes.lengths != self.lengths).any():
+            raise ValueError("cluster must have a label for each row of the data")
+        return replace(self, own={**self.own, **codes.own}, shared={**self.shared, **codes.shared})
+
+    def fingerprint(self) -> bytes:
+        """Some of the values, by which to notice that the user has since put others in the same arrays."""
+        arrays = [*(column.values for column in self.own.values()), *self.shared.values()]
+        return b"".join(array.flat[:: array.size // 509 + 1].tobytes() for array in arrays)

@@ -1,12 +1,15 @@
 """Matches the user's columns to the density's arguments, and checks that they fit together."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from autolik._data.batch import FREQUENCY, WEIGHTS, Batch, Ragged, Stacked
+from autolik._data.batch import CLUSTER, FREQUENCY, WEIGHTS, Batch, Ragged, Stacked
+from autolik._data.clusters import cluster_codes
 from autolik._data.numbers import as_numbers
 from autolik._types import Ints
 
@@ -24,7 +27,8 @@ def read_one(data: Any, wanted: Wanted, frequency: Any = None, weights: Any = No
     length = _common_length({name: len(array) for name, array in arrays.items() if array.ndim})
     own = {name: Stacked(_down_rows(array, length)[None]) for name, array in arrays.items()}
     scalars = frozenset(name for name, array in arrays.items() if not array.ndim)
-    return _checked(Batch(own, {}, np.array([length]), single=True, scalars=scalars, labels=_labels(columns)))
+    batch = Batch(own, {}, np.array([length]), single=True, scalars=scalars, labels=_labels(columns))
+    return _checked(replace(batch, read_clusters=partial(_read_clusters, [data], batch)))
 
 
 def read_many(data: Any, wanted: Wanted, shared: Any = None, frequency: Any = None, weights: Any = None) -> Batch:
@@ -47,7 +51,27 @@ def read_many(data: Any, wanted: Wanted, shared: Any = None, frequency: Any = No
     length = _common_lengths(lengths, {name: len(array) for name, array in arrays.items() if array.ndim})
     scalars = frozenset(name for name, array in arrays.items() if not array.ndim)
     arrays = {name: _down_rows(array, int(length.max())) for name, array in arrays.items()}
-    return _checked(Batch(own, arrays, length, scalars=scalars, labels=_labels(common)))
+    batch = Batch(own, arrays, length, scalars=scalars, labels=_labels(common))
+    return _checked(replace(batch, read_clusters=partial(_read_clusters, [data, shared], batch)))
+
+
+def _read_clusters(tables: Sequence[Any], like: Batch, cluster: Any) -> Batch:
+    if isinstance(cluster, str):
+        table = next((table for table in tables if cluster in (column_names(table) or ())), None)
+        if table is None:
+            raise ValueError(f"cluster={cluster!r} is not among the columns of the data")
+        cluster = table[cluster]
+    codes = cluster_codes(cluster)
+    if isinstance(codes, np.ndarray) and codes.ndim == 1:
+        return Batch({}, {CLUSTER: codes}, np.full(len(like), len(codes)))
+    read = _read_datasets(codes, CLUSTER)
+    if read is None or len(read[1]) != len(like) or read[0].row_shape:
+        raise ValueError("cluster must have one label for each row of the data")
+    return Batch({CLUSTER: read[0]}, {}, read[1])
+
+
+def match_columns(data: Any, wanted: Wanted) -> dict[str, Any]:
+    return _match(data, {}, wanted, {})[0]
 
 
 def column_names(data: Any) -> list[Any] | None:
@@ -68,7 +92,7 @@ def _match(data: Any, shared: Any, wanted: Wanted, factors: Mapping[str, Any]) -
     in_shared, in_data = column_names(shared) or [], column_names(data)
     arguments = [*wanted.required, *wanted.optional]
     if in_data is None:
-        left = [name for name in wanted.required or wanted.optional if name not in in_shared]
+        left = [name for name in wanted.required or wanted.optional[:1] if name not in in_shared]
         if len(left) != 1:
             raise ValueError(
                 f"a bare array can fill one data argument, but the density has {len(left)} to fill ({_listed(left)}). "

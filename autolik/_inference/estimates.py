@@ -23,7 +23,7 @@ class Estimates(NamedTuple):
     no_estimate: Mask
     no_error: Mask
     loglik: Floats
-    objective: Floats  # with the prior
+    reached: Floats  # the objective, with its prior, whatever the status
     unbounded: Mask
     n: Floats
     steps: Ints
@@ -31,6 +31,16 @@ class Estimates(NamedTuple):
     @property
     def shown(self) -> Floats:
         return np.where(self.no_estimate, np.nan, self.estimate)
+
+    @property
+    def objective(self) -> Floats:
+        """Its supremum, or NaN where that is infinite or unknown."""
+        return np.where(np.isnan(self.loglik), np.nan, self.reached)
+
+    @property
+    def evaluable(self) -> Floats:
+        """The estimates, but just inside any bound, where derivatives are finite."""
+        return np.where(self.no_error.any(1, keepdims=True), self.last, self.estimate)
 
     @property
     def errors(self) -> Floats:
@@ -63,7 +73,7 @@ def collect(problem: Problem, outcome: Outcome, totals: Totals) -> Estimates:
         status = np.where((status == Status.SINGULAR) & ~no_estimate.any(1), np.int8(Status.BOUNDARY), status)
 
     failed = status >= Status.NOT_CONVERGED
-    objective = np.where(failed | outcome.unbounded, np.nan, outcome.value * totals.unit)
+    reached = outcome.value * totals.unit
     if failed.any():
         no_estimate, no_error = no_estimate | failed[:, None], no_error | failed[:, None]
         information[failed] = np.nan
@@ -78,8 +88,8 @@ def collect(problem: Problem, outcome: Outcome, totals: Totals) -> Estimates:
         free=problem.free,
         no_estimate=no_estimate,
         no_error=no_error,
-        loglik=objective - prior,
-        objective=objective,
+        loglik=np.where(failed | outcome.unbounded, np.nan, reached - prior),
+        reached=reached,
         unbounded=outcome.unbounded,
         n=totals.n,
         steps=outcome.steps,

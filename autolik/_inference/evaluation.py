@@ -23,9 +23,12 @@ class Trace(NamedTuple):
     score: Any
 
 
-def read_params(params: Any, layout: Layout) -> Values:
+def read_params(params: Any, layout: Layout, fixed: Values | None = None) -> Values:
     """A value for every parameter. In a batch, one outside its domain becomes NaN."""
     values = read_values(params, layout, "params")
+    if fixed:
+        flat = np.where(fixed.given, fixed.flat, values.flat)
+        values = Values(flat, values.given | fixed.given, values.batched or fixed.batched)
     if not values.given.all():
         raise ValueError(f"params has no value for {layout.labels[np.argmin(values.given)]}")
     values.flat[~require_inside(values.flat, values.given, layout, "params", strictly=False)] = np.nan

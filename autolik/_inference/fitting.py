@@ -6,22 +6,20 @@ from typing import Any, NamedTuple
 import numpy as np
 import optax
 
-from autolik._data.batch import WEIGHTS
-from autolik._inference import covariance
-from autolik._inference.estimates import Estimates, collect
+from autolik._inference import bias, covariance
+from autolik._inference.estimates import Estimates
 from autolik._inference.evaluation import Trace, evaluate_path
+from autolik._inference.information import Scoring
+from autolik._inference.response import Response
 from autolik._inference.sample import Sample
 from autolik._parameters.values import read_values, require_inside
-from autolik._search.maximise import maximise
 from autolik._search.optimizers import outer_product
-from autolik._search.outcome import join, take
-from autolik._search.problem import Problem
 from autolik._search.starts import from_data
-from autolik._types import Floats, Ints
+from autolik._types import Floats, Ints, Mask
 
 MOST_MATRIX_ENTRIES = 500_000_000  # over a whole batch
 
-_OPTIMIZERS = {"newton": None, "bhhh": outer_product, "lbfgs": "lbfgs"}
+_OPTIMIZERS = {"newton": None, "scoring": Scoring, "bhhh": outer_product, "lbfgs": "lbfgs"}
 
 
 @dataclass(frozen=True)
@@ -30,6 +28,7 @@ class Options:
     fixed: Any = None
     optimizer: Any = "newton"
     restarts: int = 0
+    firth: bool = False
     trace: bool = False
 
 
@@ -51,25 +50,26 @@ def fit(sample: Sample, options: Options) -> Fitted:
     layout = layout.holding(~free)
     path: list[tuple[Floats, Ints]] = []
 
-    def of_part(datasets: Ints | None) -> Fitted:
-        part = sample if datasets is None else sample[datasets]
-        path.clear()
-        problem = Problem(part.likelihood(layout), part.batch, np.broadcast_to(free, (len(part.batch), layout.size)))
-        point = layout.to_box(start if datasets is None else start[datasets])
-        record = (
-            (lambda point, steps: path.append((layout.from_box(point.copy()), steps.copy()))) if options.trace else None
-        )
-        estimates = collect(problem, *maximise(problem, point, optimizer, options.restarts, record))
-        if WEIGHTS in batch.row_shapes:
-            estimates = covariance.sandwich(part, estimates)
-        return Fitted(estimates, evaluate_path(part, path, estimates) if options.trace else None)
+    def record(point: Floats, steps: Ints) -> None:
+        path.append((layout.from_box(point.copy()), steps.copy()))
 
-    parts = sample.parts()
-    if parts is None:
-        return of_part(None)
-    if options.trace:
-        raise ValueError("trace=True needs datasets of one length in a joint model")
-    return take(join(*map(of_part, parts)), np.argsort(np.concatenate(parts)))
+    if options.trace and (options.firth or sample.parts()):
+        raise ValueError(
+            "trace=True works neither with firth=True nor with a joint model's datasets of several lengths"
+        )
+    search = {"optimizer": optimizer, "restarts": options.restarts, "record": record if options.trace else None}
+    estimates = refit(sample, start, free, options.firth, **search)
+    return Fitted(estimates, evaluate_path(sample, path, estimates) if options.trace else None)
+
+
+def refit(sample: Sample, start: Floats, free: Mask, firth: bool = False, **search: Any) -> Estimates:
+    """From flat starts, with the same entries free in every dataset."""
+    if firth:
+        bias.response_for(sample, "firth=True")
+    estimates = sample.maximise(sample.layout.holding(~free), start, np.broadcast_to(free, start.shape), **search)
+    if firth:
+        return bias.firth(sample, estimates, start)
+    return covariance.sandwich(sample, estimates) if sample.weighted else estimates
 
 
 def _choose_optimizer(options: Options, sample: Sample) -> Any:
@@ -82,10 +82,12 @@ def _choose_optimizer(options: Options, sample: Sample) -> Any:
         raise ValueError(f"optimizer must be one of {names} or an Optax optimizer, not {options.optimizer!r}")
     if options.optimizer == "bhhh":
         sample.require_rows("optimizer='bhhh'")
+    if options.optimizer == "scoring":
+        return Scoring(Response.of(sample.specification, "optimizer='scoring'"))
     return _OPTIMIZERS[options.optimizer]
 
 
-def _initial_values(sample: Sample, options: Options) -> tuple[Floats, Any]:
+def _initial_values(sample: Sample, options: Options) -> tuple[Floats, Mask]:
     """Each dataset's flat start, NaN if it was given a bad one, and which entries are free."""
     layout, count, spec = sample.layout, len(sample.batch), sample.specification
     many = not sample.batch.single

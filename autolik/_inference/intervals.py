@@ -1,9 +1,20 @@
 """Confidence intervals."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import numpy as np
 from scipy.special import ndtri
 
 from autolik._types import Floats
+
+
+def check(level: float, method: str, options: Mapping[str, Any]) -> None:
+    normal_quantile(level)
+    if method not in ("wald", "profile", "bootstrap"):
+        raise ValueError(f"method must be 'wald', 'profile' or 'bootstrap', not {method!r}")
+    if unknown := set(options) - ({"replicates", "kind", "cluster", "seed"} if method == "bootstrap" else set()):
+        raise ValueError(f"method={method!r} has no option {unknown.pop()!r}")
 
 
 def normal_quantile(level: float) -> float:

@@ -3,18 +3,25 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from autolik._compiler.density import Density
 from autolik._compiler.likelihood import Likelihood, Objective
 from autolik._data.batch import FREQUENCY, WEIGHTS, Batch
+from autolik._inference.estimates import Estimates, collect
 from autolik._parameters.layout import Layout
 from autolik._runner.run import run
+from autolik._search.maximise import maximise
 from autolik._search.outcome import join, take
+from autolik._search.problem import Problem
 from autolik._search.specification import Specification
-from autolik._types import Ints, Mask
+from autolik._types import Floats, Ints, Mask
+
+_WITH_PRIOR: WeakKeyDictionary[Density, dict[Likelihood, Likelihood]] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
@@ -46,8 +53,7 @@ class Sample:
         return WEIGHTS in self.batch.row_shapes
 
     def require_rows(self, feature: str) -> None:
-        if self.specification.joint:
-            raise ValueError(f"{feature} needs independent rows, which a model with joint=True does not have")
+        self.specification.require_rows(feature)
 
     def likelihood(self, layout: Layout, prior: bool = True) -> Likelihood:
         return self.specification.likelihood(self.batch, layout, self.drop_missing, prior)
@@ -66,6 +72,21 @@ class Sample:
             results = [self[part].run(kernel, *take(args, part), **options) for part in parts]
             return take(join(*results), np.argsort(np.concatenate(parts)))
         return run(kernel, self.likelihood(self.layout.flat, prior=False), self.batch, *args, **options)
+
+    def maximise(
+        self, layout: Layout, start: Floats, free: Mask, prior: Density | None = None, **options: Any
+    ) -> Estimates:
+        """Search from flat starts, in the box of a layout. `prior` replaces the model's."""
+        if parts := self.parts():
+            results = [self[part].maximise(layout, start[part], free[part], prior, **options) for part in parts]
+            return take(join(*results), np.argsort(np.concatenate(parts)))
+        likelihood = self.likelihood(layout)
+        if prior:  # kept with the prior, so that it is compiled once and freed with it
+            likelihood = _WITH_PRIOR.setdefault(prior, {}).setdefault(
+                likelihood, replace(likelihood, prior=replace(prior))
+            )
+        problem = Problem(likelihood, self.batch, free)
+        return collect(problem, *maximise(problem, layout.to_box(start), **options))
 
     def complaint(self, dataset: int) -> str:
         """Why a dataset is unusable."""

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from autolik._data.axes import Axes
 from autolik._inference.estimates import Estimates
 from autolik._inference.sample import Sample
 from autolik._parameters.layout import Layout
@@ -16,12 +17,13 @@ def tally(estimates: Estimates) -> str:
     return ", ".join(f"{count:,} {name}" for name, count in zip(STATUS_NAMES, counts, strict=True) if count)
 
 
-def explain_batch(estimates: Estimates, layout: Layout, sample: Sample | None) -> str:
+def explain_batch(estimates: Estimates, layout: Layout, sample: Sample | None, axes: Axes) -> str:
     """The first dataset with each status stands for the others."""
     lines = [f"{len(estimates.status):,} fits: {tally(estimates)}."]
     for status, first, count in zip(*np.unique(estimates.status, return_index=True, return_counts=True), strict=True):
         if status != Status.CONVERGED:
-            lines.append(f"fits[{first}], the first of {count:,}: {explain(estimates, int(first), layout, sample)}")
+            place = ", ".join(map(str, np.unravel_index(first, axes.shape)))
+            lines.append(f"fits[{place}], the first of {count:,}: {explain(estimates, int(first), layout, sample)}")
     return "\n\n".join(lines)
 
 
@@ -61,8 +63,8 @@ def explain(estimates: Estimates, dataset: int, layout: Layout, sample: Sample |
         case Status.NO_MAXIMUM:
             text = (
                 f"the likelihood keeps rising as the search runs away in {names(lost)}. In a regression this is "
-                "separation; otherwise a limiting, simpler model fits best. Remove what is concerned, hold it with "
-                "fixed=, or add a log_prior."
+                "separation, which firth=True overcomes; otherwise a limiting, simpler model fits best. You can also "
+                "hold what is concerned with fixed=, or add a log_prior."
             )
         case Status.NOT_CONVERGED:
             text = (

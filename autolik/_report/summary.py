@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from autolik._data.axes import Axes
+from autolik._inference.analysis import Analysis
 from autolik._inference.estimates import Estimates
 from autolik._inference.intervals import wald
 from autolik._parameters.layout import Layout
@@ -17,6 +19,16 @@ _MOST_ROWS = 40
 _HEADER = ["parameter", "estimate", "std. error", "95% low", "95% high"]
 
 
+def notes(analysis: Analysis) -> list[str]:
+    """How these are not plain maximum-likelihood estimates and errors."""
+    remarks = {
+        f"These are {analysis.method} estimates.": analysis.method != "maximum likelihood",
+        "Estimates and errors include the log_prior.": analysis.penalised,
+        f"Standard errors are from the {analysis.covariance_kind} covariance.": analysis.covariance_kind != "observed",
+    }
+    return [remark for remark, holds in remarks.items() if holds]
+
+
 def summarise_one(estimates: Estimates, layout: Layout, notes: Sequence[str]) -> Table:
     title = (
         f"{STATUS_NAMES[estimates.status[0]]} after {estimates.steps[0]} iterations: "
@@ -26,17 +38,22 @@ def summarise_one(estimates: Estimates, layout: Layout, notes: Sequence[str]) ->
     return Table.of(title, _HEADER, rows[:_MOST_ROWS], [*_left_out(len(rows)), *notes])
 
 
-def summarise_batch(estimates: Estimates, layout: Layout, index: Any, notes: Sequence[str]) -> Table:
+def summarise_batch(estimates: Estimates, layout: Layout, axes: Axes, notes: Sequence[str]) -> Table:
     count = len(estimates.status)
     title = f"{count:,} fits: {tally(estimates)}"
     if (estimates.status != Status.CONVERGED).any():
         notes = [*notes, "explain() says what went wrong."]
     if count * layout.size <= _MOST_ROWS:
+        keys = axes.keys()
         rows = [
-            [str(index[i // layout.size]), *row, str(STATUS_NAMES[estimates.status[i // layout.size]])]
+            [
+                *(str(key[i // layout.size]) for key in keys.values()),
+                *row,
+                str(STATUS_NAMES[estimates.status[i // layout.size]]),
+            ]
             for i, row in enumerate(_rows(estimates, layout))
         ]
-        return Table.of(title, ["dataset", *_HEADER, "status"], rows, notes)
+        return Table.of(title, [*keys, *_HEADER, "status"], rows, notes)
 
     values, errors = estimates.shown, estimates.errors
     rows = []

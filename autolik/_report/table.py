@@ -13,7 +13,7 @@ class Table(str):
     @classmethod
     def of(cls, title: str, header: Sequence[str], rows: Sequence[Sequence[Any]], notes: Sequence[str] = ()) -> Self:
         cells = [list(header), *([_cell(value) for value in row] for row in rows)]
-        is_text = [isinstance(value, str) for value in rows[0]]
+        is_text = [isinstance(value, str) for value in (rows[0] if rows else header)]
         widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
         lines = [
             "  ".join(

@@ -89,7 +89,7 @@ class _Program:
 
 def _over_tiles(of_tile: Callable[..., Any], count: jax.Array, block: Tile, args: Any) -> Any:
     """The first `count` tiles of a block. The count is not compiled in, so neither is the size of the batch."""
-    width, size = block.width, len(jax.tree.leaves((block.own, args))[0])
+    width, size = block.width, len(jax.tree.leaves((block.own, block.given, args))[0])
     if size == width:
         return of_tile(block, args)
 

@@ -19,6 +19,7 @@ from autolik._solver.newton import Climb, Rules, Search, Stop
 from autolik._types import Floats, Ints, Mask, NumpyOrJax
 
 Curvature = Callable[[Objective, jax.Array], jax.Array]  # a stand-in for minus the Hessian, datasets first
+Surrogate = Callable[[Objective, jax.Array, jax.Array], Derivatives]  # another objective: (objective, point, free)
 
 POINTS_PER_CALL = 32
 
@@ -66,10 +67,13 @@ class Problem:
         leave_stragglers: bool = False,
         basis: Floats | None = None,
         curvature: Curvature | None = None,
+        surrogate: Surrogate | None = None,
     ) -> tuple[Climb, Totals]:
         """Take up to `steps` more steps. With none, this evaluates."""
         rules = Rules(self.free, search.steps + steps, np.full(len(self), tolerance), np.full(len(self), patient))
-        return self.run(_climb, search, rules, np.full(len(self), leave_stragglers), basis, curvature=curvature)
+        return self.run(
+            _climb, search, rules, np.full(len(self), leave_stragglers), basis, curvature=curvature, surrogate=surrogate
+        )
 
     def values(self, points: Floats) -> tuple[Floats, Floats]:
         """The objective and its rounding error at (datasets, k, coordinates). Minus infinity where it is not finite."""
@@ -120,13 +124,14 @@ def _climb(
     basis: jax.Array | None,
     *,
     curvature: Curvature | None,
+    surrogate: Surrogate | None,
 ) -> tuple[Climb, Totals]:
     rules = rules._replace(last_step=jnp.where(objective.valid, rules.last_step, 0))
     search, rules, basis = jax.tree.map(lambda array: jnp.moveaxis(array, 0, -1), (search, rules, basis))
     exact = objective.evaluator() if basis is None else lambda point: objective.along(basis, point)
 
     def evaluate(point: jax.Array) -> Derivatives:
-        found = exact(point)
+        found = surrogate(objective, point.T, rules.free.T) if surrogate else exact(point)
         return found._replace(curvature=curvature(objective, point.T).T) if curvature else found
 
     stragglers = jnp.where(leave_stragglers[0], len(leave_stragglers) // 8, 0)

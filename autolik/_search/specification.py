@@ -11,7 +11,7 @@ import jax
 
 from autolik._compiler.density import Argument, Density, trace
 from autolik._compiler.likelihood import Likelihood
-from autolik._data.batch import FREQUENCY, WEIGHTS, Batch
+from autolik._data.batch import CLUSTER, FREQUENCY, WEIGHTS, Batch
 from autolik._data.reading import Wanted
 from autolik._parameters.domains import Domain
 from autolik._parameters.layout import Layout
@@ -33,6 +33,7 @@ class Specification:
     joint: bool = False
     logcdf: Function | None = None
     logsf: Function | None = None
+    censored: bool = False
 
     def __post_init__(self) -> None:
         _check_domains(self.params, "params")
@@ -57,11 +58,15 @@ class Specification:
 
     @cached_property
     def wanted(self) -> Wanted:
-        named, takes_any = _arguments(self.logpdf, "logpdf")
+        named, takes_any = arguments(self.logpdf, "logpdf")
         if not takes_any and (unknown := [name for name in self.params if name not in named]):
             raise ValueError(f"params names {unknown[0]!r}, but logpdf takes only {', '.join(map(repr, named))}")
         data = {name: required for name, required in named.items() if name not in self.params}
         return Wanted([name for name in data if data[name]], [name for name in data if not data[name]])
+
+    def require_rows(self, feature: str) -> None:
+        if self.joint:
+            raise ValueError(f"{feature} needs independent rows, which a model with joint=True does not have")
 
     def layout(self, batch: Batch) -> Layout:
         domains = dict(self.params)
@@ -79,19 +84,19 @@ class Specification:
 
     def likelihood(self, batch: Batch, layout: Layout, drop_missing: bool = False, prior: bool = True) -> Likelihood:
         whole = (int(batch.lengths[0]),) if self.joint else ()
-        arguments = tuple(
+        columns = tuple(
             Argument(name, whole + shape, batch.dtype(name).kind == "b", name in batch.scalars, self.response.get(name))
             for name, shape in sorted(batch.row_shapes.items())
-            if name not in (FREQUENCY, WEIGHTS)
+            if name not in (FREQUENCY, WEIGHTS, CLUSTER)
         )
-        return self._likelihood(layout, arguments, drop_missing, prior and self.log_prior is not None)
+        return self._likelihood(layout, columns, drop_missing, prior and self.log_prior is not None)
 
     @cached_property
     def _likelihood(self) -> Callable[[Layout, tuple[Argument, ...], bool, bool], Likelihood]:
         @lru_cache(_KEPT)
-        def build(layout: Layout, arguments: tuple[Argument, ...], drop_missing: bool, prior: bool) -> Likelihood:
+        def build(layout: Layout, columns: tuple[Argument, ...], drop_missing: bool, prior: bool) -> Likelihood:
             with jax.enable_x64(True):
-                density = trace(self.logpdf, "logpdf", layout, arguments)
+                density = trace(self.logpdf, "logpdf", layout, columns)
                 return Likelihood(layout, density, self._prior(layout) if prior else None, self.joint, drop_missing)
 
         return build
@@ -103,7 +108,7 @@ class Specification:
 
 def by_name(function: Function, role: str, offered: Sequence[str]) -> Function:
     """A function that takes all that is offered, by keyword, and passes on what this one asks for."""
-    named, takes_any = _arguments(function, role)
+    named, takes_any = arguments(function, role)
     if unknown := [name for name, required in named.items() if required and name not in offered]:
         raise ValueError(
             f"{role} takes {unknown[0]!r}, but its arguments must be among {', '.join(map(repr, offered))}"
@@ -111,7 +116,7 @@ def by_name(function: Function, role: str, offered: Sequence[str]) -> Function:
     return lambda **values: function(**{name: value for name, value in values.items() if takes_any or name in named})
 
 
-def _arguments(function: Function, role: str) -> tuple[dict[str, bool], bool]:
+def arguments(function: Function, role: str) -> tuple[dict[str, bool], bool]:
     """Whether each named argument is required, and whether any keyword is accepted."""
     if not callable(function):
         raise ValueError(f"{role} must be a function, not a {type(function).__name__}")

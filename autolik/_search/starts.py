@@ -9,6 +9,7 @@ import numpy as np
 
 from autolik._compiler.density import explain
 from autolik._compiler.likelihood import Objective
+from autolik._parameters.layout import Layout
 from autolik._search.problem import POINTS_PER_CALL, Problem
 from autolik._search.specification import by_name
 from autolik._types import Floats
@@ -102,14 +103,19 @@ def from_data(objective: Objective, *, function: Callable[..., Any]) -> jax.Arra
             values = by_name(function, "start", list(columns))(**columns)
         except TypeError as error:
             raise explain(error, "start", {name: column.shape for name, column in columns.items()}) from error
-        if not isinstance(values, Mapping) or not set(values) <= set(layout.names):
-            raise ValueError(f"start must return a dict of values for some of {', '.join(layout.names)}")
-        whole = {}
-        for name, domain, _ in layout:
-            value = jnp.asarray(values.get(name, np.nan), float)
-            if value.shape not in ((), domain.shape):
-                raise ValueError(f"start returned shape {value.shape} for {name}, which has shape {domain.shape}")
-            whole[name] = jnp.broadcast_to(value, domain.shape)
-        return layout.flatten(whole)
+        return flatten_returned(values, "start", layout)
 
     return jax.vmap(of_dataset)(rows.each(dict), rows.weights() > 0)
+
+
+def flatten_returned(values: Any, role: str, layout: Layout) -> jax.Array:
+    """What a user's function returned for some of the parameters, with NaN for the others."""
+    if not isinstance(values, Mapping) or not set(values) <= set(layout.names):
+        raise ValueError(f"{role} must return a dict of values for some of {', '.join(layout.names)}")
+    whole = {}
+    for name, domain, _ in layout:
+        value = jnp.asarray(values.get(name, np.nan), float)
+        if value.shape not in ((), domain.shape):
+            raise ValueError(f"{role} returned shape {value.shape} for {name}, which has shape {domain.shape}")
+        whole[name] = jnp.broadcast_to(value, domain.shape)
+    return layout.flatten(whole)

@@ -54,7 +54,7 @@ def survey(problem: Problem, point: Floats) -> Survey:
 
     # A ladder of values on the held coordinates keeps them from mixing with the others.
     apart = identity * ((dead | ~free) * (len(identity) + np.arange(len(identity))))[:, None]
-    eigenvalues, vectors = _eigh(curvature / scale[:, None] / scale[..., None] + apart)
+    eigenvalues, vectors = eigh(curvature / scale[:, None] / scale[..., None] + apart)
     basis = vectors / np.sqrt(np.maximum(abs(eigenvalues), _RESOLVED))[:, None] / scale[..., None]
     slopes = np.einsum("di,dia->da", score, basis)
     null = np.zeros_like(free)
@@ -65,7 +65,7 @@ def survey(problem: Problem, point: Floats) -> Survey:
         moving = basis[ill] * free[ill, :, None]
         _, slope, refined = problem[ill].climb(begin(point[ill]), 0, basis=moving)[0].derivatives
         inert = (basis[ill] ** 2 * (dead | ~free)[ill, :, None] * scale[ill, :, None] ** 2).sum(1) * eigenvalues[ill]
-        bends, turn = _eigh(refined + identity * (inert * eigenvalues[ill])[:, None])
+        bends, turn = eigh(refined + identity * (inert * eigenvalues[ill])[:, None])
         turned, slope = basis[ill] @ turn, np.einsum("da,dab->db", slope, turn)
         lengths = np.linalg.norm(turned * scale[ill, :, None], axis=1)
         eigenvalues[ill] = bends / lengths**2
@@ -93,7 +93,8 @@ def survey(problem: Problem, point: Floats) -> Survey:
     )
 
 
-def _eigh(matrices: Floats) -> tuple[Floats, Floats]:
+def eigh(matrices: Floats) -> tuple[Floats, Floats]:
+    """Eigenvalues and eigenvectors of a stack of symmetric matrices. NaN where a matrix is not finite."""
     finite = np.isfinite(matrices).all((1, 2))
     eigenvalues, vectors = np.linalg.eigh(np.where(finite[:, None, None], matrices, 0.0))
     return np.where(finite[:, None], eigenvalues, np.nan), vectors

@@ -1,0 +1,90 @@
+"""Refits to resampled or simulated data. A resample is only a column of frequencies: no rows are copied."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from autolik._data.batch import CLUSTER, FREQUENCY, WEIGHTS, Batch
+from autolik._inference.estimates import Estimates
+from autolik._inference.response import Response
+from autolik._inference.sample import Sample
+from autolik._inference.simulation import draw
+from autolik._search.outcome import Status, join, take
+from autolik._types import Floats
+
+Refit = Callable[[Sample, Floats], Estimates]  # from these starts
+
+KINDS = ("rows", "clusters", "parametric")
+_VALUES_AT_ONCE = 2**23
+_MOST_FAILED = 0.1
+
+
+def refits(
+    sample: Sample, estimates: Estimates, refit: Refit, replicates: int, kind: str, cluster: Any, seed: Any
+) -> Estimates:
+    """Each dataset's replicates, one dataset after another."""
+    if kind not in KINDS or (kind == "clusters") != (cluster is not None):
+        raise ValueError(f"kind must be 'rows', 'parametric', or 'clusters' together with cluster=, not {kind!r}")
+    if not isinstance(replicates, int | np.integer) or replicates < 1:
+        raise ValueError(f"replicates must be a positive whole number, not {replicates!r}")
+    sample.require_rows("the bootstrap")
+    rng, batch = np.random.default_rng(seed), sample.batch
+    cells = (batch.with_clusters(cluster) if kind == "clusters" else batch).cells()
+    start = np.where((estimates.status < Status.NOT_CONVERGED)[:, None], estimates.last, np.nan)
+    counts = _counts(cells)
+    if kind == "parametric":
+        response = Response.of(sample.specification, "the parametric bootstrap")
+        if (counts[counts > 0] != 1).any():
+            raise ValueError(
+                "the parametric bootstrap needs a row for each observation: repeat the rows, not frequency="
+            )
+
+    parts, at_once = [], max(1, _VALUES_AT_ONCE // len(cells))
+    for done in range(0, replicates, at_once):
+        size = min(at_once, replicates - done)
+        if kind == "parametric":
+            point = np.repeat(estimates.shown, batch.lengths, 0)
+            columns = draw(replace(sample, batch=cells), response, point, size, rng)
+            columns = {name: values.swapaxes(0, 1) for name, values in columns.items()}
+            columns |= {} if counts.all() else {FREQUENCY: np.tile(counts, (size, 1))}
+        else:
+            columns = {FREQUENCY: _resample(cells, counts, batch, size, rng)}
+        repeated = batch.copies(size) if len(batch) == 1 else batch[np.tile(np.arange(len(batch)), size)]
+        repeated = replace(repeated.with_rows(columns), single=False)
+        parts.append(refit(replace(sample, batch=repeated), np.tile(start, (size, 1))))
+    return take(join(*parts), np.arange(replicates * len(batch)).reshape(replicates, -1).T.ravel())
+
+
+def _counts(cells: Batch) -> Floats:
+    """How many observations each row stands for."""
+    columns = {name: cells.column(name).reshape(len(cells), -1) for name in cells.own}
+    counts = np.nan_to_num(columns[FREQUENCY][:, 0].astype(float)) if FREQUENCY in columns else np.ones(len(cells))
+    usable = ~np.any([np.isnan(column).any(1) for column in columns.values()], 0) & (counts > 0) & np.isfinite(counts)
+    return counts * usable * (columns[WEIGHTS][:, 0] > 0 if WEIGHTS in columns else 1)
+
+
+def _resample(cells: Batch, counts: Floats, batch: Batch, size: int, rng: np.random.Generator) -> Floats:
+    """(replicates, all rows)."""
+    clusters = cells.column(CLUSTER)[:, 0] if CLUSTER in cells.own else None
+    frequency = np.zeros((size, len(counts)))
+    for end, length in zip(np.cumsum(batch.lengths), batch.lengths, strict=True):
+        rows = end - length + np.flatnonzero(counts[end - length : end])
+        if not len(rows):
+            continue
+        if clusters is None:
+            frequency[:, rows] = rng.multinomial(round(counts[rows].sum()), counts[rows] / counts[rows].sum(), size)
+        else:
+            labels, member = np.unique(clusters[rows], return_inverse=True)
+            drawn = rng.multinomial(len(labels), np.full(len(labels), 1 / len(labels)), size)
+            frequency[:, rows] = drawn[:, member] * counts[rows]
+    return frequency
+
+
+def percentiles(values: Floats, level: float) -> Floats:
+    """(2, datasets, ...) from (datasets, replicates, ...). NaN where over a tenth of the replicates have no value."""
+    ordered, known = np.sort(values, 1), (~np.isnan(values)).sum(1, keepdims=True)
+    rank = np.maximum(np.floor((known + 1) * (1 - level) / 2 + 1e-9).astype(int) - 1, 0)
+    ends = [np.take_along_axis(ordered, at, 1) for at in (rank, known - 1 - rank)]
+    return np.where(known >= (1 - _MOST_FAILED) * values.shape[1], ends, np.nan)[:, :, 0]

@@ -1,0 +1,64 @@
+"""The method of moments, for any scalar response."""
+
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from autolik._compiler.likelihood import Objective
+from autolik._inference.equations import solve
+from autolik._inference.estimates import Estimates
+from autolik._inference.moments import Local, Quadrature, moments
+from autolik._inference.response import Response
+from autolik._inference.sample import Sample
+from autolik._search.outcome import Status
+from autolik._types import Floats
+
+
+@dataclass(frozen=True)
+class _MomentGaps:
+    response: Response
+    orders: int
+
+    def __call__(self, objective: Objective, point: jax.Array, free: jax.Array) -> jax.Array:
+        return objective.each_dataset(self._of_dataset, point)
+
+    def _of_dataset(self, alone: Objective, point: jax.Array) -> jax.Array:
+        (name,) = self.response.names
+        share = alone.rows.weights()[0] / alone.rows.weights().sum()
+        observed = jnp.where(share > 0, alone.rows.each(dict)[name][0], 0.0)
+        mean = share @ observed
+        spread = jnp.sqrt(share @ (observed - mean) ** 2)
+
+        def powers(y: jax.Array) -> jax.Array:  # of the standardised response: the same equations, with no cancellation
+            return jnp.stack(
+                [((y - mean) / jnp.where(spread > 0, spread, 1.0)) ** (k + 1) for k in range(self.orders)], -1
+            )
+
+        def features(local: Local) -> jax.Array:
+            return powers(local.row[name])
+
+        scheme = Quadrature(self.response, lambda y, score: jax.lax.stop_gradient(powers(y)))
+        model = moments(
+            alone,
+            point[None],
+            jnp.zeros((1, len(point), 1)),
+            jnp.zeros((1, 2), np.uint32),
+            scheme=scheme,
+            features=features,
+        )
+        gaps = (model.mean[0] / model.n[0] - share @ powers(observed)) * jnp.sqrt(alone.count[0])
+        return gaps + jnp.where(jnp.maximum(model.error, model.lost_mass)[0] < 1e-5 * model.n[0], 0.0, np.nan)
+
+
+def match_moments(sample: Sample, estimates: Estimates) -> Floats:
+    response = Response.of(sample.specification, "the method of moments")
+    if not response.is_scalar or len(sample.specification.wanted.required) > 1:
+        raise ValueError("the method of moments needs a model with a scalar response and no covariates")
+    start = np.where((estimates.status < Status.BAD_START)[:, None], estimates.last, np.nan)
+    other = np.where(estimates.free & ~np.isnan(start), sample.layout.centre, start)
+    point, solved, _ = solve(
+        sample, _MomentGaps(response, int(estimates.free[0].sum())), [start, other], estimates.free
+    )
+    return np.where(solved[:, None], point, np.nan)

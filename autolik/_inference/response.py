@@ -1,0 +1,79 @@
+"""Which data are random, and how they are drawn."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from autolik._compiler.density import explain
+from autolik._data.batch import Batch
+from autolik._parameters.domains import Domain
+from autolik._parameters.layout import Layout
+from autolik._search.specification import Specification, arguments, by_name
+from autolik._types import Shape
+
+
+@dataclass(frozen=True)
+class Response:
+    specification: Specification
+    names: tuple[str, ...]
+
+    @classmethod
+    def of(cls, specification: Specification, feature: str) -> "Response":
+        """`feature` is what needs it, for the message if there is none."""
+        specification.require_rows(feature)
+        if specification.censored:
+            raise ValueError(f"{feature} needs to know how data come to be censored, which a censored model does not")
+        names = tuple(specification.response)
+        if not names and specification.sample:
+            taken = arguments(specification.sample, "sample")[0]
+            names = tuple(name for name in specification.wanted.required if name not in taken)
+        response = cls(specification, names)
+        if not names or not (response.is_scalar or specification.sample):
+            raise ValueError(
+                f"{feature} needs to know which data are random. Give the model a response, as in "
+                "response={'x': al.positive()}, and also a sample function if that is not one number"
+            )
+        return response
+
+    @property
+    def is_scalar(self) -> bool:
+        domains = list(self.specification.response.values())
+        return len(domains) == 1 and not domains[0].shape
+
+    @property
+    def support(self) -> Domain:
+        return self.specification.response[self.names[0]]
+
+    def draw(
+        self, key: jax.Array, params: Mapping[str, jax.Array], row: Mapping[str, jax.Array]
+    ) -> dict[str, jax.Array]:
+        """One observation's response, by the model's `sample`."""
+        assert self.specification.sample
+        sampler = self.specification.sample
+        given = {**params, **{name: value for name, value in row.items() if name not in self.names}}
+        key_name = next(iter(arguments(sampler, "sample")[0]), "key")
+        try:
+            drawn = by_name(sampler, "sample", [key_name, *given])(**{key_name: key}, **given)
+        except TypeError as error:
+            raise explain(error, "sample", {name: value.shape for name, value in row.items()}) from error
+        drawn = drawn if isinstance(drawn, Mapping) else {self.names[0]: drawn}
+        if set(drawn) != set(self.names):
+            raise ValueError(f"sample must return a dict with a value for each of {', '.join(self.names)}")
+        return {name: jnp.asarray(value, float) for name, value in drawn.items()}
+
+    def shapes(self, layout: Layout, covariates: Batch) -> dict[str, Shape]:
+        if self.is_scalar:
+            return {self.names[0]: ()}
+        row: Any = {name: np.zeros(shape) for name, shape in covariates.row_shapes.items()}
+        with jax.enable_x64(True):
+            drawn = jax.eval_shape(self.draw, jax.random.key(0), layout.unflatten(layout.centre), row)
+        return {name: value.shape for name, value in drawn.items()}
+
+
+def random_keys(rng: np.random.Generator, count: int) -> Any:
+    """The data of one JAX key for each dataset."""
+    return rng.integers(2**32, size=(count, 2), dtype=np.uint32)

@@ -1,0 +1,64 @@
+"""Results as pandas tables and xarray datasets. Both libraries are optional, and imported when used."""
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from autolik._data.axes import Axes
+from autolik._inference.analysis import Analysis
+from autolik._report.explanation import STATUS_NAMES
+from autolik._types import Floats
+
+if TYPE_CHECKING:
+    import pandas as pd
+    import xarray as xr
+
+
+def to_frame(axes: Axes, columns: Mapping[str, Any], rows_each: int = 1) -> "pd.DataFrame":
+    """A table with so many rows for each dataset, led by the datasets' labels."""
+    import pandas as pd
+
+    keys = {f"{name}_" if name in columns else name: np.repeat(key, rows_each) for name, key in axes.keys().items()}
+    return pd.DataFrame(keys | dict(columns))
+
+
+def to_xarray(axes: Axes, variables: Mapping[str, tuple[Sequence[str], Any]], **coords: Any) -> "xr.Dataset":
+    """Each variable is given as its dimensions after the dataset axis, and its values with that axis flat."""
+    import xarray as xr
+
+    for name, labels in axes.labels.items():
+        keys = labels.dtype.names
+        coords |= {key: (name, labels[key]) for key in keys} if keys else {name: labels}
+    shaped = {name: ((*axes.labels, *dims), np.array(axes.show(values))) for name, (dims, values) in variables.items()}
+    return xr.Dataset(shaped, coords)
+
+
+def fit_frame(analysis: Analysis, axes: Axes) -> "pd.DataFrame":
+    import pandas as pd
+
+    count, size = analysis.estimates.estimate.shape
+    columns = {
+        "parameter": pd.Categorical.from_codes(np.tile(np.arange(size), count), pd.Index(analysis.layout.labels)),
+        **{name: values.flatten() for name, values in _by_parameter(analysis).items()},
+        "status": pd.Categorical.from_codes(np.repeat(analysis.estimates.status, size), pd.Index(STATUS_NAMES)),
+    }
+    return to_frame(axes, columns, size)
+
+
+def fit_dataset(analysis: Analysis, axes: Axes, fields: Mapping[str, Any]) -> "xr.Dataset":
+    estimates, labels, square = analysis.estimates, list(analysis.layout.labels), ("parameter", "parameter_2")
+    variables: dict[str, tuple[Sequence[str], Any]] = {
+        **{name: (square[:1], values) for name, values in (_by_parameter(analysis) | {"last": estimates.last}).items()},
+        "cov": (square, estimates.masked(estimates.covariance)),
+        "information": (square, estimates.information),
+        **{name: ((), values) for name, values in fields.items()},
+    }
+    return to_xarray(axes, variables, parameter=labels, parameter_2=labels)
+
+
+def _by_parameter(analysis: Analysis) -> dict[str, Floats]:
+    estimates = analysis.estimates
+    bounds = np.diagonal(estimates.inverse_information, axis1=1, axis2=2)
+    bounds = np.where(estimates.no_error | analysis.weighted, np.nan, bounds)
+    return {"estimate": estimates.shown, "se": estimates.errors, "crlb": bounds}

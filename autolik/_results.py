@@ -1,0 +1,149 @@
+"""Derived quantities, tests and comparisons."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from scipy.special import chdtrc
+
+from autolik._data.axes import Axes
+from autolik._inference import intervals, profile
+from autolik._inference.analysis import Analysis
+from autolik._inference.quantity import Quantity
+from autolik._report import export
+from autolik._report.table import Table
+from autolik._types import Floats, Ints
+
+if TYPE_CHECKING:
+    import pandas as pd
+    import xarray as xr
+
+_MOST_ROWS = 20
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class _Columns:
+    """A few numbers for each dataset."""
+
+    _title: str
+    _axes: Axes
+    _columns: Mapping[str, Any]
+
+    def to_frame(self) -> "pd.DataFrame":
+        return export.to_frame(self._axes, self._columns)
+
+    def to_xarray(self) -> "xr.Dataset":
+        return export.to_xarray(self._axes, {name: ((), column) for name, column in self._columns.items()})
+
+    def summary(self) -> Table:
+        columns = {name: list(map(str, key[:_MOST_ROWS])) for name, key in self._axes.keys().items()}
+        columns |= {name: column[:_MOST_ROWS].tolist() for name, column in self._columns.items()}
+        more = [f"{self._axes.size - _MOST_ROWS:,} more rows are in to_frame()."] * (self._axes.size > _MOST_ROWS)
+        return Table.of(self._title, list(columns), list(zip(*columns.values(), strict=True)), more)
+
+    def __repr__(self) -> str:
+        return str(self.summary())
+
+    def _repr_html_(self) -> str:
+        return self.summary()._repr_html_()
+
+    def _get(self, name: str) -> Any:
+        return self._axes.show(self._columns[name])
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Derived(_Columns):
+    """A function of the estimates. If it returns an array, that array's axes follow the datasets'."""
+
+    _analysis: Analysis
+    _quantity: Quantity | None
+
+    @classmethod
+    def of(cls, analysis: Analysis, axes: Axes, quantity: Quantity) -> "Derived":
+        for axis, length in enumerate(quantity.shape):
+            axes = axes.extended(f"entry_{axis}" if len(quantity.shape) > 1 else "entry", length)
+        value, error = analysis.delta_method(quantity)
+        return cls("Derived by the delta method", axes, {"value": value, "se": error}, analysis, quantity)
+
+    @property
+    def value(self) -> Any:
+        return self._get("value")
+
+    @property
+    def se(self) -> Any:
+        return self._get("se")
+
+    def ci(self, level: float = 0.95, method: str = "wald", **options: Any) -> tuple[Any, Any]:
+        """``(low, high)``, by the methods and with the options of `Fit.ci`."""
+        intervals.check(level, method, options)
+        quantity = self._quantity
+        if method == "wald":
+            limits = np.array(intervals.wald(self._columns["value"], self._columns["se"], level))
+        elif quantity is None:
+            raise ValueError("a pickled result keeps neither the function nor the data, and gives only Wald intervals")
+        elif method == "profile":
+            limits = profile.quantity_limits(*self._analysis.at_maximum("a profile"), quantity, level)
+        else:
+            size = len(quantity.datasets) // len(self._analysis)
+
+            def values(flat: Floats, datasets: Ints) -> Floats:
+                cases = (datasets[:, None] * size + np.arange(size)).ravel()
+                return quantity.evaluate(np.repeat(flat, size, 0), cases)[0].reshape(-1, size)
+
+            limits = self._analysis.bootstrap_limits(values, level, **options).reshape(2, -1)
+        return self._axes.show(limits[0]), self._axes.show(limits[1])
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_quantity": None}
+
+
+class Test(_Columns):
+    """A chi-squared test, for each dataset."""
+
+    __test__ = False  # pytest would collect it by its name
+
+    @classmethod
+    def of(cls, title: str, axes: Axes, statistic: Floats, df: int | Ints) -> "Test":
+        return cls(
+            title, axes, {"statistic": statistic, "df": np.full(len(statistic), df), "pvalue": chdtrc(df, statistic)}
+        )
+
+    @property
+    def statistic(self) -> Any:
+        return self._get("statistic")
+
+    @property
+    def df(self) -> Any:
+        """The degrees of freedom: one number if all datasets have the same."""
+        distinct = np.unique(self._columns["df"])
+        return int(distinct[0]) if len(distinct) == 1 else self._get("df")
+
+    @property
+    def pvalue(self) -> Any:
+        return self._get("pvalue")
+
+    def adjusted(self) -> Any:
+        """Benjamini-Hochberg adjusted p-values over the batch. NaN stays NaN, and does not count as a test."""
+        from scipy.stats import false_discovery_control  # scipy.stats is slow to import
+
+        adjusted = self._columns["pvalue"].copy()
+        known = ~np.isnan(adjusted)
+        adjusted[known] = false_discovery_control(adjusted[known])
+        return self._axes.show(adjusted)
+
+
+class Comparison(_Columns):
+    """Log-likelihood, AIC and BIC, with a last axis over the models."""
+
+    @property
+    def loglik(self) -> Any:
+        return self._get("loglik")
+
+    @property
+    def aic(self) -> Any:
+        return self._get("aic")
+
+    @property
+    def bic(self) -> Any:
+        return self._get("bic")

@@ -1,0 +1,171 @@
+"""How estimators behave, by simulation."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import jax
+import numpy as np
+
+from autolik._data.axes import Axes
+from autolik._inference import intervals
+from autolik._inference.analysis import Analysis
+from autolik._inference.bounds import Bounds, Setting
+from autolik._inference.fitting import refit
+from autolik._inference.sample import Sample
+from autolik._inference.simulation import simulate, with_responses
+from autolik._model import Model
+from autolik._report import export
+from autolik._report.table import Table
+from autolik._search.specification import arguments, by_name
+from autolik._search.starts import flatten_returned
+from autolik._types import Floats
+from autolik.estimators import Estimator
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_SHOWN = ["estimator", "parameter", "n", "bias", "variance", "mse", "crlb", "efficiency", "coverage", "failed"]
+_VALUES_AT_ONCE = 2**22
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Study:
+    """The result of `study`."""
+
+    rows: list[dict[str, Any]]
+    """The rows of `to_frame`."""
+    estimates: dict[tuple[str, int], dict[str, Floats]]
+    """By estimator and sample size: every replicate's estimate of each flat parameter, NaN where it failed."""
+
+    def to_frame(self) -> "pd.DataFrame":
+        """A row for each estimator, free parameter and sample size. ``_se`` marks a Monte Carlo error."""
+        return export.to_frame(Axes(), {name: [row[name] for row in self.rows] for name in self.rows[0]})
+
+    def summary(self) -> Table:
+        replicates = self.rows[0]["replicates"]
+        return Table.of(f"{replicates:,} replicates", _SHOWN, [[row[name] for name in _SHOWN] for row in self.rows])
+
+    def __repr__(self) -> str:
+        return str(self.summary())
+
+    def _repr_html_(self) -> str:
+        return self.summary()._repr_html_()
+
+
+def study(
+    model: Model,
+    truth: Mapping[str, Any],
+    *,
+    n: int | Sequence[int] | None = None,
+    data: Any = None,
+    replicates: int = 10_000,
+    fixed: Any = None,
+    estimators: Mapping[str, Estimator | Callable[..., Any]] | None = None,
+    level: float = 0.95,
+    seed: Any = None,
+) -> Study:
+    """Simulate datasets from the truth, estimate from each, and set the errors beside the Cramér-Rao bound.
+
+    Parameters
+    ----------
+    n, data
+        One sample size or several, or else the covariates.
+    fixed
+        The parameters that are known: a list of names, or a mapping to their values.
+    estimators
+        Others besides ``"mle"``, by name: from `autolik.estimators`, or any JAX function that takes one dataset's
+        columns by name and returns parameters by name.
+    level
+        That of the Wald intervals whose coverage is counted.
+    """
+    if not isinstance(replicates, int | np.integer) or replicates < 2:
+        raise ValueError(f"replicates must be a whole number from 2 up, not {replicates!r}")
+    if not isinstance(estimators or {}, Mapping):
+        raise ValueError("estimators must map names to estimators, as in {'moments': al.estimators.moments()}")
+    setting = Setting.of(model._specification, "a study", truth, n, data, fixed)
+    if setting.batched:
+        raise ValueError("a study takes one value of each parameter as the truth")
+    layout, (point,), rng = setting.layout, setting.point, np.random.default_rng(seed)
+    sizes = [None] if n is None else np.atleast_1d(n).tolist()
+    bounds = Bounds.of(setting, None if n is None else sizes, rng, lenient=True).information.inverse
+    # The search begins at the truth, so that a likelihood with several maxima gives the one that estimates it.
+    start = np.where(layout.contains(point, strictly=True) | ~setting.free, point, layout.centre)
+
+    rows, found = [], {}
+    for size, bound in zip(sizes, bounds, strict=True):
+        sample = with_responses(
+            setting.design, simulate(setting.design, setting.response, setting.point, size, replicates, rng)
+        )
+        mle = Analysis.of(sample, refit(sample, np.tile(start, (replicates, 1)), setting.free), firth=False)
+        low, high = intervals.wald(mle.estimates.shown, mle.estimates.errors, level)
+        covered = np.where(np.isnan(low), np.nan, (low <= point) & (point <= high))
+        results = {"mle": mle.estimates.shown} | {name: _apply(one, mle) for name, one in (estimators or {}).items()}
+        count = int(sample.batch.lengths[0])
+        for name, values in results.items():
+            found[name, count] = dict(zip(layout.labels, values.T, strict=True))
+            for i in np.flatnonzero(
+                setting.free & ((name == "mle") | ~np.isnan(values).all(0) | np.isnan(values).all())
+            ):
+                hits = covered[:, i] if name == "mle" else np.zeros(0)
+                labels = {"estimator": name, "parameter": layout.labels[i], "n": count, "truth": point[i]}
+                rows.append(
+                    labels | _measures(values[:, i] - point[i], results["mle"][:, i] - point[i], bound[i, i], hits)
+                )
+    return Study(
+        sorted(rows, key=lambda row: (list(results).index(row["estimator"]), layout.labels.index(row["parameter"]))),
+        found,
+    )
+
+
+def _apply(estimator: Estimator | Callable[..., Any], mle: Analysis) -> Floats:
+    return estimator._flat(mle) if isinstance(estimator, Estimator) else _vectorise(estimator, mle.sample)
+
+
+def _vectorise(function: Callable[..., Any], sample: Sample) -> Floats:
+    batch, names = sample.batch, list(sample.batch.row_shapes)
+    taken = list(arguments(function, "an estimator")[0])
+
+    def of_dataset(own: dict[str, jax.Array]) -> jax.Array:
+        columns = {name: jax.numpy.asarray(np.array(column, float)) for name, column in batch.shared.items()} | own
+        if len(taken) == 1 and taken[0] not in names:  # it takes the dataset whole, in the form that `fit` does
+            return flatten_returned(
+                function(columns if len(names) > 1 else columns[names[0]]), "an estimator", sample.layout
+            )
+        return flatten_returned(by_name(function, "an estimator", names)(**columns), "an estimator", sample.layout)
+
+    at_once = max(1, _VALUES_AT_ONCE // int(batch.lengths[0]))
+    with jax.enable_x64(True):
+        own = {name: batch.column(name) for name in batch.own}
+        return np.asarray(jax.jit(lambda own: jax.lax.map(of_dataset, own, batch_size=at_once))(own))
+
+
+def _measures(errors: Floats, mle_errors: Floats, bound: float, covered: Floats) -> dict[str, Any]:
+    """Over the replicates that gave an estimate, so that mse = variance + bias² exactly."""
+    bias, bias_se = _mean(errors)
+    (variance, variance_se), (mse, mse_se), (coverage, coverage_se) = map(
+        _mean, [(errors - bias) ** 2, errors**2, covered]
+    )
+    precision = 1 / mse if mse else np.inf
+    return {
+        "bias": bias,
+        "variance": variance,
+        "mse": mse,
+        "crlb": bound,
+        "efficiency": bound * precision,
+        "relative_efficiency": _mean(mle_errors**2)[0] * precision,
+        "coverage": coverage,
+        "failed": int((~np.isfinite(errors)).sum()),
+        "replicates": len(errors),
+        "bias_se": bias_se,
+        "variance_se": variance_se,
+        "mse_se": mse_se,
+        "efficiency_se": bound * precision**2 * mse_se,
+        "coverage_se": coverage_se,
+    }
+
+
+def _mean(values: Floats) -> tuple[float, float]:
+    """The mean of what is known, and its standard error."""
+    known = values[np.isfinite(values)]
+    return (float(known.mean()), float(known.std(ddof=1) / np.sqrt(len(known)))) if len(known) > 1 else (np.nan, np.nan)

@@ -1,0 +1,83 @@
+"""Estimators to set beside maximum likelihood, in `autolik.study` or on a fit of your own.
+
+Each function here returns an `Estimator`. Call that on a `Fit`, of one dataset or a batch, to get estimates by name.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from autolik._fit import Fit
+from autolik._inference.analysis import Analysis
+from autolik._inference.moment_matching import match_moments
+from autolik._inference.naming import select
+from autolik._parameters.values import read_values
+from autolik._types import Floats
+
+__all__ = ["Estimator", "james_stein", "moments", "shrinkage"]
+
+
+@dataclass(frozen=True)
+class Estimator:
+    """A rule that turns a fit into other estimates. Parameters that it does not concern keep the fit's."""
+
+    _flat: Callable[[Analysis], Floats]
+
+    def __call__(self, fit: Fit) -> dict[str, Any]:
+        return fit._by_name(fit._analysis.layout.unflatten(self._flat(fit._analysis)))
+
+
+def moments() -> Estimator:
+    """The method of moments: as many moments of the response match the data's as there are free parameters.
+
+    The model's moments come from quadrature, so it needs only a scalar ``response``. With no solution it gives NaN.
+    """
+    return Estimator(lambda analysis: match_moments(analysis.sample, analysis.estimates))
+
+
+def shrinkage(guess: Mapping[str, Any], weight: float) -> Estimator:
+    """``weight * guess + (1 - weight) * estimate``, for the parameters named in `guess`."""
+    if not 0 <= weight <= 1:
+        raise ValueError(f"weight must be between 0 and 1, not {weight!r}")
+
+    def shrink(analysis: Analysis) -> Floats:
+        target, estimate = read_values(guess, analysis.layout, "guess", len(analysis)), analysis.estimates.shown
+        return np.where(target.given, weight * target.flat + (1 - weight) * estimate, estimate)
+
+    return Estimator(shrink)
+
+
+def james_stein(name: str, toward: Any = 0.0) -> Estimator:
+    """The positive-part James-Stein estimator: ``toward + max(0, 1 - (k - 2) / chi2) * (estimate - toward)``.
+
+    ``chi2`` is the squared distance of the k estimates from `toward`, in standard errors. An array parameter is shrunk
+    within each dataset, and a scalar one across a batch. With ``toward="mean"`` the target is the estimates'
+    precision-weighted mean, and k - 3 replaces k - 2.
+    """
+
+    def shrink(analysis: Analysis) -> Floats:
+        estimates, flat = analysis.estimates, analysis.estimates.shown
+        at = np.flatnonzero(select(analysis.layout, [name], "james_stein") & estimates.free[0])
+        known = ~estimates.no_error[:, at].any(1)
+        values, covariance = flat[known][:, at], estimates.covariance[known][:, at[:, None], at]
+        precision = np.linalg.inv(covariance)
+        axes = (1,) if len(at) > 1 else (0, 1)
+
+        def weighted(vectors: Floats) -> Floats:
+            return np.einsum("dij,dj->di", precision, vectors)
+
+        ones, to_mean = np.ones_like(values), isinstance(toward, str) and toward == "mean"
+        if to_mean:
+            target = weighted(values).sum(axes, keepdims=True) / weighted(ones).sum(axes, keepdims=True)
+        else:
+            target = np.asarray(toward, float)
+        chi2 = ((values - target) * weighted(values - target)).sum(axes, keepdims=True)
+        excess = np.maximum(ones.sum(axes, keepdims=True) - 2 - to_mean, 0)
+        flat[np.flatnonzero(known)[:, None], at] = target + (
+            1 - excess / np.maximum(chi2, np.maximum(excess, 1e-300))
+        ) * (values - target)
+        return flat
+
+    return Estimator(shrink)
