@@ -1,8 +1,8 @@
 """A user's function of parameters and data, traced once and checked."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import combinations
+from itertools import combinations, islice, product
 from typing import Any, NamedTuple
 
 import jax
@@ -16,6 +16,9 @@ from autolik._parameters.layout import Layout
 from autolik._types import Shape
 
 Row = Mapping[str, jax.Array]
+Casts = Mapping[str, type]  # the columns that are not passed as floats
+
+_MOST_GUESSES = 16
 
 
 class Argument(NamedTuple):
@@ -56,7 +59,9 @@ def trace(function: Callable[..., Any], role: str, layout: Layout, arguments: Se
     params = {name: graph.variable((span.stop - span.start,) if domain.shape else ()) for name, domain, span in layout}
     data = {argument.name: graph.variable(argument.shape) for argument in arguments}
     values = graph.call(lambda given: {name: layout.value(name, jnp.ravel(at)) for name, at in given.items()}, params)
-    reader = _Reader(function, role, values, data, arguments)
+    designs = {domain.like for domain in layout.domains}
+    thin = [argument.name for argument in arguments if argument.shape[-1:] == (1,) and argument.name not in designs]
+    reader = _Reader(function, role, values, data, arguments, thin)
     output, whole = precision.in_float64(reader.trace, role)
     output, overruns = repairs.check_indices(repairs.mend_functions(output), params.values())
 
@@ -70,12 +75,12 @@ def trace(function: Callable[..., Any], role: str, layout: Layout, arguments: Se
         )
     centre = layout.to_box(layout.centre)
     at_centre = {params[name]: graph.constant(centre[span].reshape(params[name].shape)) for name, _, span in layout}
-    for overrun in overruns:
-        names = " or ".join(repr(name) for name, node in data.items() if node in overrun.inputs)
-        # An index out of range is harmless where the function goes on to discard what it found there.
-        harmful = graph.call(lambda bad, y: bad & jnp.isnan(y), overrun, *graph.substitute([output], at_centre))
+    for bad, shows in overruns:
+        names = " or ".join(repr(name) for name, node in data.items() if node in bad.inputs)
         message = f"{names} indexes past the end of an array (indices count from 0)"
-        faults[message] = graph.call(jnp.logical_or, faults.get(message, harmful), harmful)
+        if shows:  # it is harmless where the function goes on to discard what it found
+            bad = graph.call(lambda bad, y: bad & jnp.isnan(y), bad, *graph.substitute([output], at_centre))
+        faults[message] = graph.call(jnp.logical_or, faults.get(message, bad), bad)
     return Density(output, params, data, faults)
 
 
@@ -92,41 +97,42 @@ class _Reader:
     values: Mapping[str, Node]
     data: Mapping[str, Node]
     arguments: Sequence[Argument]
+    thin: Sequence[str]  # the columns that may lose their last axis
 
     def trace(self) -> tuple[Node, list[str]]:
         """The output, and the columns that had to be integers."""
-        names = [argument.name for argument in self.arguments]
-        thin = [argument.name for argument in self.arguments if argument.shape[-1:] == (1,)]
         failures = []
-        for kept in (kept for count in range(len(thin) + 1) for kept in combinations(thin, count)):
-            squeezed = set(thin) - set(kept)
-            attempt = self._attempt(squeezed, set())
-            if isinstance(attempt, Node):
-                return attempt, []
-            failures.append(attempt)
-            if cast := self._fewest_casts(squeezed, names):
-                output = self._attempt(squeezed, cast)
-                assert isinstance(output, Node)
-                whole = [arg.name for arg in self.arguments if arg.name in cast and not arg.boolean]
-                return self._refuse_bit_flips(output), whole
-            if len(failures) == 16:
-                break
-        raise explain(failures[0], self.role, {arg.name: arg.shape for arg in self.arguments}) from failures[0]
+        subsets = (set(kept) for count in range(len(self.thin) + 1) for kept in combinations(self.thin, count))
+        for squeezed in (set(self.thin) - kept for kept in islice(subsets, _MOST_GUESSES)):
+            for casts in self._guess_casts():
+                attempt = self._attempt(squeezed, casts)
+                if isinstance(attempt, Node):
+                    return self._with_fewest_casts(attempt, squeezed, casts)
+                failures.append(attempt)
+        failure = next((error for error in failures if isinstance(error, _BitFlipError)), failures[0])
+        raise explain(failure, self.role, {arg.name: arg.shape for arg in self.arguments}) from failure
 
-    def _fewest_casts(self, squeezed: set[str], names: list[str]) -> set[str]:
-        for cast in (*({name} for name in names), set(names)):
-            if isinstance(self._attempt(squeezed, cast), Node):
-                for name in names:
-                    if len(cast) > 1 and isinstance(self._attempt(squeezed, cast - {name}), Node):
-                        cast.discard(name)
-                return cast
-        return set()
+    def _guess_casts(self) -> Iterator[Casts]:
+        """None, then those of one column, then those of all."""
+        types = {argument.name: (int, bool) if argument.boolean else (int,) for argument in self.arguments}
+        yield {}
+        yield from ({name: kind} for name in types for kind in types[name])
+        if len(types) > 1:
+            for kinds in islice(product(*types.values()), _MOST_GUESSES):
+                yield dict(zip(types, kinds, strict=True))
 
-    def _attempt(self, squeezed: set[str], cast: set[str]) -> Node | Exception:
+    def _with_fewest_casts(self, output: Node, squeezed: set[str], casts: Casts) -> tuple[Node, list[str]]:
+        for spared in list(casts) if len(casts) > 1 else ():
+            fewer = {name: kind for name, kind in casts.items() if name != spared}
+            if isinstance(attempt := self._attempt(squeezed, fewer), Node):
+                output, casts = attempt, fewer
+        return output, [name for name in casts if casts[name] is int]
+
+    def _attempt(self, squeezed: set[str], casts: Casts) -> Node | Exception:
         def read(argument: Argument, value: jax.Array) -> jax.Array:
             value = value[..., 0] if argument.name in squeezed else value
             value = value.ravel()[0] if argument.scalar and value.shape else value
-            return value.astype(bool if argument.boolean else int) if argument.name in cast else value
+            return value.astype(casts.get(argument.name, float))
 
         def called(values: Row, data: Row) -> jax.Array:
             returned = self.function(**values, **{arg.name: read(arg, data[arg.name]) for arg in self.arguments})
@@ -137,14 +143,12 @@ class _Reader:
             return jnp.asarray(returned, float).reshape(())
 
         try:
-            return graph.call(called, dict(self.values), dict(self.data))
+            output = precision.call_users(called, dict(self.values), dict(self.data))
         except (TypeError, ValueError, IndexError) as error:
             return error
-
-    def _refuse_bit_flips(self, output: Node) -> Node:
-        if any(node.op == "not" and node.dtype != bool for node in graph.walk([output])):
-            raise ValueError(f"{self.role} applies ~ to a column of numbers. Pass it as booleans, or write (x == 0)")
-        return output
+        cast = [self.data[name] for name in casts]
+        flips = any(node.op == "not" and node.dtype != bool and node.depends_on(cast) for node in graph.walk([output]))
+        return _BitFlipError() if flips else output
 
 
 def explain(error: Exception, role: str, data: Mapping[str, Shape]) -> ValueError:
@@ -155,6 +159,8 @@ def explain(error: Exception, role: str, data: Mapping[str, Shape]) -> ValueErro
             f"{role} must return one number, but returned {error} when called with {shapes}. Sum over the "
             "parts of an observation, and use fit_many for an array that holds many datasets"
         )
+    if isinstance(error, _BitFlipError):
+        return ValueError(f"{role} applies ~ to a column of numbers. Pass it as booleans, or write (x == 0)")
     if isinstance(error, jax.errors.TracerBoolConversionError):
         cure = "for `if`, `and`, `or`, `min` and `max`, write jnp.where(test, a, b), &, |, jnp.minimum, jnp.maximum"
     elif isinstance(error, jax.errors.JAXTypeError):
@@ -170,4 +176,8 @@ def explain(error: Exception, role: str, data: Mapping[str, Shape]) -> ValueErro
 
 
 class _NotScalarError(ValueError):
+    pass
+
+
+class _BitFlipError(ValueError):
     pass

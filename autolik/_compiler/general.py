@@ -24,13 +24,13 @@ def gradient(density: Density, size: int) -> Callable[..., Any]:
 
     Reverse mode lets a NaN out of the unused side of a `where`, and cannot pass through a `while_loop`.
     """
-    used = graph.operations([density.output])
-    branches = "select_n" in used and size <= _MOST_FORWARD_PARAMETERS
-    loops = any(
-        node.op in ("while", "scan", "cond") and "while" in graph.operations([node])
-        for node in graph.walk([density.output])
-    )
-    return jax.jacfwd if (branches or loops) and "custom_vjp_call" not in used else jax.jacrev
+    branches = "select_n" in graph.operations([density.output]) and size <= _MOST_FORWARD_PARAMETERS
+    forward = (branches or graph.has_open_loop(density.output)) and not is_reverse_only(density)
+    return jax.jacfwd if forward else jax.jacrev
+
+
+def is_reverse_only(density: Density) -> bool:
+    return "custom_vjp_call" in graph.operations([density.output])
 
 
 def row_scores(density: Density, point: jax.Array, columns: Row) -> jax.Array:
@@ -43,6 +43,7 @@ def derivatives(
 ) -> tuple[jax.Array, jax.Array, jax.Array]:
     """Value, gradient and Hessian in the coordinates `at`, each with a leading dataset axis."""
     differentiate = gradient(density, at.shape[1])
+    differentiate_again = jax.jacrev if is_reverse_only(density) else jax.jacfwd
 
     def of_chunk(columns: Row, weight: jax.Array, at: jax.Array, *args: jax.Array) -> Any:
         def value(x: jax.Array) -> Any:
@@ -53,7 +54,7 @@ def derivatives(
             score, total = differentiate(value, has_aux=True)(x)
             return score, (total, score)
 
-        hessian, (total, score) = jax.jacfwd(slope, has_aux=True)(at)
+        hessian, (total, score) = differentiate_again(slope, has_aux=True)(at)
         return total, score, hessian
 
     total, score, hessian = rows.sum_datasets(of_chunk, at, *args)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -33,18 +34,25 @@ class Node:
         return self.op == "constant" and bool(np.all(self.value == number))
 
     def __add__(self, other: "Node") -> "Node":
-        return apply(primitives.add_p, (self, other), {}, self.shape or other.shape, self.dtype)
+        return apply(primitives.add_p, (self, other), {}, np.broadcast_shapes(self.shape, other.shape), self.dtype)
 
     def __mul__(self, other: "Node") -> "Node":
-        return apply(primitives.mul_p, (self, other), _MUL_PARAMS, self.shape or other.shape, self.dtype)
+        shape = np.broadcast_shapes(self.shape, other.shape)
+        return apply(primitives.mul_p, (self, other), _MUL_PARAMS, shape, self.dtype)
 
     def __neg__(self) -> "Node":
         return apply(primitives.neg_p, (self,), {}, self.shape, self.dtype)
 
 
+CONTROL_FLOW = ("cond", "scan", "while")
+
 _MUL_PARAMS = jax.make_jaxpr(jax.lax.mul)(1.0, 1.0).eqns[0].params  # they differ between versions of JAX
 _KNOWN: WeakValueDictionary[object, Node] = WeakValueDictionary()
 _CALLS = {"jit": "jaxpr", "closed_call": "call_jaxpr", "remat2": "jaxpr", "checkpoint": "jaxpr"}
+# With these parameters, a primitive that keeps the shape and type does nothing.
+_IDLE: dict[str, dict[str, Any]] = {
+    "convert_element_type": {}, "copy": {}, "integer_pow": {"y": 1}, "reshape": {"dimensions": None},
+}  # fmt: skip
 _FOLDS: dict[str, Callable[..., Any]] = {
     "add": np.add, "sub": np.subtract, "mul": np.multiply, "neg": np.negative, "log": np.log, "sqrt": np.sqrt,
     "eq": np.equal, "ne": np.not_equal, "lt": np.less, "le": np.less_equal, "gt": np.greater, "ge": np.greater_equal,
@@ -53,15 +61,24 @@ _FOLDS: dict[str, Callable[..., Any]] = {
 
 
 def variable(shape: Shape = (), dtype: Any = np.float64) -> Node:
-    node = Node("input", shape, np.dtype(dtype))
+    node = Node("input", shape, dtype if _is_key(dtype) else np.dtype(dtype))
     object.__setattr__(node, "inputs", frozenset([node]))
     return node
 
 
 def constant(value: Any, dtype: Any = np.float64) -> Node:
+    if _is_key(dtype):
+        wrap = partial(jax.random.wrap_key_data, impl=jax.random.key_impl(value))
+        with jax.ensure_compile_time_eval():
+            bits = jax.random.key_data(value)
+        return call(wrap, constant(bits, bits.dtype))
     array = np.array(value, dtype)  # a copy: JAX remembers the precision in which it first saw an array
     key = (array.shape, array.dtype, array.tobytes())
     return _KNOWN.setdefault(key, Node("constant", array.shape, array.dtype, value=array))
+
+
+def _is_key(dtype: Any) -> bool:
+    return jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key)
 
 
 def apply(primitive: core.Primitive, args: Sequence[Node], params: Mapping[str, Any], shape: Shape, dtype: Any) -> Node:
@@ -80,7 +97,7 @@ def result(of: Node, position: int, shape: Shape, dtype: Any) -> Node:
 def _simplify(node: Node) -> Node | None:
     """Drop the ones and zeros that differentiation leaves behind."""
     op, args = node.op, node.args
-    if op in _FOLDS and all(arg.op == "constant" for arg in args):
+    if op in _FOLDS and node.dtype != np.float32 and all(arg.op == "constant" for arg in args):
         with np.errstate(all="ignore"):
             return constant(_FOLDS[op](*(arg.value for arg in args)), node.dtype)
     if op == "broadcast_in_dim" and args[0].op == "constant" and not args[0].shape:
@@ -88,7 +105,7 @@ def _simplify(node: Node) -> Node | None:
     if (op in ("mul", "dot_general") and any(arg.equals(0) for arg in args)) or (op == "div" and args[0].equals(0)):
         return constant(np.zeros(node.shape), node.dtype)
     same = None
-    if op == "convert_element_type" or (op == "integer_pow" and node.params["y"] == 1):
+    if op in _IDLE and all(node.params[name] == value for name, value in _IDLE[op].items()):
         same = args[0]
     elif op in ("add", "sub", "mul", "div"):
         neutral = op in ("mul", "div")
@@ -105,11 +122,12 @@ def _simplify(node: Node) -> Node | None:
     return same if same and (same.shape, same.dtype) == (node.shape, node.dtype) else None
 
 
-def call(function: Callable[..., Any], *args: Any) -> Any:
-    """Trace a JAX function on pytrees of nodes, into a pytree of nodes."""
+def call(function: Callable[..., Any], *args: Any, inspect: Callable[[Any], None] = lambda jaxpr: None) -> Any:
+    """Trace a JAX function on pytrees of nodes, into a pytree of nodes. `inspect` is shown the jaxpr."""
     shapes = jax.tree.map(lambda node: jax.ShapeDtypeStruct(node.shape, node.dtype), args)
     # A new wrapper each time, so that JAX's caches neither answer for the function nor keep it alive.
     jaxpr, returned = jax.make_jaxpr(lambda *values: function(*values), return_shape=True)(*shapes)
+    inspect(jaxpr)
     return jax.tree.unflatten(jax.tree.structure(returned), splice(jaxpr, jax.tree.leaves(args)))
 
 
@@ -208,16 +226,25 @@ def differentiate(outputs: Sequence[Node], scalar: Node) -> list[Node]:
     return call(tangents, scalar, fixed)
 
 
-def bodies(node: Node) -> Iterator[Any]:
-    """The jaxprs nested in a node, at any depth."""
-    pending = list(core.jaxprs_in_params(dict(node.params)))
-    while pending:
-        yield (jaxpr := pending.pop())
-        pending += core.subjaxprs(jaxpr)
+def bodies(params: Mapping[str, Any]) -> Iterator[Any]:
+    """The jaxprs among a primitive's parameters, and those nested in them at any depth."""
+    for param in params.values():
+        for body in param if isinstance(param, tuple) else [param]:
+            if hasattr(body, "eqns"):
+                yield body
+                for eqn in body.eqns:
+                    yield from bodies(eqn.params)
 
 
 def operations(outputs: Sequence[Node]) -> set[str]:
     """The names of all primitives used, nested ones too."""
     nodes = list(walk(outputs))
-    nested = {eqn.primitive.name for node in nodes for body in bodies(node) for eqn in body.eqns}
+    nested = {eqn.primitive.name for node in nodes for body in bodies(node.params) for eqn in body.eqns}
     return nested | {node.op for node in nodes}
+
+
+def has_open_loop(output: Node) -> bool:
+    """Whether there is a `while_loop`, other than in a function that brings its own derivative."""
+    flows = [node for node in walk([output]) if node.op in CONTROL_FLOW]
+    nested = {eqn.primitive.name for node in flows for body in bodies(node.params) for eqn in body.eqns}
+    return "while" in nested | {node.op for node in flows}

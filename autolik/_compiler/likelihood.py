@@ -40,11 +40,16 @@ class Likelihood:
 
     @cached_property
     def summary(self) -> tuple[Density, dict[str, graph.Node]] | None:
-        return statistics.summarise(self.density) if self.tune and not self.joint else None
+        return statistics.summarise(self.density) if self._is_tunable else None
 
     @cached_property
     def tuned(self) -> tuned.Tuned | None:
-        return tuned.tune(self.summary[0] if self.summary else self.density) if self.tune and not self.joint else None
+        return tuned.tune(self.summary[0] if self.summary else self.density) if self._is_tunable else None
+
+    @property
+    def _is_tunable(self) -> bool:
+        # The tuned path evaluates padding and then discards it, but on padding a loop might never end.
+        return self.tune and not self.joint and not graph.has_open_loop(self.density.output)
 
 
 class Objective:
@@ -72,9 +77,8 @@ class Objective:
         if factors or present is not None:
             weight = reduce(jnp.multiply, factors.values(), jnp.ones(shape))
             weight = weight if present is None else jnp.where(present, weight, 0.0)
-            rows = Rows(
-                rows.tile, weight, jnp.where(weight > 0, factors.get(FREQUENCY, 1.0), 0.0), likelihood.drop_missing
-            )
+            frequency = jnp.where(weight > 0, factors.get(FREQUENCY, 1.0), 0.0)
+            rows = Rows(rows.tile, weight, frequency, gaps=likelihood.drop_missing or bool(factors))
 
         self.count = rows.total(rows.frequency)
         self.unit = rows.total(rows.weight) / self.count if WEIGHTS in factors else jnp.ones(tile.width)

@@ -1,6 +1,7 @@
 """Keeps single precision out of a trace, or says that it got in."""
 
 import warnings
+import weakref
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -16,13 +17,29 @@ T = TypeVar("T")
 CURE = "Outside autolik, JAX makes float32 arrays: make constants with NumPy, or inside the function."
 
 
+def call_users(function: Callable[..., Any], *args: Any) -> Any:
+    """`graph.call` for a user's function, which leaves the arrays that it closes over fit for 32-bit use.
+
+    JAX keeps to the precision in which it first saw a NumPy array, for as long as a cached trace holds that array.
+    """
+    borrowed: list[weakref.ref[Any]] = []
+
+    def note_arrays(jaxpr: Any) -> None:
+        constants = (value for body in graph.bodies({"jaxpr": jaxpr}) for value in getattr(body, "consts", ()))
+        borrowed.extend(weakref.ref(value) for value in constants if isinstance(value, np.ndarray))
+
+    traced = graph.call(function, *args, inspect=note_arrays)
+    if any(array() is not None for array in borrowed):
+        jax.clear_caches()
+    return traced
+
+
 def in_float64(trace: Callable[[], tuple[Node, T]], role: str) -> tuple[Node, T]:
     """Run a trace, and redo whatever it did in a narrower type in float64."""
     output, extra = trace()
-    if not _has_narrow_values(output):
+    if not any(_narrow(node.dtype) or _loses_digits(node) for node in graph.walk([output])):
         return output, extra
-    # JAX rounds a float64 NumPy array that one of its 32-bit traces has seen, for as long as that trace is cached.
-    jax.clear_caches()
+    jax.clear_caches()  # a 32-bit trace may be holding on to a float64 array
     output, extra = trace()
     if any(map(_loses_digits, graph.walk([output]))):
         warnings.warn(f"{role} uses values rounded to float32, which limits the accuracy. {CURE}", stacklevel=2)
@@ -33,20 +50,23 @@ def _narrow(dtype: Any) -> bool:
     return dtype is not None and jnp.issubdtype(dtype, jnp.floating) and dtype != np.float64
 
 
-def _narrow_inside(node: Node) -> bool:
-    variables = (var for body in graph.bodies(node) for eqn in body.eqns for var in (*eqn.invars, *eqn.outvars))
-    return any(_narrow(getattr(var.aval, "dtype", None)) for var in variables)
-
-
-def _has_narrow_values(output: Node) -> bool:
-    return any(_narrow(node.dtype) or _narrow_inside(node) for node in graph.walk([output]))
-
-
 def _loses_digits(node: Node) -> bool:
-    if node.op == "constant" and _narrow(node.dtype):
-        # Numbers such as 3 and 0.25, which leave the last bits empty, were not rounded.
-        return bool(np.any(np.frexp(np.nan_to_num(node.value.astype(float), posinf=0, neginf=0))[0] * 2**16 % 1))
-    return _narrow_inside(node)
+    if node.op == "constant":
+        return _was_rounded(node.value)
+    inner = [var for body in graph.bodies(node.params) for eqn in body.eqns for var in (*eqn.invars, *eqn.outvars)]
+    return any(_narrow(getattr(var.aval, "dtype", None)) or _was_rounded(getattr(var, "val", 0)) for var in inner)
+
+
+def _was_rounded(constant: Any) -> bool:
+    """Whether the digits stop where those of a float32 do. Its type says nothing, since tracing promotes it.
+
+    Whole numbers, and those such as 0.25 that stop much sooner, are exact.
+    """
+    if not jnp.issubdtype(jnp.result_type(constant), jnp.floating):
+        return False
+    values = np.nan_to_num(np.asarray(constant, float), posinf=0, neginf=0)
+    fractions = np.frexp(values[values % 1 != 0])[0]
+    return bool((fractions * 2**24 % 1 == 0).all() and (fractions * 2**16 % 1).any())
 
 
 def _widened(output: Node, inputs: list[jax.Array]) -> jax.Array:
@@ -54,7 +74,7 @@ def _widened(output: Node, inputs: list[jax.Array]) -> jax.Array:
         return value.astype(np.float64) if _narrow(value.dtype) else value
 
     def bind(node: Node, args: Any) -> Any:
-        if next(graph.bodies(node), None):  # its body was traced for the narrow types
+        if next(graph.bodies(node.params), None):  # its body was traced for the narrow types
             args = [value.astype(arg.dtype) for value, arg in zip(args, node.args, strict=True)]
         elif node.primitive:
             params = {key: np.dtype(float) if _is_narrow_type(value) else value for key, value in node.params.items()}

@@ -52,7 +52,9 @@ def _keeps_affine(node: Node, varying: list[Node]) -> bool:
         return len(varying) == 1
     if node.op == "div" or (node.op in _LOOKUPS and np.prod(node.args[0].shape) <= _MOST_LOOKUP_ENTRIES):
         return varying == [node.args[0]] and node.args[0] not in node.args[1:]
-    return node.op in _LINEAR or (node.op == "select_n" and node.args[0] not in varying)
+    if node.op == "select_n":  # the side not taken must not multiply by data, which need not be finite there
+        return graph.operations(varying).isdisjoint(("mul", "div", "dot_general"))
+    return node.op in _LINEAR
 
 
 def _describe(node: Node, density: Density) -> Predictor:

@@ -1,11 +1,13 @@
 """Rewrites that come before differentiation, where JAX would give no answer or a wrong one."""
 
+import inspect
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.lax import GatherScatterMode
 from jax.scipy import special as jax_special
 
 from autolik import special
@@ -25,6 +27,7 @@ _COMPLEMENTS: dict[str, Callable[..., jax.Array]] = {
 }
 # JAX's own have NaN derivatives at 0 log 0.
 _PRODUCTS = {"xlogy": special.xlogy, "xlog1py": special.xlog1py}
+_PRODUCTS_SOURCE = inspect.getfile(inspect.unwrap(jax_special.xlogy))
 
 
 def mend_functions(output: Node) -> Node:
@@ -40,24 +43,34 @@ def _mend(outputs: list[Node]) -> list[Node]:
 def _take_logs_directly(node: Node) -> Node:
     """log(p), log(1 - p) and log1p(-p) of an incomplete function, which would underflow in the tails."""
     match node.op, node.args:
-        case "log", [p] if p.op in _LOGS:
-            return _call(_LOGS[p.op], p)
-        case "log", [Node(op="sub", args=[one, p])] if one.equals(1) and p.op in _LOGS:
-            return _call(_COMPLEMENTS[p.op], p)
-        case "log1p", [Node(op="neg", args=[p])] if p.op in _LOGS:
-            return _call(_COMPLEMENTS[p.op], p)
+        case "log", [p]:
+            return _log_of_tail(p, complement=False) or node
+        case "log1p", [Node(op="neg", args=[p])]:
+            return _log_of_tail(p, complement=True) or node
     return node
+
+
+def _log_of_tail(p: Node, complement: bool) -> Node | None:
+    match p.op, p.args:
+        case op, _ if op in _LOGS:
+            return _call((_COMPLEMENTS if complement else _LOGS)[op], p)
+        case "sub", [one, q] if one.equals(1) and q.shape == p.shape:
+            return _log_of_tail(q, not complement)
+        case "select_n", [test, *sides] if any(logs := [_log_of_tail(side, complement) for side in sides]):
+            plain = (lambda q: jnp.log1p(-q)) if complement else jnp.log
+            chosen = [log or graph.call(plain, side) for log, side in zip(logs, sides, strict=True)]
+            return graph.call(jax.lax.select_n, test, *chosen)
+    return None
 
 
 def _replace_function(node: Node) -> Node:
     if node.op in _LOGS:
         return _call(lambda *args: jnp.exp(_LOGS[node.op](*args)), node)
     if node.op == "result" and node.args[0].op == "custom_jvp_call":
-        origin = next(graph.bodies(node.args[0])).debug_info
-        if origin.func_name in _PRODUCTS and jax_special.xlogy.__wrapped__.__code__.co_filename in origin.func_src_info:  # type: ignore[attr-defined]
+        origin = node.args[0].params["call_jaxpr"].jaxpr.debug_info
+        if origin.func_name in _PRODUCTS and _PRODUCTS_SOURCE in origin.func_src_info:
             return _call(_PRODUCTS[origin.func_name], node.args[0])
-    if node.op in ("cond", "scan", "while") and graph.operations([node]) & _LOGS.keys():
-        assert node.primitive
+    if node.primitive and node.op in graph.CONTROL_FLOW:
         params = {key: _mend_body(value) for key, value in node.params.items()}
         return graph.apply(node.primitive, node.args, params, node.shape, node.dtype)
     return node
@@ -70,7 +83,9 @@ def _mend_body(param: Any) -> Any:
         return param
     inputs = [graph.variable(aval.shape, aval.dtype) for aval in param.in_avals]
     outputs = _mend(graph.splice(param, inputs))
-    return jax.make_jaxpr(lambda *args: graph.evaluate(outputs, dict(zip(inputs, args, strict=True))))(*param.in_avals)
+    # A body may hold no constants, but a jitted function inside it may.
+    body = jax.jit(lambda *args: graph.evaluate(outputs, dict(zip(inputs, args, strict=True))))
+    return jax.make_jaxpr(lambda *args: body(*args))(*param.in_avals)
 
 
 def _replace_betaln(outputs: list[Node]) -> list[Node]:
@@ -85,22 +100,24 @@ def _call(function: Callable[..., jax.Array], like: Node) -> Node:
     return graph.call(function, *like.args)
 
 
-def check_indices(output: Node, params: Iterable[Node]) -> tuple[Node, list[Node]]:
-    """Make an index from the data give NaN when out of range, where JAX would take the nearest entry.
+class Overrun(NamedTuple):
+    happens: Node
+    shows: bool  # what is looked up becomes NaN, which an integer or a boolean cannot
 
-    Also returns, for each such index, whether it is out of range.
-    """
+
+def check_indices(output: Node, params: Iterable[Node]) -> tuple[Node, list[Overrun]]:
+    """Make an index from the data give NaN when out of range, where JAX would take the nearest entry."""
     params, overruns = list(params), []
 
     def rule(node: Node) -> Node:
-        if node.op not in ("dynamic_slice", "gather") or node.dtype != np.float64:
+        if not node.primitive or node.op not in ("dynamic_slice", "gather"):
             return node
         array, *indices = node.args
         if not any(index.inputs for index in indices) or any(index.depends_on(params) for index in indices):
             return node
         last = np.subtract(array.shape, node.params["slice_sizes"])
         if node.op == "gather":
-            if node.params["mode"] == jax.lax.GatherScatterMode.CLIP:
+            if node.params["mode"] == GatherScatterMode.CLIP or _fills_on_purpose(node):
                 return node
             last = last[list(node.params["dimension_numbers"].start_index_map)]
 
@@ -108,7 +125,18 @@ def check_indices(output: Node, params: Iterable[Node]) -> tuple[Node, list[Node
             index = given[0] if node.op == "gather" else jnp.stack(given)
             return jnp.any((index < 0) | (index > last))
 
-        overruns.append(graph.call(out_of_range, *indices))
-        return graph.call(lambda bad, found: jnp.where(bad, np.nan, found), overruns[-1], node)
+        overrun = Overrun(graph.call(out_of_range, *indices), node.dtype == np.float64)
+        overruns.append(overrun)
+        if not overrun.shows:
+            return node
+        if node.op == "gather":
+            filling = {**node.params, "mode": GatherScatterMode.FILL_OR_DROP, "fill_value": np.nan}
+            return graph.apply(node.primitive, node.args, filling, node.shape, node.dtype)
+        return graph.call(lambda bad, found: jnp.where(bad, np.nan, found), overrun.happens, node)
 
     return graph.rewrite([output], rule)[0], overruns
+
+
+def _fills_on_purpose(gather: Node) -> bool:
+    fill = gather.params["fill_value"]
+    return gather.dtype == np.float64 and fill is not None and not np.isnan(fill)

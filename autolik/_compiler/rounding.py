@@ -10,6 +10,7 @@ import numpy as np
 
 from autolik._compiler import graph
 from autolik._compiler.density import Density, Row
+from autolik._compiler.general import is_reverse_only
 from autolik._compiler.graph import Node
 
 _ROUNDED = {"add", "sub", "mul", "div", "pow", "exp", "log", "log1p", "lgamma", "dot_general", "reduce_sum"}
@@ -22,7 +23,7 @@ def value_and_noise(density: Density, point: jax.Array, row: Row) -> tuple[jax.A
     A formula such as gammaln(y + size) - gammaln(size) is smooth but meaningless at a huge size; this says so.
     """
     eps = np.finfo(float).eps
-    if "custom_vjp_call" in graph.operations([density.output]):  # it has no forward derivative
+    if is_reverse_only(density):
         value = density(point, row)
         return value, eps * abs(value)
 

@@ -35,7 +35,7 @@ class Rows:
     tile: Tile
     weight: jax.Array | None = None  # (datasets, rows); None where every row counts once
     frequency: jax.Array | None = None  # the part of the weight that stands for repeated rows
-    gaps: bool = False  # whether a row of weight zero may hold NaN
+    gaps: bool = False  # whether a row of weight zero may hold values that are not finite
 
     def total(self, weight: jax.Array | None) -> jax.Array:
         return jnp.full(self.tile.width, float(self.tile.rows)) if weight is None else weight.sum(1)

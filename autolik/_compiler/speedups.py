@@ -12,11 +12,22 @@ from autolik._compiler import graph
 from autolik._compiler.graph import Node
 from autolik.special import _stirling
 
+_STEPS = ("floor", "ceil", "round", "rem", "eq", "ne")
 
-def speed_up(outputs: Sequence[Node]) -> list[Node]:
+
+def speed_up(outputs: Sequence[Node], params: Sequence[Node]) -> list[Node]:
     outputs = graph.rewrite(outputs, graph.open_custom_rule)
-    outputs = graph.rewrite(outputs, _faster_function)
-    return graph.rewrite(outputs, _share_reciprocals)
+    # Quotients and powers of data alone, and those that feed a step, keep their last digit: 49 * (1 / 49) is below 1.
+    steps = [node for node in graph.walk(outputs) if node.op in _STEPS or node.dtype == np.int64]
+    exact = {node: node for node in graph.walk(steps) if node.op in ("div", "pow")}
+
+    def faster(node: Node) -> Node:
+        if node.dtype != np.float64:
+            return node
+        node = _faster_function(node)
+        return _share_reciprocals(_faster_power(node)) if node.depends_on(params) else node
+
+    return graph.rewrite(outputs, faster, exact)
 
 
 def _faster_function(node: Node) -> Node:
@@ -27,7 +38,12 @@ def _faster_function(node: Node) -> Node:
             return _call(_stirling.digamma, x)
         case "polygamma", [order, x] if order.equals(1) and x.shape == node.shape:
             return _call(_stirling.trigamma, x)
-        case "pow", [base, Node(op="constant", shape=(), value=exponent)] if exponent % 1 == 0 and abs(exponent) < 64:
+    return node
+
+
+def _faster_power(node: Node) -> Node:
+    match node.op, node.args:
+        case "pow", [base, Node(op="constant", shape=(), value=exponent)] if abs(exponent) < 64 and exponent % 1 == 0:
             return _call(partial(jax.lax.integer_pow, y=int(exponent)), base)
         case "pow", [base, exponent] if exponent.dtype == np.float64:
             return _call(_power, base, exponent)
@@ -43,8 +59,6 @@ def _power(base: jax.Array, exponent: jax.Array) -> jax.Array:
 
 def _share_reciprocals(node: Node) -> Node:
     """Derivatives divide by the same few values again and again."""
-    if node.dtype != np.float64:
-        return node
     match node.op, node.args:
         case "div", [top, bottom] if bottom.inputs and not top.equals(1):
             return top * _call(jnp.reciprocal, bottom)

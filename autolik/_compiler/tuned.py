@@ -13,6 +13,7 @@ import numpy as np
 
 from autolik._compiler import graph
 from autolik._compiler.density import Density
+from autolik._compiler.general import is_reverse_only
 from autolik._compiler.graph import Node
 from autolik._compiler.predictors import find_predictors
 from autolik._compiler.rows import Rows, Take
@@ -51,16 +52,19 @@ class Tuned:
         weight = None if rows.weight is None else rows.weight.T
 
         def of_chunk(point: jax.Array, take: Take) -> Triple:
-            matrices = [None if design is None else take(design, design.ndim - 2) for design in designs]
             by_row = {node: take(values, 0) for node, values in hoisted.items()}
             by_dataset = {}
-            for scalar, matrix in zip(self.scalars, matrices, strict=True):
-                if matrix is None:
+            matrices: list[jax.Array | None] = []
+            for scalar, design in zip(self.scalars, designs, strict=True):
+                if design is None:
                     by_dataset[scalar.input] = point[scalar.positions[0]]
-                else:
-                    by_row[scalar.input] = jnp.einsum(
-                        f"{_axes(matrix)}p,pt->nt", matrix, _pick(point, scalar.positions)
-                    )
+                    matrices.append(None)
+                    continue
+                matrix = take(design, design.ndim - 2)
+                by_row[scalar.input] = jnp.einsum(f"{_axes(matrix)}p,pt->nt", matrix, _pick(point, scalar.positions))
+                # An infinity in a row that does not count, or does not use this predictor, meets a derivative of zero.
+                clean = scalar.design in data.values() and not rows.gaps
+                matrices.append(matrix if clean else jnp.where(jnp.isfinite(matrix), matrix, 0.0))
             varying = own | {scalar.input for scalar in self.scalars}
             values = _over_tile(outputs, by_row, by_dataset, varying, (tile.chunk, tile.width))
             weights = None if weight is None else take(weight, 0)
@@ -89,7 +93,8 @@ class Tuned:
 
 def tune(density: Density) -> Tuned | None:
     """The tuned form of a density, if it has one."""
-    used = graph.operations([density.output])
+    if is_reverse_only(density):
+        return None
     predictors = find_predictors(density)
     spans = density.spans()
     if all(not param.shape for param in spans) and len(spans) <= _FEW_SCALARS:
@@ -100,8 +105,8 @@ def tune(density: Density) -> Tuned | None:
 
     direct = {param: range(span.start, span.stop) for param, span in spans.items() if param in output.inputs}
     count = len(scalars) + sum(map(len, direct.values()))
-    loops = any(node.op in ("scan", "while") for node in graph.walk([output]))
-    if "custom_vjp_call" in used or not 0 < count <= (_MOST_SCALARS_IN_LOOPS if loops else _MOST_SCALARS):
+    loops = any(node.op == "scan" for node in graph.walk([output]))
+    if not 0 < count <= (_MOST_SCALARS_IN_LOOPS if loops else _MOST_SCALARS):
         return None
     for param, positions in direct.items():
         entries = [Scalar(graph.variable(), [position]) for position in positions]
@@ -113,7 +118,7 @@ def tune(density: Density) -> Tuned | None:
     slopes = [graph.differentiate([output], scalar.input)[0] for scalar in scalars]
     bends = [graph.differentiate(slopes[: i + 1], scalar.input) for i, scalar in enumerate(scalars)]
     outputs, shape = jax.tree.flatten((output, slopes, bends))
-    return Tuned(density, scalars, *jax.tree.unflatten(shape, speed_up(outputs)))
+    return Tuned(density, scalars, *jax.tree.unflatten(shape, speed_up(outputs, [scalar.input for scalar in scalars])))
 
 
 def hoist(nodes: Sequence[Node], data: Mapping[str, Node], rows: Rows) -> dict[Node, jax.Array]:
@@ -126,7 +131,7 @@ def hoist(nodes: Sequence[Node], data: Mapping[str, Node], rows: Rows) -> dict[N
 
 def sum_rows(nodes: Mapping[str, Node], data: Mapping[str, Node], rows: Rows) -> dict[str, jax.Array]:
     """The weighted sums of functions of the data alone, for each dataset."""
-    fast, tile = speed_up(list(nodes.values())), rows.tile
+    fast, tile = speed_up(list(nodes.values()), []), rows.tile
     weight = None if rows.weight is None else rows.weight.T
     values = hoist(fast, data, rows)
     terms = [_Term(values[node], node, weight, tile.rows, tile.width) for node in fast]
@@ -160,12 +165,7 @@ def _over_tile(
 def _design(node: Node, data: Mapping[str, Node], rows: Rows) -> jax.Array:
     """(rows, p) where all datasets share it, or else (datasets, rows, p)."""
     values = hoist([node], data, rows)[node]
-    own = values.ndim == 3
-    values = jnp.moveaxis(values, 1, 0) if own else values
-    if rows.weight is None or (node.op == "input" and not rows.gaps):
-        return values
-    counts = rows.weight > 0
-    return jnp.where((counts if own else counts.any(0))[..., None], values, 0.0)
+    return jnp.moveaxis(values, 1, 0) if values.ndim == 3 else values
 
 
 class _Term(NamedTuple):

@@ -21,6 +21,8 @@ def as_numbers(values: Any, name: str) -> NDArray[Any]:
         raise ValueError(f"{name} has rows of different sizes; datasets of different lengths need fit_many") from error
     if array.dtype.kind in "biuf":
         return array
+    if np.can_cast(array.dtype, float):  # such as bfloat16
+        return array.astype(float)
     if array.dtype.kind == "O":
         return _from_objects(array, name)
     raise ValueError(f"{name} holds {_NOT_NUMBERS.get(array.dtype.kind, 'records')}: convert it to numbers first")
