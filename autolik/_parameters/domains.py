@@ -1,7 +1,6 @@
 """The sets in which parameters and responses live."""
 
 import math
-import operator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -224,24 +223,24 @@ def unit(shape: int | Shape = ()) -> Domain:
 
 def interval(low: float, high: float, shape: int | Shape = ()) -> Domain:
     """A number between ``low`` and ``high``, either of which may be infinite, or an array of them."""
-    if np.ndim(low) or np.ndim(high) or not low < high:
+    if not _are_numbers(low, high) or not low < high:
         raise ValueError(f"an interval needs two numbers with low < high, but got low={low} and high={high}")
     return Domain(_shape(shape), float(low), float(high))
 
 
 def simplex(k: int) -> Domain:
     """``k`` positive weights that sum to 1. Matrices cover the first ``k - 1``."""
-    return Simplex(_shape(k, least=2), 0.0, 1.0)
+    return Simplex((_length(k, least=2),), 0.0, 1.0)
 
 
 def ordered(k: int) -> Domain:
     """``k`` real numbers in increasing order."""
-    return Ordered(_shape(k))
+    return Ordered((_length(k),))
 
 
 def covariance(d: int) -> Domain:
     """A symmetric positive-definite ``d`` by ``d`` matrix. Matrices cover its lower triangle, row by row."""
-    return Covariance(_shape((d, d)))
+    return Covariance((_length(d),) * 2)
 
 
 def counts() -> Domain:
@@ -251,13 +250,20 @@ def counts() -> Domain:
 
 def integers(low: float, high: float) -> Domain:
     """The whole numbers from ``low`` to ``high``, ends included. For a response, not a parameter."""
-    if not low <= high or any(math.isfinite(end) and end % 1 for end in (low, high)):
+    if not _are_numbers(low, high) or not low <= high or any(math.isfinite(end) and end % 1 for end in (low, high)):
         raise ValueError(f"integers() needs whole numbers with low <= high, but got low={low} and high={high}")
     return Domain((), float(low), float(high), discrete=True)
 
 
-def _shape(shape: int | Shape, least: int = 1) -> Shape:
-    lengths = np.atleast_1d(shape)
-    if lengths.size and (lengths.dtype.kind not in "iu" or lengths.min() < least):
-        raise ValueError(f"a domain's size must be a whole number of at least {least}, but got {shape!r}")
-    return tuple(map(operator.index, lengths))
+def _are_numbers(*ends: float) -> bool:
+    return all(np.ndim(end) == 0 and np.asarray(end).dtype.kind in "iuf" for end in ends)
+
+
+def _shape(shape: int | Shape) -> Shape:
+    return tuple(map(_length, np.atleast_1d(shape).tolist()))
+
+
+def _length(length: int, least: int = 1) -> int:
+    if not isinstance(length, int | np.integer) or length < least:
+        raise ValueError(f"a domain's length must be one whole number of at least {least}, but got {length!r}")
+    return int(length)

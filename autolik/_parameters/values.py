@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from autolik._data.numbers import as_numbers
+from autolik._parameters.domains import Domain, Simplex
 from autolik._parameters.layout import Layout
 from autolik._types import Floats, Mask
 
@@ -42,8 +43,7 @@ def _read_one(key: str, value: Any, layout: Layout, role: str, batch: bool) -> t
     elif key in layout.labels:
         domain, span, shape = None, slice(at := layout.labels.index(key), at + 1), ()
     else:
-        known = ", ".join(layout.labels[:12]) + (", ..." if layout.size > 12 else "")
-        raise ValueError(f"{role} names {key!r}, which is not a parameter. The model has {known}")
+        raise ValueError(f"{role} names {key!r}, which {_why_unknown(key, layout)}")
     array = array if array.ndim else np.broadcast_to(array, shape)
     if array.shape != shape and not (batch and array.shape[1:] == shape):
         each = ", or that with a leading batch axis" if batch else ""
@@ -56,19 +56,29 @@ def _read_one(key: str, value: Any, layout: Layout, role: str, batch: bool) -> t
     return span, flat
 
 
+def _why_unknown(label: str, layout: Layout) -> str:
+    for name, domain, span in layout:
+        if isinstance(domain, Simplex) and label == layout.label(name, (span.stop - span.start,)):
+            return "is what the other weights leave. Put another category last"
+    known = ", ".join(layout.labels[:12]) + (", ..." if layout.size > 12 else "")
+    return f"is not a parameter. The model has {known}"
+
+
 def require_inside(flat: Floats, given: Mask, layout: Layout, role: str, *, strictly: bool) -> Mask:
-    """Which rows keep to their domains. A lone row that does not is an error."""
+    """Which rows keep to their domains, or can once their other entries are chosen. A lone row must."""
+    flat = flat.copy()
+    for _, domain, span in layout:
+        if given[span].any() and not given[span].all():
+            with np.errstate(all="ignore"):
+                flat[:, span] = domain.complete(flat[:, span], given[span])
     inside = layout.contains(flat, strictly=strictly)
     for name, domain, span in layout:
-        if not given[span].all():  # tied entries can be judged only all together
-            low, high = layout.bounds.low[span], layout.bounds.high[span]
-            inside[:, span] = ~given[span] | (
-                (low <= flat[:, span]) & (flat[:, span] <= high) & np.isfinite(flat[:, span])
-            )
-            inside[:, span] &= ~(given[span] & strictly & ((flat[:, span] == low) | (flat[:, span] == high)))
+        tied = type(domain) is not Domain
+        if not (tied and given[span].any()):
+            inside[:, span] |= ~given[span]
         if len(flat) == 1 and not inside[:, span].all():
-            at = span.start + int(np.argmin(inside[0, span]))
-            edge = " and off its bounds" if strictly and layout.contains(flat)[0, span].all() else ""
-            found = f"{layout.labels[at]} is {flat[0, at]:g}"
+            edge = " and off its bounds" if layout.contains(flat)[0, span].all() else ""
+            shown = np.flatnonzero(given[span] & (~inside[0, span] | tied))[:6] + span.start
+            found = ", ".join(f"{layout.labels[at]} is {flat[0, at]:g}" for at in shown)
             raise ValueError(f"{role} is outside its domain: {name} must be {domain.describe()}{edge}, but {found}")
     return inside.all(1)
