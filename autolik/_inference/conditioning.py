@@ -1,7 +1,4 @@
-"""Models made from a model: normalised, censored or truncated.
-
-The new functions are partials of those below, so they can be pickled whenever the original can.
-"""
+"""Models made from a model: normalised, censored or truncated."""
 
 import inspect
 import math
@@ -41,11 +38,9 @@ def truncated(spec: Specification, low: Limit = -math.inf, high: Limit = math.in
     """Condition on the response lying from `low` to `high`, ends included."""
     name, support = _scalar_response(spec, "truncated()")
     limits = (_limit(spec, "low", low), _limit(spec, "high", high))
-    numbers = (
-        default if isinstance(limit, str) else limit
-        for limit, default in zip(limits, (-math.inf, math.inf), strict=True)
+    first, last = within(
+        support, -math.inf if isinstance(low, str) else low, math.inf if isinstance(high, str) else high
     )
-    first, last = within(support, *numbers)
     if not (first <= last if support.discrete else first < last):
         raise ValueError(f"no value of {name!r}, which is {support.describe()}, lies between low={low} and high={high}")
 

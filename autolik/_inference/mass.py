@@ -1,7 +1,7 @@
 """The probability that a model's scalar response lies in a range, from its tail functions or by quadrature."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -18,6 +18,7 @@ from autolik._search.specification import Function, Specification, by_name
 _MOST_ERROR = 1e-6
 _NARROW = 1e-4  # two log tails that agree this closely are not worth subtracting
 _UNRESOLVED = 1e-10  # and at this, their difference is mostly rounding
+_FEW_FLOATS = 1e-7  # a range this short, next to its ends, is too coarse for adaptive quadrature
 _FLAT = 0.05  # a change in the log-density over which three Gauss nodes are exact to rounding
 _GAUSS_NODES, _GAUSS_WEIGHTS = (part.tolist() for part in np.polynomial.legendre.leggauss(3))
 _NUDGE = 1e-7
@@ -43,7 +44,9 @@ class Distribution:
         empty = first > last if self.support.discrete else first >= last
         if isinstance(empty, Array):
             first, last = jnp.where(empty, self.support.low, first), jnp.where(empty, self.support.high, last)
-        found = self._from_tails(first, last) if self.spec.logcdf or self.spec.logsf else self.integrate(first, last)
+        found = (
+            self._from_tails(first, last) if self.spec.logcdf or self.spec.logsf else self._by_quadrature(first, last)
+        )
         return jnp.where(low <= high, jnp.where(empty, -math.inf, found), math.nan)
 
     def integrate(self, low: Any, high: Any) -> Array:
@@ -54,6 +57,9 @@ class Distribution:
         if not self.support.discrete:
             trusted &= ~self._jump_moves(nodes, jax.nn.softmax(log_terms))
         return jnp.where(trusted, logsumexp(log_terms), math.nan)
+
+    def _by_quadrature(self, low: Any, high: Any) -> Array:
+        return self._mend_narrow(self.integrate(low, high), high - low < _FEW_FLOATS * abs(low), low, high)
 
     def _jump_moves(self, nodes: Array, shares: Array) -> Array:
         """Whether the parameters move a jump in the density, as at a Pareto's edge. Fixed nodes miss its derivative.
@@ -68,25 +74,19 @@ class Distribution:
         rng, moved = np.random.default_rng(0), {}  # unequal steps, so that no two cancel
         for name, domain in self.spec.params.items():
             value = self.values[name]
-            size = jnp.where(value == 0, _NUDGE, value) * rng.uniform(0.5, 1, jnp.shape(value))
-            low, high = domain.low, domain.high
-            moved[name] = jnp.where(
-                (low < value + step * size) & (value + step * size < high), value + step * size, value
-            )
+            trial = value + step * jnp.where(value == 0, _NUDGE, value) * rng.uniform(0.5, 1, jnp.shape(value))
+            moved[name] = jnp.where(domain.excludes(trial), value, trial)
         return replace(self, values={**self.values, **moved})
 
     def _from_tails(self, low: Any, high: Any) -> Array:
         support, logcdf, logsf = self.support, self.spec.logcdf, self.spec.logsf
         open_low, open_high = low <= support.low, high >= support.high
-        start = low - 1 if support.discrete else low
+        start, stop = self._finite_ends(low, high)
         if open_high is True and open_low is False and logsf:  # known before tracing, as in most truncation
             return self._call(logsf, "logsf", start)
         if open_low is True and open_high is False and logcdf:
-            return self._call(logcdf, "logcdf", high)
+            return self._call(logcdf, "logcdf", stop)
 
-        # An open end borrows a finite one, to keep NaN out of the derivatives.
-        spare = jnp.where(open_low, jnp.where(open_high, interior(support), high), start)
-        start, stop = spare, jnp.where(open_high, spare, high)
         pairs = []  # the logs of a tail that holds the range, and of its part that lies beyond the range
         if logcdf:
             at_start, at_stop = (self._call(logcdf, "logcdf", end) for end in (start, stop))
@@ -102,11 +102,26 @@ class Distribution:
         resolved = gap > _UNRESOLVED * abs(whole)
         kept = jnp.log(-jnp.expm1(-jnp.where(resolved & ~nothing_beyond, gap, 1.0)))
         found = jnp.where(nothing_beyond, whole, jnp.where(resolved, whole + kept, math.nan))
-        if support.discrete:
-            return found
-        narrow = gap < _NARROW * abs(whole)
-        log_area, flat = _gauss(self.logpdf, start, stop)
-        return jnp.where(narrow & flat, log_area, found)
+        return self._mend_narrow(found, gap < _NARROW * abs(whole), low, high)
+
+    def _mend_narrow(self, log_mass: Array, narrow: Any, low: Any, high: Any) -> Array:
+        """Over a narrow range in which the density is nearly flat, three Gauss nodes keep more digits."""
+        if self.support.discrete or narrow is False:
+            return log_mass
+        start, stop = self._finite_ends(low, high)
+        half = (stop - start) / 2
+        left, middle, right = (self.logpdf(start + half * (1 + node)) for node in _GAUSS_NODES)
+        usable = narrow & (half > 0) & (abs(left - middle) < _FLAT) & (abs(right - middle) < _FLAT)
+        flanks = sum(jnp.exp(jnp.where(usable, side - middle, 0.0)) for side in (left, right))
+        area = jnp.where(usable, half, 1.0) * (_GAUSS_WEIGHTS[1] + _GAUSS_WEIGHTS[0] * flanks)
+        return jnp.where(usable, middle + jnp.log(area), log_mass)
+
+    def _finite_ends(self, low: Any, high: Any) -> tuple[Array, Array]:
+        """The range as start < X <= stop. An open end borrows the other, to keep NaN out of the derivatives."""
+        support = self.support
+        open_low, open_high = low <= support.low, high >= support.high
+        start = jnp.where(open_low, jnp.where(open_high, interior(support), high), low - 1 if support.discrete else low)
+        return start, jnp.where(open_high, start, high)
 
     def _call(self, function: Function, role: str, y: Any) -> Array:
         (name,) = self.spec.response
@@ -125,12 +140,3 @@ def within(support: Domain, low: Any, high: Any) -> tuple[Any, Any]:
 def interior(support: Domain) -> float:
     """Some value of the response, below its upper end."""
     return float(np.floor(support.centre()[0]) if support.discrete else support.centre()[0])
-
-
-def _gauss(logpdf: Callable[[Array], Array], start: Array, stop: Array) -> tuple[Array, Array]:
-    """The log of the integral over a short range, and whether the density is flat enough there to trust it."""
-    half = (stop - start) / 2
-    left, middle, right = (logpdf(start + half * (1 + node)) for node in _GAUSS_NODES)
-    flat = (abs(left - middle) < _FLAT) & (abs(right - middle) < _FLAT)
-    flanks = jnp.exp(jnp.where(flat, left - middle, 0.0)) + jnp.exp(jnp.where(flat, right - middle, 0.0))
-    return middle + jnp.log(jnp.where(half > 0, half, 1.0) * (_GAUSS_WEIGHTS[1] + _GAUSS_WEIGHTS[0] * flanks)), flat
