@@ -63,7 +63,7 @@ def trace(function: Callable[..., Any], role: str, layout: Layout, arguments: Se
     thin = [argument.name for argument in arguments if argument.shape[-1:] == (1,) and argument.name not in designs]
     reader = _Reader(function, role, values, data, arguments, thin)
     output, whole = precision.in_float64(reader.trace, role)
-    output, overruns = repairs.check_indices(repairs.mend_functions(output), params.values())
+    (output,), overruns = repairs.check_indices(repairs.mend_functions([output]), data.values())
 
     faults = {
         f"{name!r} is used as an index, but is not a whole number": graph.call(lambda x: x % 1 != 0, data[name])

@@ -61,13 +61,13 @@ _FOLDS: dict[str, Callable[..., Any]] = {
 
 
 def variable(shape: Shape = (), dtype: Any = np.float64) -> Node:
-    node = Node("input", shape, dtype if _is_key(dtype) else np.dtype(dtype))
+    node = Node("input", shape, dtype if is_key(dtype) else np.dtype(dtype))
     object.__setattr__(node, "inputs", frozenset([node]))
     return node
 
 
 def constant(value: Any, dtype: Any = np.float64) -> Node:
-    if _is_key(dtype):
+    if is_key(dtype):
         wrap = partial(jax.random.wrap_key_data, impl=jax.random.key_impl(value))
         with jax.ensure_compile_time_eval():
             bits = jax.random.key_data(value)
@@ -77,8 +77,8 @@ def constant(value: Any, dtype: Any = np.float64) -> Node:
     return _KNOWN.setdefault(key, Node("constant", array.shape, array.dtype, value=array))
 
 
-def _is_key(dtype: Any) -> bool:
-    return jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key)
+def is_key(dtype: Any) -> bool:
+    return jax.numpy.issubdtype(dtype, jax.dtypes.prng_key)
 
 
 def apply(primitive: core.Primitive, args: Sequence[Node], params: Mapping[str, Any], shape: Shape, dtype: Any) -> Node:

@@ -1,7 +1,8 @@
 """Rewrites that come before differentiation, where JAX would give no answer or a wrong one."""
 
 import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -30,11 +31,7 @@ _PRODUCTS = {"xlogy": special.xlogy, "xlog1py": special.xlog1py}
 _PRODUCTS_SOURCE = inspect.getfile(inspect.unwrap(jax_special.xlogy))
 
 
-def mend_functions(output: Node) -> Node:
-    return _mend([output])[0]
-
-
-def _mend(outputs: list[Node]) -> list[Node]:
+def mend_functions(outputs: list[Node]) -> list[Node]:
     for rule in (_take_logs_directly, _replace_function):
         outputs = graph.rewrite(outputs, rule)
     return _replace_betaln(outputs)
@@ -70,22 +67,26 @@ def _replace_function(node: Node) -> Node:
         origin = node.args[0].params["call_jaxpr"].jaxpr.debug_info
         if origin.func_name in _PRODUCTS and _PRODUCTS_SOURCE in origin.func_src_info:
             return _call(_PRODUCTS[origin.func_name], node.args[0])
-    if node.primitive and node.op in graph.CONTROL_FLOW:
-        params = {key: _mend_body(value) for key, value in node.params.items()}
-        return graph.apply(node.primitive, node.args, params, node.shape, node.dtype)
-    return node
+    return _rewrite_bodies(node, lambda outputs, _: mend_functions(outputs)) if node.op in graph.CONTROL_FLOW else node
 
 
-def _mend_body(param: Any) -> Any:
-    if type(param) is tuple:
-        return tuple(map(_mend_body, param))
-    if not hasattr(param, "in_avals"):
-        return param
-    inputs = [graph.variable(aval.shape, aval.dtype) for aval in param.in_avals]
-    outputs = _mend(graph.splice(param, inputs))
-    # A body may hold no constants, but a jitted function inside it may.
-    body = jax.jit(lambda *args: graph.evaluate(outputs, dict(zip(inputs, args, strict=True))))
-    return jax.make_jaxpr(lambda *args: body(*args))(*param.in_avals)
+def _rewrite_bodies(node: Node, change: Callable[[list[Node], list[Node]], list[Node]]) -> Node:
+    """Control flow in which each body computes `change(outputs, inputs)`."""
+
+    def rewrite(param: Any) -> Any:
+        if type(param) is tuple:
+            return tuple(map(rewrite, param))
+        if not hasattr(param, "in_avals"):
+            return param
+        inputs = [graph.variable(aval.shape, aval.dtype) for aval in param.in_avals]
+        outputs = change(graph.splice(param, inputs), inputs)
+        # A body may hold no constants, but a jitted function inside it may.
+        body = jax.jit(lambda *args: graph.evaluate(outputs, dict(zip(inputs, args, strict=True))))
+        return jax.make_jaxpr(lambda *args: body(*args))(*param.in_avals)
+
+    assert node.primitive
+    params = {key: rewrite(value) for key, value in node.params.items()}
+    return graph.apply(node.primitive, node.args, params, node.shape, node.dtype)
 
 
 def _replace_betaln(outputs: list[Node]) -> list[Node]:
@@ -105,16 +106,27 @@ class Overrun(NamedTuple):
     shows: bool  # what is looked up becomes NaN, which an integer or a boolean cannot
 
 
-def check_indices(output: Node, params: Iterable[Node]) -> tuple[Node, list[Overrun]]:
-    """Make an index from the data give NaN when out of range, where JAX would take the nearest entry."""
-    params, overruns = list(params), []
+def check_indices(outputs: list[Node], data: Collection[Node]) -> tuple[list[Node], list[Overrun]]:
+    """Make an index from the data give NaN when out of range, where JAX would take the nearest entry.
+
+    The overruns that are returned are those outside control flow.
+    """
+    overruns = []
+
+    def from_data(nodes: Sequence[Node]) -> bool:
+        inputs = frozenset().union(*(node.inputs for node in nodes))
+        return bool(inputs) and inputs.issubset(data)
+
+    def check_body(args: Sequence[Node], outputs: list[Node], inputs: list[Node]) -> list[Node]:
+        passed = zip(inputs, args[len(args) - len(inputs) :], strict=True)  # a cond's first argument is its test
+        return check_indices(outputs, [inner for inner, outer in passed if from_data([outer])])[0]
 
     def rule(node: Node) -> Node:
-        if not node.primitive or node.op not in ("dynamic_slice", "gather"):
+        if node.op in ("scan", "cond"):
+            return _rewrite_bodies(node, partial(check_body, node.args))
+        if not node.primitive or node.op not in ("dynamic_slice", "gather") or not from_data(node.args[1:]):
             return node
         array, *indices = node.args
-        if not any(index.inputs for index in indices) or any(index.depends_on(params) for index in indices):
-            return node
         last = np.subtract(array.shape, node.params["slice_sizes"])
         if node.op == "gather":
             if node.params["mode"] == GatherScatterMode.CLIP or _fills_on_purpose(node):
@@ -134,7 +146,7 @@ def check_indices(output: Node, params: Iterable[Node]) -> tuple[Node, list[Over
             return graph.apply(node.primitive, node.args, filling, node.shape, node.dtype)
         return graph.call(lambda bad, found: jnp.where(bad, np.nan, found), overrun.happens, node)
 
-    return graph.rewrite([output], rule)[0], overruns
+    return graph.rewrite(outputs, rule), overruns
 
 
 def _fills_on_purpose(gather: Node) -> bool:

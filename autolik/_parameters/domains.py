@@ -111,11 +111,9 @@ class Simplex(Domain):
         return xp.where(used_up, 1.0, flat / xp.where(used_up, 1.0, left))
 
     def from_box(self, point: NumpyOrJax) -> NumpyOrJax:
-        weights, left = [], 1.0
-        for i in range(point.shape[-1]):
-            weights.append(left * point[..., i])
-            left = left * (1 - point[..., i])
-        return point.__array_namespace__().stack([*weights, left], -1)
+        xp = point.__array_namespace__()
+        one = xp.ones_like(point[..., :1])
+        return xp.concatenate([point, one], -1) * xp.concatenate([one, xp.cumprod(1 - point, -1)], -1)
 
     def centre(self) -> Floats:
         return np.full(self.shape[0] - 1, 1 / self.shape[0])
