@@ -11,6 +11,7 @@ from jax import lax
 
 from autolik._compiler import general
 from autolik._compiler.density import Density, Row
+from autolik._compiler.graph import is_key
 from autolik._compiler.likelihood import Objective
 from autolik._search.outcome import put, take
 from autolik._search.problem import Problem
@@ -20,6 +21,7 @@ Record = Callable[[Floats, Ints], None]  # is told each dataset's point and step
 
 _MOST_STEPS = 5000
 _LEG = 100  # steps between visits to the host
+_LEAST_GAIN = 1e-4  # of log-likelihood over a leg, for another to follow
 _LBFGS = optax.lbfgs()
 
 
@@ -35,44 +37,53 @@ def outer_product(objective: Objective, point: jax.Array) -> jax.Array:
 
 class _Descent(NamedTuple):
     shift: NumpyOrJax  # from the start, in steps
-    state: Any
+    state: Any  # the optimizer's, with random keys as plain integers
     best: NumpyOrJax
     lowest: NumpyOrJax
-    steps: NumpyOrJax
+    steps: NumpyOrJax  # taken to reach the point last evaluated
 
 
 def descend(problem: Problem, start: Floats, optimizer: Any, record: Record | None) -> tuple[Floats, Ints]:
     """Run an Optax optimizer on minus the mean log-likelihood. Return the best point and the steps taken."""
     optimizer = _LBFGS if optimizer == "lbfgs" else optimizer
     descent = problem.run(_begin, start, optimizer=optimizer)
-    left, leg = np.arange(len(problem)), 1 if record else _LEG
+    stride, going = 1 if record else _LEG, np.ones(len(problem), bool)
     for _ in range(_MOST_STEPS // _LEG):
-        before = descent.lowest[left]
-        for _ in range(_LEG // leg):
-            some, legs = problem[left], np.full(len(left), leg)
-            found, resting = some.run(_descend, take(descent, left), start[left], some.free, legs, optimizer=optimizer)
+        before = descent.lowest.copy()
+        for _ in range(_LEG // stride):
+            if not len(left := np.flatnonzero(going)):
+                return descent.best, descent.steps
+            some, state = problem[left], take(descent, left)
+            found, resting = some.run(
+                _descend, state, start[left], some.free, state.steps + stride, optimizer=optimizer
+            )
             put(descent, left, found)
+            going[left] = ~resting
             if record:
                 record(descent.best, descent.steps)
-            if not len(left := left[~resting]):
-                return descent.best, descent.steps
-            before = before[~resting]
-        if not len(left := left[before - descent.lowest[left] > 1e-4]):
-            break
+        going &= before - descent.lowest > _LEAST_GAIN
     return descent.best, descent.steps
 
 
 def _begin(objective: Objective, start: jax.Array, *, optimizer: optax.GradientTransformation) -> _Descent:
-    shift = jnp.zeros_like(start)
-    return _Descent(
-        shift, jax.vmap(optimizer.init)(shift), start, jnp.full(len(start), np.inf), jnp.zeros(len(start), int)
-    )
+    shift, count = jnp.zeros_like(start), len(start)
+    state = _without_keys(jax.vmap(optimizer.init)(shift))
+    return _Descent(shift, state, start, jnp.full(count, np.inf), jnp.full(count, -1))
+
+
+def _without_keys(state: Any) -> Any:
+    """NumPy, which holds the state between legs, has no type for random keys."""
+    return jax.tree.map(lambda part: jax.random.key_data(part) if is_key(part.dtype) else part, state)
+
+
+def _with_keys(state: Any, like: Any) -> Any:
+    return jax.tree.map(lambda part, kind: jax.random.wrap_key_data(part) if is_key(kind.dtype) else part, state, like)
 
 
 def _descend(objective: Objective, *args: Any, optimizer: optax.GradientTransformation) -> tuple[_Descent, jax.Array]:
     update = optax.with_extra_args_support(optimizer).update
 
-    def of_dataset(alone: Objective, descent: _Descent, start: jax.Array, free: jax.Array, leg: jax.Array) -> Any:
+    def of_dataset(alone: Objective, descent: _Descent, start: jax.Array, free: jax.Array, last: jax.Array) -> Any:
         def place(shift: jax.Array) -> jax.Array:
             return jnp.where(free, alone.likelihood.layout.box.move(start, jnp.where(free, shift, 0.0)), start)
 
@@ -98,13 +109,14 @@ def _descend(objective: Objective, *args: Any, optimizer: optax.GradientTransfor
         def step(carry: tuple[_Descent, jax.Array]) -> tuple[_Descent, jax.Array]:
             old, _ = carry
             value, slope = loss_and_slope(old.shift)
-            change, state = update(slope, old.state, old.shift, value=value, grad=slope, value_fn=loss)
+            state = _with_keys(old.state, jax.eval_shape(optimizer.init, old.shift))
+            change, state = update(slope, state, old.shift, value=value, grad=slope, value_fn=loss)
             total = value * alone.count[0]
             best, lowest = jnp.where(total < old.lowest, place(old.shift), old.best), jnp.minimum(total, old.lowest)
-            resting = ~jnp.isfinite(total) | (abs(total - old.lowest) < 1e-10)
-            return _Descent(old.shift + change, state, best, lowest, old.steps + 1), resting
+            # A schedule that warms up begins with steps of zero.
+            resting = ~alone.valid[0] | ~jnp.isfinite(total) | ((abs(total - old.lowest) < 1e-10) & old.shift.any())
+            return _Descent(old.shift + change, _without_keys(state), best, lowest, old.steps + 1), resting
 
-        last = descent.steps + leg
-        return lax.while_loop(lambda carry: ~carry[1] & (carry[0].steps < last), step, (descent, ~alone.valid[0]))
+        return lax.while_loop(lambda carry: ~carry[1] & (carry[0].steps < last), step, (descent, jnp.array(False)))
 
     return objective.each_dataset(of_dataset, *args)
