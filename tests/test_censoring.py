@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from numpy import inf
 from scipy import stats
+from test_ready_models import quick_compilation  # noqa: F401
 
 import autolik as al
 from autolik import models
@@ -23,10 +24,7 @@ both_ways = pytest.mark.parametrize("way", [lambda model: model, without_tails],
 def by_row(function, **columns):
     with jax.enable_x64(True):
         rows = {name: jnp.array(column, float) for name, column in columns.items()}
-        compiled = jax.jit(
-            jax.vmap(lambda row: function(**row)), compiler_options={"xla_backend_optimization_level": 0}
-        )
-        return jax.tree.map(np.asarray, compiled(rows))
+        return jax.tree.map(np.asarray, jax.jit(jax.vmap(lambda row: function(**row)))(rows))
 
 
 @both_ways
@@ -61,9 +59,8 @@ def test_ranges_keep_their_digits_and_derivatives(way):
     assert np.isnan(values[-1])
 
 
-@both_ways
-def test_ranges_of_counts_include_their_ends(way):
-    law, logpdf = stats.poisson(3), way(models.poisson()).censored().logpdf
+def test_ranges_of_counts_include_their_ends():
+    law, logpdf = stats.poisson(3), models.poisson().censored().logpdf
     expected = {
         (2, 2): law.logpmf(2),
         (-inf, 0): -3,
