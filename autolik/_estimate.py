@@ -70,7 +70,7 @@ def estimate(model: Model, data: Any, start: Mapping[str, Any]) -> Estimate:
         )
         tolerance = newton.TOLERANCE if point.dtype == np.float64 else 1e-2
         climb = newton.climb(
-            evaluate, layout.box, search, Rules(jnp.ones(point.shape, bool), zero + _MOST_STEPS, tolerance, True)
+            evaluate, layout.box, search, Rules(jnp.ones(point.shape, bool), zero + _MOST_STEPS, tolerance, np.True_)
         )
         # A flag as a float, since custom_root gives it a tangent.
         return lax.stop_gradient(

@@ -12,7 +12,7 @@ import numpy as np
 from autolik._compiler import general
 from autolik._compiler.density import Argument, Density, trace
 from autolik._compiler.likelihood import Likelihood, Objective
-from autolik._data.batch import Batch
+from autolik._data.batch import Batch, Stacked
 from autolik._data.numbers import as_numbers
 from autolik._parameters.layout import Layout
 from autolik._runner.run import run
@@ -68,13 +68,8 @@ class Quantity:
 
     def evaluate(self, flat: Floats, cases: Ints | slice = slice(None)) -> tuple[Floats, Floats]:
         """The value and the gradient of each case, at a point for each."""
-        given = {name: values[cases] for name, values in self.given.items()}
-        return run(
-            _value_and_gradient,
-            self.likelihood,
-            Batch({}, {"<row>": np.zeros(1)}, np.ones(len(flat), int), given),
-            flat,
-        )
+        columns = {name: Stacked(values[cases][:, None]) for name, values in self.given.items()}
+        return run(_value_and_gradient, self.likelihood, Batch(columns, {}, np.ones(len(flat), int)), flat)
 
     def penalty(self, layout: Layout, prior: Callable[..., Any] | None) -> Density:
         """The prior, less a square that pulls the quantity to the given `<target>`, in units of `<slack>`."""
@@ -94,7 +89,10 @@ class Quantity:
 
 
 def _value_and_gradient(objective: Objective, point: jax.Array) -> tuple[jax.Array, jax.Array]:
-    density, given = objective.likelihood.density, objective.rows.tile.given
+    density, given = (
+        objective.likelihood.density,
+        {name: column[:, 0] for name, column in objective.rows.tile.own.items()},
+    )
     return jax.vmap(density)(point, given), jax.vmap(general.gradient(density, point.shape[1])(density))(point, given)
 
 

@@ -46,7 +46,7 @@ def maximise(
     if restarts and usable.any():
         put(outcome, usable, _restart(problem[usable], start[usable], take(outcome, usable), optimizer, restarts))
 
-    if len(nowhere := failed[~np.isfinite(outcome.value[failed])]):
+    if len(nowhere := failed[~(outcome.value[failed] > -np.inf)]):
         outcome.status[nowhere] = np.where(problem[nowhere].run(_has_infinity), Status.INVALID_DATA, Status.BAD_START)
     outcome.status[~usable] = np.where(totals.valid[~usable], Status.BAD_START, Status.INVALID_DATA)
     return outcome, totals

@@ -77,6 +77,13 @@ def _running(here: Survey, there: Survey, steps: Ints) -> Mask:
     return (there.variance > 1.2 ** (steps + 1) * here.variance) & (there.newton / here.newton > 0.87**steps)
 
 
+def _falls_inward(problem: Problem, at: Survey, on_bound: Mask) -> Mask:
+    """Whether the value is lower a short way back from the bounds, as it is not on a level ridge that ends there."""
+    back = -at.newton * on_bound * np.maximum(np.log(1e-5 / at.gain), 2)[:, None]
+    climb, _ = problem.holding(on_bound).climb(begin(problem.move(at.point, back)), _LONG_ROUND)
+    return ~(climb.derivatives.value > at.value - at.gain)
+
+
 def _judge(
     problem: Problem, found: Outcome, climb: Climb, here: Survey, there: Survey, running: Mask
 ) -> tuple[Outcome, Mask]:
@@ -91,9 +98,10 @@ def _judge(
 
     # A drift runs on though there is next to nothing left to gain.
     growth = there.variance / here.variance
-    dwindling = (there.gain > 1e-14) & (there.gain < np.minimum(here.gain, _SMALL_GAIN))
+    carried = (running & (there.newton**2 > 0.1 * there.gain[:, None] * there.variance)).any(1)
+    dwindling = (there.gain > 1e-13) & (there.gain < np.minimum(here.gain, _SMALL_GAIN))
     spent = there.gain < 20 * _floor(there)
-    drifted = ~converged & running.any(1) & dwindling & spent & ((there.eigenvalues > 0) | there.null).all(1)
+    drifted = ~converged & carried & dwindling & spent & ((there.eigenvalues > 0) | there.null).all(1)
 
     risen = there.value - here.value > np.maximum(there.noise, _NO_GAIN / 10)
     nearer = (there.gain < here.gain / 2) & (there.gain > 1e-14)
@@ -102,12 +110,17 @@ def _judge(
 
     peaked = (there.eigenvalues > 0).all(1) & (there.gain < _SMALL_GAIN) & (there.resolution < 10 * _BLUR)
     blurred = ((there.resolution > _BLUR) | (there.noise > _BLUR)) & ~peaked
-    extreme = (free & ((abs(there.point) > _EXTREME) | (slope < 1 / _EXTREME))).any(1)
-    unbounded = finished & ~converged & ~drifted & np.isfinite(there.value) & (blurred | extreme)
+    extreme = (free & ((abs(there.point) > _EXTREME) | (slope < 1 / _EXTREME))).any(1) & ~(there.gain < _SMALL_GAIN)
+    unbounded = (
+        finished & ~converged & ~drifted & (there.value > -np.inf) & (blurred | extreme | (there.value == np.inf))
+    )
 
     bound = np.where(there.newton < 0, problem.box.low, problem.box.high)
     on_bound = drifted[:, None] & running & np.isfinite(bound) & (abs(there.newton) > 0.1)
     runaway = drifted & (running & ~on_bound).any(1)
+    if (check := drifted & ~runaway).any():
+        drifted[check] = _falls_inward(problem[check], take(there, check), on_bound[check])
+        on_bound &= drifted[:, None]
     concerned = drifted[:, None] & free & (running | unidentified | (growth > 1.5) | (growth < 1 / 1.5))
     on_bound &= ~runaway[:, None]
     no_estimate = (concerned & ~on_bound) | (unbounded[:, None] & free)

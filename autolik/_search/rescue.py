@@ -11,6 +11,7 @@ from autolik._types import Floats, Ints
 
 _PROPOSALS = 3
 _TIE = 1e-6
+_CLEARLY = 0.01  # a search that only wandered far along a level ridge is no pole
 
 
 def rescue(problem: Problem, start: Floats, stopped: Floats) -> Outcome:
@@ -28,13 +29,13 @@ def _try_elsewhere(problem: Problem, start: Floats, first: Outcome) -> Outcome:
     tries = join(first, pursue(problem.repeated(_PROPOSALS + 1), starts))
 
     leader, pole = (best(tries, len(problem), among) for among in (~tries.unbounded, tries.unbounded))
-    on_top = ~tries.unbounded[pole] | (tries.merit[leader] > tries.merit[pole])
+    on_top = ~tries.unbounded[pole] | (tries.merit[leader] > tries.merit[pole] - _CLEARLY)
     stuck = on_top & (tries.status[leader] == Status.NOT_CONVERGED)
     if stuck.any():
         put(tries, leader[stuck], examine(problem[stuck], take(tries, leader[stuck])))
 
     pole, peak = (best(tries, len(problem), among) for among in (tries.unbounded, tries.is_maximum))
-    beaten = (tries.merit[pole] >= tries.merit[leader]) | (tries.status[leader] == Status.NOT_CONVERGED)
+    beaten = (tries.merit[pole] > tries.merit[leader] + _CLEARLY) | (tries.status[leader] == Status.NOT_CONVERGED)
     chosen = np.where(tries.unbounded[pole] & beaten, np.where(tries.is_maximum[peak], peak, pole), leader)
     return take(tries, chosen)._replace(steps=tries.steps.reshape(-1, len(problem)).sum(0))
 

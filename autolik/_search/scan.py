@@ -47,9 +47,9 @@ class Scan(NamedTuple):
         expected = bend * np.take_along_axis(self.rungs, first, -1)[..., 0] ** 2 / 2
         return falls.any(-1) & ~(abs(fall - expected) < 0.2 * expected)
 
-    def widths(self) -> Floats:
-        """The step at which the value has clearly fallen on both sides, or zero."""
-        falls = self.falls(0.05).all(2)
+    def widths(self, fall: float) -> Floats:
+        """The step at which the value has fallen so far on both sides, or zero."""
+        falls = self.falls(fall).all(2)
         return np.take_along_axis(self.rungs, np.argmax(falls, -1)[..., None], -1)[..., 0] * falls.any(-1)
 
 

@@ -17,7 +17,8 @@ class Survey(NamedTuple):
     value: Floats
     noise: Floats
     resolution: Floats  # the spacing of float64 at the point, in standard errors
-    curvature: Floats  # in box coordinates; the rest is in steps
+    score: Floats
+    curvature: Floats  # both in box coordinates; the rest is in steps
     scale: Floats
     dead: Mask  # coordinates with no curvature at all
     basis: Floats  # columns along which the curvature is plus or minus one, or null
@@ -81,6 +82,7 @@ def survey(problem: Problem, point: Floats) -> Survey:
         value=value,
         noise=problem.values(point[:, None])[1][:, 0] + np.nansum(spacing * abs(box_score), 1),
         resolution=np.sqrt(np.nansum(spacing**2 * abs(np.diagonal(box_curvature, axis1=1, axis2=2)), 1)),
+        score=box_score,
         curvature=box_curvature,
         scale=scale,
         dead=dead,

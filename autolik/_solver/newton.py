@@ -99,6 +99,9 @@ def climb(
     def in_box(step: jax.Array) -> jax.Array:
         return step if basis is None else times(basis, step)
 
+    def in_logs(step: jax.Array) -> jax.Array:
+        return jnp.where(bounded, abs(in_box(step)), 0.0).max(0)
+
     def move(point: jax.Array, step: jax.Array) -> jax.Array:
         stride = in_box(step)
         return jnp.where(stride == 0, point, box.move(point, stride))
@@ -147,9 +150,9 @@ def climb(
         damp = ~fits & (rules.patient | ~definite) & (state.stop == Stop.NOT_YET) & (finite | ~first)
         damped = damped_step(score / scale, curvature / (scale * scale[:, None]), radius, damp) / scale
         step = jnp.where(damp, damped, newton)
-        log_step = jnp.where(bounded, abs(in_box(step)), 0.0).max(0)
         shrink = jnp.minimum(
-            1.0, jnp.minimum(jnp.where(damp, 1.5, 1.0) * radius / _length(step * scale), _LONGEST_LOG_STEP / log_step)
+            1.0,
+            jnp.minimum(jnp.where(damp, 1.5, 1.0) * radius / _length(step * scale), _LONGEST_LOG_STEP / in_logs(step)),
         )
         step, full = step * shrink, fits & (shrink == 1)
         slope = dot(score, step)
@@ -161,7 +164,7 @@ def climb(
         close = distance <= rules.tolerance
         # The curvature is steady over a real step. Equal distances could hide a ridge, by the jitter alone.
         moved = (abs(distance - state.distance) >= 0.2 * distance) | (distance > TOLERANCE)
-        converged = accepted & proposal.full & close & regular & (change < _STEADY) & moved
+        converged = accepted & proposal.full & close & regular & (change < _STEADY) & moved & (in_logs(newton) < 0.1)
         drifting = (
             accepted & ~rules.patient & (state.distance < 0.15) & (distance > 0.3 * state.distance) & (change > 0.4)
         )
