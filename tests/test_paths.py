@@ -1,0 +1,212 @@
+"""The tuned path and the general path both equal plain autodiff of the user's function, on random densities."""
+
+from dataclasses import replace
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import lax
+from jax.scipy import special, stats
+from numpy.testing import assert_allclose
+
+import autolik as al
+from autolik._compiler.density import Argument, trace
+from autolik._compiler.likelihood import Likelihood, Objective
+from autolik._compiler.rows import Tile
+from autolik._data.batch import FREQUENCY, WEIGHTS
+from autolik._parameters.layout import Layout
+
+DATASETS, ROWS, WIDTH = 3, 12, 3
+SCALARS = {"a": al.real(), "s": al.positive()}
+VECTORS = SCALARS | {"beta": al.real(WIDTH)}
+
+UNARY = [
+    jnp.tanh,
+    jnp.sin,
+    jnp.negative,
+    jax.nn.softplus,
+    jax.nn.log_sigmoid,
+    lambda u: jnp.exp(jnp.sin(u)),
+    lambda u: jnp.log1p(u**2),
+    lambda u: (1 + u * u) ** -2.0,
+    lambda u: special.gammaln(0.1 + u**2),
+    lambda u: special.gammaln(jnp.tanh(u) / 3 - 1.5),
+    lambda u: special.log_ndtr(jnp.tanh(u)),
+    lambda u: abs(u + 0.123),
+]
+BINARY = [
+    jnp.add,
+    jnp.subtract,
+    jnp.multiply,
+    jnp.logaddexp,
+    lambda u, v: u / (1 + v**2),
+    lambda u, v: jnp.maximum(u, v + 0.123),
+    lambda u, v: (1.5 + jnp.sin(u)) ** jnp.tanh(v),
+    lambda u, v: jnp.where(u > 0.123, v, u),
+    lambda u, v: lax.cond(u > 0.123, jnp.sin, jnp.tanh, v),
+    lambda u, v: special.xlogy(u, 1 + v**2),
+    lambda u, v: stats.norm.logpdf(u, 0.3, 1 + v**2),
+    lambda u, v: special.logsumexp(jnp.stack([u, v]) / jnp.array([1.0, 2.0])),
+]
+OF_DATA = [lambda v: v["y"], lambda v: v["k"], lambda v: v["x"][1], lambda v: jnp.log1p(v["k"])]
+OF_PARAMS = [lambda v: v["a"], lambda v: v["s"], lambda v: jnp.log(v["s"])]
+PREDICTORS = [
+    lambda v: v["x"] @ v["beta"],
+    lambda v: v["a"] + (v["x"] * v["beta"]).sum() + v["y"],
+    lambda v: (v["x"][1:] - 2) @ v["beta"][:2] / (1 + v["k"]),
+    lambda v: v["beta"][v["k"].astype(int)] - v["a"] * v["y"],
+]
+NEARLY_PREDICTORS = [
+    lambda v: v["a"] + jnp.where(v["k"] > 0, v["beta"][0] * jnp.log(v["k"]), v["beta"][2]),
+    lambda v: v["a"] * v["x"] @ v["beta"],
+    lambda v: jnp.where(v["k"] > 0, jnp.tanh(v["a"] + v["beta"][1] / v["k"]), 0.0),
+]
+# Sums of (parameters only) x (data only) stay so under these.
+SEPARABLE = [
+    lambda v, u, w, p, d: u + w * d,
+    lambda v, u, w, p, d: p * u - w,
+    lambda v, u, w, p, d: -u / ((1 + p**2) * (1 + d**2)) + w,
+    lambda v, u, w, p, d: jnp.where(v["k"] > 1, u, w),
+    lambda v, u, w, p, d: jnp.where(v["k"] > 5, -np.inf, u + w),
+]
+
+
+def pick(rng, options):
+    return options[rng.integers(len(options))]
+
+
+def expression(rng, leaves, depth):
+    if depth == 0:
+        return pick(rng, leaves)
+    function = pick(rng, pick(rng, [UNARY, BINARY, BINARY]))
+    args = [expression(rng, leaves, depth - 1) for _ in range(1 if function in UNARY else 2)]
+    return lambda v: function(*(arg(v) for arg in args))
+
+
+def separable(rng, depth):
+    p, d = expression(rng, OF_PARAMS, 1), expression(rng, OF_DATA, 1)
+    if depth == 0:
+        return lambda v: p(v) * d(v)
+    combine, u, w = pick(rng, SEPARABLE), separable(rng, depth - 1), separable(rng, 0)
+    return lambda v: combine(v, u(v), w(v), p(v), d(v))
+
+
+def random_density(rng, kind, depth=2):
+    if kind == "statistics":
+        return separable(rng, depth), SCALARS
+    if kind == "predictors":
+        params, leaves = VECTORS, [pick(rng, PREDICTORS), pick(rng, PREDICTORS + NEARLY_PREDICTORS)]
+    else:
+        params, leaves = SCALARS, [lambda v: v["a"] * v["y"]]
+    body = expression(rng, OF_DATA + OF_PARAMS + 3 * leaves, depth)
+    return lambda v: body(v) + jnp.cos(leaves[0](v) * v["s"]), params
+
+
+def random_tile(rng, shared, factor, padded, chunk, gaps):
+    """A tile, and the weight that each of its rows should get."""
+    shape = (DATASETS, ROWS)
+    own = {"y": rng.normal(size=shape), "k": 1.0 * rng.integers(WIDTH, size=shape), "x": rng.normal(size=(*shape, 3))}
+    weight, length = np.ones(shape), rng.integers(5, ROWS, DATASETS) if padded else None
+    if factor:
+        own[factor] = weight = np.c_[np.ones(DATASETS), rng.integers(4, size=(DATASETS, ROWS - 1))]
+    if gaps:
+        own["y"][0, 2] = own["x"][0, 3, 1] = np.nan
+    common = {name: own.pop(name)[0] for name in shared}
+    if padded:
+        weight = weight * (present := np.arange(ROWS) < length[:, None])
+        own["y"][~present] = np.inf
+    if gaps:
+        weight = weight * ~np.isnan(own["y"] + (own | common)["x"].sum(-1))
+    return Tile(own, common, {}, length, DATASETS, ROWS, chunk), weight
+
+
+def check_paths(function, params, tile, weight, point, drop_missing=False):
+    """Compare both paths with plain autodiff, and return the tuned likelihood."""
+    layout = Layout(tuple(params), tuple(params.values()))
+    columns = tile.own | {name: np.stack([column] * tile.width) for name, column in tile.shared.items()}
+    columns = {name: column for name, column in columns.items() if name not in (FREQUENCY, WEIGHTS)}
+
+    def of_row(flat, row):
+        def value(flat):
+            return function(layout.unflatten(flat) | row)
+
+        return value(flat), jax.jacfwd(value)(flat), -jax.jacfwd(jax.jacfwd(value))(flat)
+
+    def by_path(likelihood, tile, point):
+        objective = Objective(likelihood, tile)
+        return [(part * objective.unit).T for part in objective.evaluator()(point.T)]
+
+    @jax.jit
+    def all_three(tile, columns, point):
+        by_row = jax.vmap(jax.vmap(of_row, (None, 0)))(point, columns)
+        return by_row, by_path(likelihood, tile, point), by_path(replace(likelihood, tune=False), tile, point)
+
+    with jax.enable_x64(True):
+        arguments = [Argument(name, column.shape[2:]) for name, column in columns.items()]
+        density = trace(lambda **values: function(values), "logpdf", layout, arguments)
+        likelihood = Likelihood(layout, density, drop_missing=drop_missing)
+        by_row, *paths = jax.tree.map(np.asarray, all_three(tile, columns, point))
+    for rows, *found in zip(by_row, *paths, strict=True):
+        expected = np.array([np.tensordot(w[w > 0], terms[w > 0], 1) for w, terms in zip(weight, rows, strict=True)])
+        assert np.isfinite(expected).all()
+        for values in found:
+            assert_allclose(values, expected, rtol=0, atol=1e-11 * (1 + abs(expected).max()))
+    return likelihood
+
+
+def check_random_case(seed, kind, shared=(), factor=None, padded=False, chunk=ROWS, gaps=False, depth=2):
+    rng = np.random.default_rng(seed)
+    function, params = random_density(rng, kind, depth)
+    tile, weight = random_tile(rng, shared, factor, padded, chunk, gaps)
+    point = rng.uniform(0.2, 1.2, (DATASETS, 2 + WIDTH * ("beta" in params)))
+    likelihood = check_paths(function, params, tile, weight, point, gaps)
+    assert likelihood.tuned
+    assert bool(likelihood.summary) == (kind == "statistics")
+    assert any(scalar.design for scalar in likelihood.tuned.scalars) == (kind == "predictors")
+
+
+TILES = {
+    "plain": {},
+    "shared design in chunks": {"shared": ("x", "k"), "chunk": 4, "factor": WEIGHTS},
+    "padded, with gaps": {"padded": True, "chunk": 3, "factor": FREQUENCY, "gaps": True},
+}
+
+
+@pytest.mark.parametrize("kind", ["scalars", "statistics", "predictors"])
+@pytest.mark.parametrize(("seed", "tile"), list(enumerate(TILES)))
+def test_random_densities(seed, tile, kind):
+    check_random_case(seed, kind, **TILES[tile])
+
+
+def check_on_columns(function, params, point, **columns):
+    rows = len(next(iter(columns.values())))
+    tile = Tile({name: np.array([column], float) for name, column in columns.items()}, {}, {}, None, 1, rows, rows)
+    return check_paths(function, params, tile, np.ones((1, rows)), np.array([point])).tuned
+
+
+def test_a_quotient_that_feeds_a_step_keeps_its_last_digit():
+    def function(v):
+        return jnp.sin(v["a"] * jnp.floor(v["y"] / v["n"])) + jnp.floor(v["y"] / v["s"]) * v["a"]
+
+    assert check_on_columns(function, SCALARS, [0.5, 49.0], y=[49, 98, 3], n=[49, 49, 49])
+
+
+def test_a_predictor_may_be_infinite_in_rows_that_do_not_use_it():
+    def function(v):
+        return jnp.where(v["dose"] > 0, jnp.tanh(v["beta"][0] + v["beta"][1] * jnp.log(v["dose"])), v["beta"][2] ** 2)
+
+    tuned = check_on_columns(function, {"beta": al.real(3)}, [0.1, 0.2, 0.3], dose=[0, 1, 2, 5])
+    assert any(scalar.design for scalar in tuned.scalars)
+
+
+def test_a_square_is_not_expanded():
+    y = 1e9 + np.array([0.5, -1, 2])
+    assert check_on_columns(lambda v: -(v["y"] - v["a"]) * (v["y"] - v["a"]) / v["s"], SCALARS, [1e9, 2.0], y=y)
+
+
+def test_powers_of_negative_numbers_and_of_zero():
+    def function(v):
+        return (v["a"] * v["y"]) ** v["k"] + abs(v["y"]) ** v["s"] + special.digamma(v["s"] + v["k"])
+
+    assert check_on_columns(function, SCALARS, [0.7, 2.5], y=[-2, -1, 0, 3], k=[3, 2, 4, 0])
