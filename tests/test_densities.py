@@ -170,6 +170,12 @@ def test_an_array_shared_with_32_bit_code(first, wrap):
     close(again, 0.8 + X.sum())
 
 
+def test_special_functions_leave_jaxs_caches_alone(monkeypatch):
+    monkeypatch.setattr(jax, "clear_caches", lambda: pytest.fail("everything would be compiled again"))
+    model = al.Model(lambda x, a: al.special.log_gammaincc(a, x), POSITIVE)
+    close(model.loglik({"a": 1}, X), -X.sum(), 1e-12)
+
+
 @pytest.mark.parametrize("shape", [(), (2,)])
 def test_a_closure_over_rounded_values_warns(shape):
     rounded = jnp.full(shape, 0.1)

@@ -1,5 +1,6 @@
 """Keeps single precision out of a trace, or says that it got in."""
 
+import sys
 import warnings
 import weakref
 from collections.abc import Callable
@@ -26,12 +27,18 @@ def call_users(function: Callable[..., Any], *args: Any) -> Any:
 
     def note_arrays(jaxpr: Any) -> None:
         constants = (value for body in graph.bodies({"jaxpr": jaxpr}) for value in getattr(body, "consts", ()))
-        borrowed.extend(weakref.ref(value) for value in constants if isinstance(value, np.ndarray))
+        borrowed.extend(weakref.ref(value) for value in constants if _is_borrowed(value))
 
     traced = graph.call(function, *args, inspect=note_arrays)
     if any(array() is not None for array in borrowed):
         jax.clear_caches()
     return traced
+
+
+def _is_borrowed(constant: Any) -> bool:
+    """Whether JAX's view of an array has an owner elsewhere, unlike one that was made during the trace."""
+    # The view holds one reference, and this call another.
+    return isinstance(constant, np.ndarray) and constant.base is not None and sys.getrefcount(constant.base) > 2
 
 
 def in_float64(trace: Callable[[], tuple[Node, T]], role: str) -> tuple[Node, T]:
