@@ -17,7 +17,7 @@ from autolik._compiler.rows import Tile
 from autolik._data.batch import FREQUENCY, WEIGHTS
 from autolik._parameters.layout import Layout
 
-DATASETS, ROWS, WIDTH = 3, 12, 3
+DATASETS, ROWS, WIDTH = 3, 12, 7
 SCALARS = {"a": al.real(), "s": al.positive()}
 VECTORS = SCALARS | {"beta": al.real(WIDTH)}
 
@@ -54,7 +54,7 @@ OF_PARAMS = [lambda v: v["a"], lambda v: v["s"], lambda v: jnp.log(v["s"])]
 PREDICTORS = [
     lambda v: v["x"] @ v["beta"],
     lambda v: v["a"] + (v["x"] * v["beta"]).sum() + v["y"],
-    lambda v: (v["x"][1:] - 2) @ v["beta"][:2] / (1 + v["k"]),
+    lambda v: (v["x"][1:3] - 2) @ v["beta"][:2] / (1 + v["k"]),
     lambda v: v["beta"][v["k"].astype(int)] - v["a"] * v["y"],
 ]
 NEARLY_PREDICTORS = [
@@ -68,7 +68,7 @@ SEPARABLE = [
     lambda v, u, w, p, d: p * u - w,
     lambda v, u, w, p, d: -u / ((1 + p**2) * (1 + d**2)) + w,
     lambda v, u, w, p, d: jnp.where(v["k"] > 1, u, w),
-    lambda v, u, w, p, d: jnp.where(v["k"] > 5, -np.inf, u + w),
+    lambda v, u, w, p, d: jnp.where(v["k"] > WIDTH, -np.inf, u + w),
 ]
 
 
@@ -106,7 +106,11 @@ def random_density(rng, kind, depth=2):
 def random_tile(rng, shared, factor, padded, chunk, gaps):
     """A tile, and the weight that each of its rows should get."""
     shape = (DATASETS, ROWS)
-    own = {"y": rng.normal(size=shape), "k": 1.0 * rng.integers(WIDTH, size=shape), "x": rng.normal(size=(*shape, 3))}
+    own = {
+        "y": rng.normal(size=shape),
+        "k": 1.0 * rng.integers(WIDTH, size=shape),
+        "x": rng.normal(size=(*shape, WIDTH)),
+    }
     weight, length = np.ones(shape), rng.integers(5, ROWS, DATASETS) if padded else None
     if factor:
         own[factor] = weight = np.c_[np.ones(DATASETS), rng.integers(4, size=(DATASETS, ROWS - 1))]
@@ -196,7 +200,7 @@ def test_a_predictor_may_be_infinite_in_rows_that_do_not_use_it():
     def function(v):
         return jnp.where(v["dose"] > 0, jnp.tanh(v["beta"][0] + v["beta"][1] * jnp.log(v["dose"])), v["beta"][2] ** 2)
 
-    tuned = check_on_columns(function, {"beta": al.real(3)}, [0.1, 0.2, 0.3], dose=[0, 1, 2, 5])
+    tuned = check_on_columns(function, {"beta": al.real(5)}, [0.1, 0.2, 0.3, 0, 0], dose=[0, 1, 2, 5])
     assert any(scalar.design for scalar in tuned.scalars)
 
 
@@ -210,3 +214,34 @@ def test_powers_of_negative_numbers_and_of_zero():
         return (v["a"] * v["y"]) ** v["k"] + abs(v["y"]) ** v["s"] + special.digamma(v["s"] + v["k"])
 
     assert check_on_columns(function, SCALARS, [0.7, 2.5], y=[-2, -1, 0, 3], k=[3, 2, 4, 0])
+
+
+def solve(v, **options):
+    matrix = v["w"].reshape(2, 2) + jnp.eye(2)
+    return lax.linalg.triangular_solve(matrix, v["x"].reshape(2, 2), **options)
+
+
+ARRAYS = {
+    "mixture": lambda v: special.logsumexp(jax.nn.log_softmax(v["w"]) + stats.norm.logpdf(v["x"][0], v["w"][::-1])),
+    "softmax": lambda v: v["x"][:3] @ jax.nn.log_softmax(jnp.append(v["w"].reshape(2, 2).T @ v["x"][::2], 0)),
+    "normal": lambda v: stats.multivariate_normal.logpdf(
+        v["x"][:2], v["w"][:2], jnp.outer(v["w"][2:], v["w"][2:]) + jnp.eye(2)
+    ),
+    "solves": lambda v: sum(
+        (i + 1) * jnp.sin(solve(v, left_side=bool(i & 1), lower=bool(i & 2), transpose_a=bool(i & 4)) @ v["x"][:2])[0]
+        for i in range(8)
+    ),
+    "no rule": lambda v: jnp.logaddexp(jnp.cumsum(v["w"] * v["x"]), jnp.sort(v["w"])).min(),
+}
+
+
+@pytest.mark.parametrize("name", ARRAYS)
+def test_small_arrays_written_out_by_entry(name, rng):
+    assert check_on_columns(ARRAYS[name], {"w": al.real(4)}, rng.uniform(0.2, 1, 4), x=rng.normal(size=(5, 4)))
+
+
+@pytest.mark.parametrize("size", [8, 20])
+def test_a_column_that_is_the_design_is_not_copied(size, rng):
+    x = rng.normal(size=(5, size))
+    tuned = check_on_columns(lambda v: jnp.sin(v["x"] @ v["w"]), {"w": al.real(size)}, rng.normal(size=size), x=x)
+    assert [scalar.design.op for scalar in tuned.scalars] == ["input"]

@@ -64,6 +64,7 @@ def trace(function: Callable[..., Any], role: str, layout: Layout, arguments: Se
     reader = _Reader(function, role, values, data, arguments, thin)
     output, whole = precision.in_float64(reader.trace, role)
     (output,), overruns = repairs.check_indices(repairs.mend_functions([output]), data.values())
+    output = repairs.guard_logs(output, params.values())
 
     faults = {
         f"{name!r} is used as an index, but is not a whole number": graph.call(lambda x: x % 1 != 0, data[name])

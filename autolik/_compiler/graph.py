@@ -34,11 +34,19 @@ class Node:
         return self.op == "constant" and bool(np.all(self.value == number))
 
     def __add__(self, other: "Node") -> "Node":
-        return apply(primitives.add_p, (self, other), {}, np.broadcast_shapes(self.shape, other.shape), self.dtype)
+        return self._with(other, primitives.add_p, {})
+
+    def __sub__(self, other: "Node") -> "Node":
+        return self._with(other, primitives.sub_p, {})
 
     def __mul__(self, other: "Node") -> "Node":
-        shape = np.broadcast_shapes(self.shape, other.shape)
-        return apply(primitives.mul_p, (self, other), _MUL_PARAMS, shape, self.dtype)
+        return self._with(other, primitives.mul_p, _MUL_PARAMS)
+
+    def __truediv__(self, other: "Node") -> "Node":
+        return self._with(other, primitives.div_p, {})
+
+    def _with(self, other: "Node", primitive: core.Primitive, params: Mapping[str, Any]) -> "Node":
+        return apply(primitive, (self, other), params, np.broadcast_shapes(self.shape, other.shape), self.dtype)
 
     def __neg__(self) -> "Node":
         return apply(primitives.neg_p, (self,), {}, self.shape, self.dtype)

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 
 from autolik._compiler import general, graph, statistics, tuned
 from autolik._compiler.density import Density, Row
+from autolik._compiler.entries import by_entries
 from autolik._compiler.rounding import value_and_noise
 from autolik._compiler.rows import Rows, Tile
 from autolik._data.batch import FREQUENCY, WEIGHTS
@@ -40,11 +41,15 @@ class Likelihood:
 
     @cached_property
     def summary(self) -> tuple[Density, dict[str, graph.Node]] | None:
-        return statistics.summarise(self.density) if self._is_tunable else None
+        return statistics.summarise(self._by_entries) if self._is_tunable else None
 
     @cached_property
     def tuned(self) -> tuned.Tuned | None:
-        return tuned.tune(self.summary[0] if self.summary else self.density) if self._is_tunable else None
+        return tuned.tune(self.summary[0] if self.summary else self._by_entries) if self._is_tunable else None
+
+    @cached_property
+    def _by_entries(self) -> Density:
+        return by_entries(self.density)
 
     @property
     def _is_tunable(self) -> bool:

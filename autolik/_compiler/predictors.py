@@ -8,6 +8,7 @@ import numpy as np
 
 from autolik._compiler import graph
 from autolik._compiler.density import Density
+from autolik._compiler.entries import join
 from autolik._compiler.graph import Node
 
 _LINEAR = {
@@ -62,13 +63,15 @@ def _describe(node: Node, density: Density) -> Predictor:
     zeros = [graph.constant(np.zeros(param.shape)) for param in spans]
     data = graph.frontier([node], spans)
 
-    def design(at: list[jax.Array], row: list[jax.Array]) -> jax.Array:
+    def gradient(at: list[jax.Array], row: list[jax.Array]) -> list[jax.Array]:
         def predict(values: list[jax.Array]) -> jax.Array:
             return graph.evaluate([node], dict(zip([*spans, *data], values + row, strict=True)))[0]
 
-        slopes = [jnp.ravel(slope) for slope in jax.grad(predict)(at)]
-        return jnp.concatenate(slopes) if len(slopes) > 1 else slopes[0]
+        return jax.grad(predict)(at)
 
     positions = [position for span in spans.values() for position in range(span.start, span.stop)]
     (offset,) = graph.substitute([node], dict(zip(spans, zeros, strict=True)))
-    return Predictor(node, positions, graph.call(design, zeros, data), offset)
+    slopes = graph.call(gradient, zeros, data)
+    if not any(slope.shape for slope in slopes):
+        return Predictor(node, positions, join(slopes, (len(slopes),)), offset)
+    return Predictor(node, positions, graph.call(jnp.hstack, slopes) if len(slopes) > 1 else slopes[0], offset)

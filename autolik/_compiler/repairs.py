@@ -28,6 +28,7 @@ _COMPLEMENTS: dict[str, Callable[..., jax.Array]] = {
 }
 # JAX's own have NaN derivatives at 0 log 0.
 _PRODUCTS = {"xlogy": special.xlogy, "xlog1py": special.xlog1py}
+_NUDGES = {"log": 1e-100, "log1p": 2.0**-53}
 _PRODUCTS_SOURCE = inspect.getfile(inspect.unwrap(jax_special.xlogy))
 
 
@@ -35,6 +36,23 @@ def mend_functions(outputs: list[Node]) -> list[Node]:
     for rule in (_take_logs_directly, _replace_function):
         outputs = graph.rewrite(outputs, rule)
     return _replace_betaln(outputs)
+
+
+def guard_logs(output: Node, params: Collection[Node]) -> Node:
+    """Keep y * log(p) at zero where y is, even if p has rounded to zero, as fitted probabilities do.
+
+    The NaN would otherwise pass for an edge of the support. Moving p by the least amount costs less than a `where`.
+    """
+
+    def rule(node: Node) -> Node:
+        for factor, log in (node.args, node.args[::-1]) if node.op == "mul" else ():
+            mixed = log.op in _NUDGES and log.depends_on(params) and not log.inputs.issubset(params)
+            if mixed and factor.inputs and not factor.depends_on(params) and factor.shape == log.shape:
+                nudge = graph.call(lambda y, least=_NUDGES[log.op]: jnp.where(y == 0, least, 0.0), factor)
+                return factor * graph.substitute([log], {log.args[0]: log.args[0] + nudge})[0]
+        return node
+
+    return graph.rewrite([output], rule)[0]
 
 
 def _take_logs_directly(node: Node) -> Node:

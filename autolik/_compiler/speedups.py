@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from autolik._compiler import graph
+from autolik._compiler.entries import write_out
 from autolik._compiler.graph import Node
 from autolik.special import _stirling
 
@@ -16,7 +17,7 @@ _STEPS = ("floor", "ceil", "round", "rem", "eq", "ne")
 
 
 def speed_up(outputs: Sequence[Node], params: Sequence[Node]) -> list[Node]:
-    outputs = graph.rewrite(outputs, graph.open_custom_rule)
+    outputs = write_out(graph.rewrite(outputs, graph.open_custom_rule), params)
     # Quotients and powers of data alone, and those that feed a step, keep their last digit: 49 * (1 / 49) is below 1.
     steps = [node for node in graph.walk(outputs) if node.op in _STEPS or node.dtype == np.int64]
     exact = {node: node for node in graph.walk(steps) if node.op in ("div", "pow")}

@@ -62,7 +62,7 @@ def _combine(node: Node, parts: list[Terms | None], params: list[Node]) -> Terms
         case "mul", ([list(terms), [(p, d)]] | [[(p, d)], list(terms)]):
             return [(q * p, e * d) for q, e in terms]
         case "div", [list(terms), [(p, d)]]:
-            return [(graph.call(jnp.divide, q, p), graph.call(jnp.divide, e, d)) for q, e in terms]
+            return [(q / p, e / d) for q, e in terms]
         case "select_n", [_, list(otherwise), list(chosen)] if not node.args[0].depends_on(params):
             return [
                 (p, graph.call(lambda test, d, taken=taken: jnp.where(test == taken, d, 0.0), node.args[0], d))

@@ -15,7 +15,7 @@ from autolik._compiler import graph
 from autolik._compiler.density import Density
 from autolik._compiler.general import is_reverse_only
 from autolik._compiler.graph import Node
-from autolik._compiler.predictors import find_predictors
+from autolik._compiler.predictors import Predictor, find_predictors
 from autolik._compiler.rows import Rows, Take
 from autolik._compiler.speedups import speed_up
 
@@ -95,10 +95,15 @@ def tune(density: Density) -> Tuned | None:
     """The tuned form of a density, if it has one."""
     if is_reverse_only(density):
         return None
-    predictors = find_predictors(density)
     spans = density.spans()
-    if all(not param.shape for param in spans) and len(spans) <= _FEW_SCALARS:
-        predictors = []
+    size = max(span.stop for span in spans.values())
+    return (size > _FEW_SCALARS and _tune(density, find_predictors(density), most=size - 1)) or _tune(
+        density, [], most=size
+    )
+
+
+def _tune(density: Density, predictors: list[Predictor], most: int) -> Tuned | None:
+    spans = density.spans()
     scalars = [Scalar(graph.variable(), found.positions, found.design) for found in predictors]
     cuts = {found.node: scalar.input + found.offset for found, scalar in zip(predictors, scalars, strict=True)}
     (output,) = graph.substitute([density.output], cuts)
@@ -106,7 +111,7 @@ def tune(density: Density) -> Tuned | None:
     direct = {param: range(span.start, span.stop) for param, span in spans.items() if param in output.inputs}
     count = len(scalars) + sum(map(len, direct.values()))
     loops = any(node.op == "scan" for node in graph.walk([output]))
-    if not 0 < count <= (_MOST_SCALARS_IN_LOOPS if loops else _MOST_SCALARS):
+    if not 0 < count <= min(most, _MOST_SCALARS_IN_LOOPS if loops else _MOST_SCALARS):
         return None
     for param, positions in direct.items():
         entries = [Scalar(graph.variable(), [position]) for position in positions]
