@@ -1,5 +1,6 @@
 """Many datasets, left where the user keeps them until a block of them is needed."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from autolik._data import mapped
 from autolik._types import Floats, Ints, Mask, Shape
 
 # Row weights and cluster codes travel as columns, under names that no argument can have.
@@ -35,6 +37,13 @@ class Stacked:
         at = datasets if self.origin is None else self.origin[datasets]
         return self.values[at[0] : at[-1] + 1] if (np.diff(at) == 1).all() else self.values[at]
 
+    def blank(self, lengths: Ints) -> Mask:
+        every = np.arange(len(lengths))
+        blank = _has_nan(self.values[every if self.origin is None else self.origin, 0], 1)
+        if blank.any():  # only those whose first row is missing are read in full
+            blank[blank] = _has_nan(self.read(every[blank], lengths), 2).all(1)
+        return blank
+
 
 @dataclass(frozen=True)
 class Ragged:
@@ -57,6 +66,23 @@ class Ragged:
         """Shorter datasets are padded with their own last row."""
         rows = np.minimum(np.arange(lengths.max()), lengths[:, None] - 1)
         return self.values.take(self.origin[datasets, None] + rows, axis=0, mode="clip")
+
+    def blank(self, lengths: Ints) -> Mask:
+        if not _has_nan(self.values.take(self.origin, axis=0, mode="clip"), 1).any():
+            return lengths == 0
+        gaps = np.r_[0, np.cumsum(_has_nan(self.values, 1))]
+        return gaps[self.origin + lengths] - gaps[self.origin] == lengths
+
+
+def end_to_end(rows: NDArray[Any], lengths: Ints) -> Stacked | Ragged:
+    """The column of datasets of these lengths, whose rows follow one another."""
+    if (lengths == lengths[0]).all():
+        return Stacked(rows.reshape(len(lengths), lengths[0], *rows.shape[1:]))
+    return Ragged(rows, np.cumsum(lengths) - lengths)
+
+
+def _has_nan(values: NDArray[Any], leading: int) -> Mask:
+    return np.isnan(values).any(tuple(range(leading, values.ndim)))
 
 
 @dataclass(frozen=True)
@@ -94,6 +120,27 @@ class Batch:
         given = {name: values[at] for name, values in self.given.items()}
         origin = at if self.origin is None else self.origin[at]
         return replace(self, own=own, lengths=self.lengths[at], given=given, origin=origin)
+
+    def rearranged(self, order: Ints) -> "Batch":
+        """As if the datasets had been read in this order."""
+        read = self.read_clusters
+        assert read and self.origin is None
+        return replace(self[order], origin=None, read_clusters=lambda cluster: read(cluster)[order])
+
+    @property
+    def row_size(self) -> int:
+        """How many values a row has that are not shared."""
+        return sum(math.prod(column.row_shape) for column in self.own.values())
+
+    def blank(self) -> Mask:
+        """The datasets in which some column is missing throughout, such as the sea in a grid of the land."""
+        found = [column.blank(self.lengths) for column in self.own.values() if column.values.dtype.kind == "f"]
+        return np.any([self.lengths == 0, *found], 0)
+
+    def release(self) -> None:
+        """Let go of what has been read from memory-mapped files."""
+        for column in self.own.values():
+            mapped.release(column.values)
 
     def column(self, name: str) -> NDArray[Any]:
         """All of a column: (datasets, rows, ...), padded to the longest dataset."""
@@ -138,4 +185,8 @@ class Batch:
     def fingerprint(self) -> bytes:
         """Some of the values, by which to notice that the user has since put others in the same arrays."""
         arrays = [*(column.values for column in self.own.values()), *self.shared.values()]
-        return b"".join(array.flat[:: array.size // 509 + 1].tobytes() for array in arrays)
+        # Each value that is read from a file can bring megabytes with it.
+        steps = [array.size // (509 if mapped.mapping_of(array) is None else 31) + 1 for array in arrays]
+        values = b"".join(array.flat[::step].tobytes() for array, step in zip(arrays, steps, strict=True))
+        self.release()
+        return values

@@ -1,10 +1,10 @@
 """Feeds blocks of a batch to a compiled kernel, on every core or device."""
 
-import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
+from itertools import cycle
 from threading import Lock
 from typing import Any
 
@@ -17,12 +17,14 @@ from numpy.typing import NDArray
 from autolik._compiler.likelihood import Likelihood, Objective
 from autolik._compiler.rows import Tile
 from autolik._data.batch import Batch
+from autolik._runner import workers
+from autolik._runner.progress import progress
 from autolik._runner.tiling import Tiling, plan
 from autolik._types import Floats, Ints
 
-_CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 _CPU_OPTIONS = {"xla_cpu_prefer_vector_width": 512}
 _ALIGNMENT = 64  # XLA takes a buffer that is aligned like this without copying it
+_MOST_MAPPED = 2**24  # values that are read from a memory-mapped file before their pages are let go
 
 
 def run(kernel: Callable[..., Any], likelihood: Likelihood, batch: Batch, *args: Any, **options: Any) -> Any:
@@ -34,23 +36,38 @@ def run(kernel: Callable[..., Any], likelihood: Likelihood, batch: Batch, *args:
     if key not in likelihood.compiled:
         likelihood.compiled.setdefault(key, _Program(partial(kernel, **options), likelihood))
     program, results = likelihood.compiled[key], _Results(len(batch))
-    jobs = [
-        partial(program, tiling, block, shared, batch, args, results)
+    blocks = [
+        (tiling, block, shared)
         for tiling, datasets in plan(batch, likelihood.layout.size, likelihood.joint)
         for shared in [{name: _padded(column[: tiling.rows], (tiling.rows,)) for name, column in batch.shared.items()}]
         for block in _blocks(tiling, datasets)
     ]
+    jobs = [
+        partial(program, *block, batch, args, results, device)
+        for block, device in zip(blocks, cycle(workers.devices()), strict=False)
+    ]
     if len(jobs) == 1:
         jobs[0]()
     else:
-        with ThreadPoolExecutor(_CORES) as pool:  # on Ctrl-C, `map` cancels the blocks that have not begun
-            list(pool.map(lambda job: job(), jobs))
+        _run_all(jobs, batch)
     return results.tree
+
+
+def _run_all(jobs: Sequence[Callable[[], Ints]], batch: Batch) -> None:
+    read = 0
+    with ThreadPoolExecutor(workers.threads()) as pool, progress(len(batch)) as advance:
+        # On Ctrl-C, `map` cancels the blocks that have not begun.
+        for datasets in pool.map(lambda job: job(), jobs):
+            advance(len(datasets))
+            read += int(batch.lengths[datasets].sum()) * batch.row_size
+            if read > _MOST_MAPPED:
+                batch.release()
+                read = 0
 
 
 def _blocks(tiling: Tiling, datasets: Ints) -> Iterator[Ints]:
     tiles = -(-len(datasets) // tiling.width)
-    size = min(tiling.tiles, max(-(-tiles // _CORES), 4)) * tiling.width
+    size = min(tiling.tiles, max(-(-tiles // workers.threads()), 4)) * tiling.width
     return (datasets[start : start + size] for start in range(0, len(datasets), size))
 
 
@@ -65,8 +82,15 @@ class _Program:
         self._compiled: set[Any] = set()
 
     def __call__(
-        self, tiling: Tiling, datasets: Ints, shared: dict[str, Any], batch: Batch, args: Any, results: "_Results"
-    ) -> None:
+        self,
+        tiling: Tiling,
+        datasets: Ints,
+        shared: dict[str, Any],
+        batch: Batch,
+        args: Any,
+        results: "_Results",
+        device: Any,
+    ) -> Ints:
         size, tiles = tiling.tiles * tiling.width, -(-len(datasets) // tiling.width)
         filled = np.concatenate([datasets, np.full(tiles * tiling.width - len(datasets), datasets[-1])])
         at = slice(filled[0], filled[-1] + 1) if (np.diff(filled) == 1).all() else filled
@@ -76,15 +100,18 @@ class _Program:
             lambda array: _padded(array[at], (size,), array.dtype),
             (dict(batch.given), args, batch.lengths if tiling.padded else None),
         )
-        block = Tile(own, shared, given, length, tiling.width, tiling.rows, tiling.chunk)
+        call = (tiles, Tile(own, shared, given, length, tiling.width, tiling.rows, tiling.chunk), args)
         with jax.enable_x64(True):
-            if (shape := (tiling, *own)) not in self._compiled:
+            if jax.local_devices() != [device]:  # placing takes time, which a lone device can spare
+                call = jax.device_put(call, device)
+            if (shape := (tiling, device, *own)) not in self._compiled:
                 with self._compiling:  # other threads wait for this compilation, and do not repeat it
-                    output = self._of_block(tiles, block, args)
+                    output = self._of_block(*call)
                     self._compiled.add(shape)
             else:
-                output = self._of_block(tiles, block, args)
+                output = self._of_block(*call)
             results.store(datasets, jax.tree.map(np.asarray, output))
+        return datasets
 
 
 def _over_tiles(of_tile: Callable[..., Any], count: jax.Array, block: Tile, args: Any) -> Any:
