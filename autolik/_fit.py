@@ -165,14 +165,16 @@ class Fit:
     def derive(self, function: Callable[..., Any], **given: Any) -> Derived:
         """A JAX function of parameters and given values, by name, with its error by the delta method.
 
-        In a batch, a given value is one for all datasets, or one for each.
+        In a batch, a given value is one for all datasets, or one for each, as `start` is in `Model.fit_many`.
         """
-        quantity = Quantity.of(function, self._layout, self._axes.size, self._flattened(given), each=not self._single)
+        quantity = Quantity.of(
+            function, self._layout, self._axes.size, self._axes.flatten(given, "given"), each=not self._single
+        )
         return Derived.of(self._analysis, self._axes, quantity)
 
     def test(self, null: Mapping[str, Any], method: str = "wald") -> Test:
         """Test values given by name or flat label, by the ``"wald"``, ``"lr"`` or ``"score"`` statistic."""
-        values = self._analysis.read_null(self._flattened(null), "null", batch=not self._single)
+        values = self._analysis.read_null(self._axes.flatten(null, "null"), "null", batch=not self._single)
         statistic = self._analysis.test(values, method)
         return Test.of(f"{_TESTS[method]} test of {', '.join(null)}", self._axes, statistic, int(values.given.sum()))
 
@@ -229,7 +231,7 @@ class Fit:
 
     @property
     def index(self) -> Any:
-        """The label of each dataset of a batch: along its first axis, if it has several."""
+        """The label of each dataset of a batch: a record for several keys, and along the first of several axes."""
         return next(iter(self._axes.labels.values()), None)
 
     def __len__(self) -> int:
@@ -267,13 +269,6 @@ class Fit:
 
     def _shown(self, array: Any) -> Any:
         return self._axes.show(array)
-
-    def _flattened(self, values: Any) -> Any:
-        return (
-            {name: self._axes.flatten(value) for name, value in values.items()}
-            if isinstance(values, Mapping)
-            else values
-        )
 
     def _by_name(self, arrays: Mapping[str, Floats]) -> dict[str, Any]:
         return {name: self._shown(array) for name, array in arrays.items()}

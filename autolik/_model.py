@@ -8,8 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from autolik import _distributed
 from autolik._data.axes import Axes
-from autolik._data.reading import read_many, read_one
+from autolik._data.reading import Wanted, match_columns, read_one
+from autolik._data.source import Source
 from autolik._fit import Fit
 from autolik._inference import conditioning, fitting, simulation
 from autolik._inference.analysis import Analysis, warn
@@ -104,21 +106,30 @@ class Model:
 
     # At given parameter values. A leading axis on any of them gives a batch of answers.
 
-    def loglik(self, params: Values, data: Any, *, frequency: Any = None, missing: str = "raise") -> Any:
+    def loglik(
+        self, params: Values, data: Any, *, frequency: Any = None, missing: str = "raise", columns: Values | None = None
+    ) -> Any:
         """The log-likelihood, without any `log_prior`."""
-        return self._evaluate(0, params, data, frequency, missing)[0]
+        return self._evaluate(0, params, data, frequency, missing, columns)[0]
 
-    def score(self, params: Values, data: Any, *, frequency: Any = None, missing: str = "raise") -> dict[str, Any]:
+    def score(
+        self, params: Values, data: Any, *, frequency: Any = None, missing: str = "raise", columns: Values | None = None
+    ) -> dict[str, Any]:
         """The gradient of the log-likelihood, by name."""
-        score, sample = self._evaluate(1, params, data, frequency, missing)
+        score, sample = self._evaluate(1, params, data, frequency, missing, columns)
         return score_by_name(score, sample.layout)
 
-    def information(self, params: Values, data: Any, *, frequency: Any = None, missing: str = "raise") -> Any:
+    def information(
+        self, params: Values, data: Any, *, frequency: Any = None, missing: str = "raise", columns: Values | None = None
+    ) -> Any:
         """The observed Fisher information: minus the Hessian of the log-likelihood."""
-        return self._evaluate(2, params, data, frequency, missing)[0]
+        return self._evaluate(2, params, data, frequency, missing, columns)[0]
 
-    def _evaluate(self, order: int, params: Values, data: Any, frequency: Any, missing: str) -> tuple[Floats, Sample]:
-        sample = Sample.of(self._specification, read_one(data, self._specification.wanted, frequency), missing)
+    def _evaluate(
+        self, order: int, params: Values, data: Any, frequency: Any, missing: str, columns: Values | None
+    ) -> tuple[Floats, Sample]:
+        batch = read_one(data, self._specification.wanted, frequency, columns=columns)
+        sample = Sample.of(self._specification, batch, missing)
         values = read_params(params, sample.layout)
         found, valid = evaluate(sample[np.zeros(len(values.flat), int)], values.flat, order)
         if not valid.all():
@@ -128,14 +139,21 @@ class Model:
     # With no data: `n` observations, or one for each row of the covariates in `data`.
 
     def expected_information(
-        self, params: Values, n: Any = None, *, data: Any = None, seed: Any = 0, return_error: bool = False
+        self,
+        params: Values,
+        n: Any = None,
+        *,
+        data: Any = None,
+        columns: Values | None = None,
+        seed: Any = 0,
+        return_error: bool = False,
     ) -> Any:
         """The expected Fisher information of the whole sample: the variance of its score.
 
         It is found by quadrature for a scalar `response`, and otherwise by Monte Carlo through `sample`.
         With `return_error`, the result is a pair whose second member is the numerical or Monte Carlo error.
         """
-        setting = Setting.of(self._specification, "expected information", params, n, data)
+        setting = Setting.of(self._specification, "expected information", params, n, self._covariates(data, columns))
         found = Bounds.of(setting, n, seed, inverse=False).matrix()
         return found if return_error else found[0]
 
@@ -145,6 +163,7 @@ class Model:
         n: Any = None,
         *,
         data: Any = None,
+        columns: Values | None = None,
         fixed: Any = None,
         of: Callable[..., Any] | None = None,
         seed: Any = 0,
@@ -154,31 +173,53 @@ class Model:
 
         `fixed` lists the parameters that are known, or maps them to their values.
         """
-        setting = Setting.of(self._specification, "the Cramér-Rao bound", params, n, data, fixed)
+        setting = Setting.of(
+            self._specification, "the Cramér-Rao bound", params, n, self._covariates(data, columns), fixed
+        )
         found = Bounds.of(setting, n, seed).variances(of)
         return found if return_error else found[0]
 
     def sample_size(
-        self, params: Values, se: Any, *, data: Any = None, fixed: Any = None, of: Callable[..., Any] | None = None
+        self,
+        params: Values,
+        se: Any,
+        *,
+        data: Any = None,
+        columns: Values | None = None,
+        fixed: Any = None,
+        of: Callable[..., Any] | None = None,
     ) -> Any:
         """The fewest observations at which the bound allows the standard errors `se`: by name, or that of `of`.
 
         With covariates, the observations are taken to be spread like the rows of `data`.
         """
         n = 1 if data is None else None
-        setting = Setting.of(self._specification, "a sample size", params, n, data, fixed)
+        setting = Setting.of(self._specification, "a sample size", params, n, self._covariates(data, columns), fixed)
         return Bounds.of(setting, n, 0).repeats_needed(se, of, int(setting.design.batch.lengths[0]))
 
     def simulate(
-        self, params: Values, n: int | None = None, *, data: Any = None, datasets: int | None = None, seed: Any = None
+        self,
+        params: Values,
+        n: int | None = None,
+        *,
+        data: Any = None,
+        columns: Values | None = None,
+        datasets: int | None = None,
+        seed: Any = None,
     ) -> Any:
         """Data in the form that `fit` takes, or `fit_many` with `datasets` or a leading axis on the parameters."""
-        setting = Setting.of(self._specification, "simulation", params, n, data)
+        setting = Setting.of(self._specification, "simulation", params, n, self._covariates(data, columns))
         if datasets is not None and (datasets < 1 or (setting.batched and datasets != len(setting.point))):
             raise ValueError(f"datasets must be positive, and match any leading axis of params, but is {datasets}")
         each = 1 if setting.batched else datasets or 1
         responses = simulation.simulate(setting.design, setting.response, setting.point, n, each, seed)
         return simulation.as_data(setting.design, responses, many=setting.batched or datasets is not None)
+
+    def _covariates(self, data: Any, columns: Values | None) -> Any:
+        if data is None or columns is None:
+            return data
+        required, optional = self._specification.wanted
+        return match_columns(data, Wanted((), [*required, *optional]), columns)
 
     # Fitting
 
@@ -191,6 +232,7 @@ class Model:
         frequency: Any = None,
         weights: Any = None,
         missing: str = "raise",
+        columns: Values | None = None,
         optimizer: Any = "newton",
         restarts: int = 0,
         firth: bool = False,
@@ -210,6 +252,9 @@ class Model:
             Sampling weights, which bring the sandwich covariance: an array or a column name.
         missing
             ``"drop"`` leaves out the rows that have a missing value.
+        columns
+            For each data argument that is not a column of its own name: another name, a list of names, or a formula
+            such as ``"~ age + C(race)"``. The last two label the parameters that are ``like`` that argument.
         optimizer
             ``"newton"``, ``"scoring"``, ``"bhhh"``, ``"lbfgs"`` or any Optax optimizer. All end in the same checks.
         restarts
@@ -219,49 +264,77 @@ class Model:
         trace
             Whether to keep each iteration in `Fit.trace`.
         """
-        batch = read_one(data, self._specification.wanted, frequency, weights)
-        return _fit(
-            Sample.of(self._specification, batch, missing),
-            Options(start, fixed, optimizer, restarts, firth, trace),
-            Axes(),
-        )
+        batch = read_one(data, self._specification.wanted, frequency, weights, columns)
+        options = Options(start, fixed, optimizer, restarts, firth, trace)
+        return _checked(_fit(Sample.of(self._specification, batch, missing), options, Axes()))
 
     def fit_many(
         self,
         data: Any,
         *,
+        by: Any = None,
+        dim: Any = None,
         shared: Values | None = None,
         start: Values | Callable[..., Values] | None = None,
         fixed: Values | None = None,
         frequency: Any = None,
         weights: Any = None,
         missing: str = "raise",
+        columns: Values | None = None,
         optimizer: Any = "newton",
         restarts: int = 0,
         firth: bool = False,
         trace: bool = False,
-    ) -> Fit:
+        lazy: bool = False,
+    ) -> Fit | Any:
         """Fit many datasets at once. A bad one gets a status and costs the others nothing.
 
         Parameters
         ----------
         data
             As for `fit`, but each column is an array with a leading dataset axis, or a list of arrays of any lengths.
+            Or a long dataframe with `by`, or xarray data with `dim`. Dask's kinds of each run on its scheduler.
+        by
+            The column, or list of columns, whose labels say which dataset each row belongs to.
+        dim
+            The dimension, or list of dimensions, of the observations. Each cell of the others is a dataset.
         shared
             Columns common to all datasets, with no dataset axis.
         start, fixed
-            One value for all datasets, or one for each. The other options are those of `fit`.
+            One value for all datasets, or one for each: in the order of `Fit.index`, or aligned by label if it is a
+            pandas Series or a DataArray. The other options are those of `fit`.
+        lazy
+            For Dask data: fit nothing yet, and return the Dask form of `Fit.to_xarray`, or with `by` of `Fit.to_frame`.
         """
-        batch = read_many(data, self._specification.wanted, shared, frequency, weights)
-        options = Options(start, fixed, optimizer, restarts, firth, trace)
-        return _fit(Sample.of(self._specification, batch, missing), options, Axes.numbered(len(batch)))
+        spec, options = self._specification, Options(start, fixed, optimizer, restarts, firth, trace)
+        source = Source(data, spec.wanted, _row_ranks(spec), by, dim, shared, columns, frequency, weights)
+        if source.is_partitioned or source.is_chunked:
+            blocks = _distributed.plan(spec, source, options, missing, lazy)
+            return blocks.lazy() if lazy else _checked(Fit(blocks.fit(), blocks.axes))
+        if lazy:
+            raise ValueError("lazy=True needs the datasets in a Dask array, a Dask dataframe or chunked xarray")
+        batch, axes = source.read()
+        return _checked(_fit(Sample.of(spec, batch, missing), options.along(axes), axes))
+
+
+def _row_ranks(spec: Specification) -> dict[str, int]:
+    ranks = {name: len(domain.shape) for name, domain in spec.response.items()}
+    ranks |= {name: 0 for names in spec.wanted for name in names if name not in ranks}
+    return ranks | {domain.like: 1 for domain in spec.params.values() if domain.like}
 
 
 def _fit(sample: Sample, options: Options, axes: Axes) -> Fit:
     estimates, trace = fitting.fit(sample, options)
     if not axes.labels and estimates.status[0] == Status.INVALID_DATA:
         raise ValueError(f"unusable data: {sample.complaint(0)}")
-    fit = Fit(Analysis.of(sample, estimates, options.firth), axes, trace)
-    if (estimates.status != Status.CONVERGED).any():
-        warn(f"{axes.size:,} fits: {tally(estimates)}. See explain() and status" if axes.labels else fit.explain())
+    return Fit(Analysis.of(sample, estimates, options.firth), axes, trace)
+
+
+def _checked(fit: Fit) -> Fit:
+    if not np.all(fit.converged):
+        warn(
+            fit.explain()
+            if fit._single
+            else f"{fit._axes.size:,} fits: {tally(fit._estimates)}. See explain() and status"
+        )
     return fit

@@ -1,160 +1,168 @@
-"""Matches the user's columns to the density's arguments, and checks that they fit together."""
+"""Reads the user's columns into a batch, and checks that they fit together."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from autolik._data.batch import CLUSTER, FREQUENCY, WEIGHTS, Batch, Ragged, Stacked
-from autolik._data.clusters import cluster_codes
-from autolik._data.numbers import as_numbers
+from autolik._data.batch import CLUSTER, FREQUENCY, WEIGHTS, Batch, Ragged, Stacked, end_to_end
+from autolik._data.inputs import Inputs, Wanted
+from autolik._data.keys import Groups, label_codes
+from autolik._data.tables import (
+    as_series,
+    called,
+    column_names,
+    entry_labels,
+    in_memory,
+    is_listed,
+    listed,
+    plain,
+    read_numbers,
+)
 from autolik._types import Ints
 
+__all__ = ["Wanted", "match_columns", "outline", "read_groups", "read_keys", "read_many", "read_one", "read_rows"]
 
-class Wanted(NamedTuple):
-    """The data arguments of a density."""
-
-    required: Sequence[str]
-    optional: Sequence[str] = ()
+Datasets = tuple[Stacked | Ragged, Ints]  # a column of a batch, and its datasets' lengths
 
 
-def read_one(data: Any, wanted: Wanted, frequency: Any = None, weights: Any = None) -> Batch:
-    columns, _ = _match(data, {}, wanted, {FREQUENCY: frequency, WEIGHTS: weights})
+def match_columns(data: Any, wanted: Wanted, columns: Any = None) -> dict[str, Any]:
+    return Inputs.of(in_memory(data), wanted, columns=columns).build()[0]
+
+
+def read_one(data: Any, wanted: Wanted, frequency: Any = None, weights: Any = None, columns: Any = None) -> Batch:
+    return read_rows(Inputs.of(in_memory(data), wanted, None, columns, {FREQUENCY: frequency, WEIGHTS: weights}))
+
+
+def read_rows(inputs: Inputs) -> Batch:
+    """One dataset."""
+    columns = {name: column for group in inputs.build() for name, column in group.items()}
     arrays = {name: _numbers(values, name) for name, values in columns.items()}
     length = _common_length({name: len(array) for name, array in arrays.items() if array.ndim})
     own = {name: Stacked(_down_rows(array, length)[None]) for name, array in arrays.items()}
     scalars = frozenset(name for name, array in arrays.items() if not array.ndim)
     batch = Batch(own, {}, np.array([length]), single=True, scalars=scalars, labels=_labels(columns))
-    return _checked(replace(batch, read_clusters=partial(_read_clusters, [data], batch)))
+    return _finished(batch, inputs, _stacked_clusters)
 
 
-def read_many(data: Any, wanted: Wanted, shared: Any = None, frequency: Any = None, weights: Any = None) -> Batch:
-    if shared is not None and column_names(shared) is None:
-        raise ValueError("shared must map argument names to columns, as in shared={'x': x}")
-    if isinstance(data, list | tuple) and data and (names := column_names(data[0])) is not None:
-        data = _by_column(data, names)
-    columns, common = _match(data, {} if shared is None else shared, wanted, {FREQUENCY: frequency, WEIGHTS: weights})
+def read_many(inputs: Inputs) -> Batch:
+    """Columns with a leading dataset axis, or lists of datasets."""
+    return _finished(_read_batch(inputs, _read_datasets), inputs, _stacked_clusters)
+
+
+def read_groups(inputs: Inputs, groups: Groups) -> Batch:
+    """The columns of a long table."""
+
+    def gather(values: Any, name: str) -> Datasets | None:
+        rows = _numbers(values, name)
+        return (groups.gather(rows, name), groups.lengths) if rows.ndim else None
+
+    return _finished(
+        _read_batch(inputs, gather), inputs, lambda labels: gather(label_codes(labels, "cluster"), CLUSTER)
+    )
+
+
+def read_keys(data: Any, by: Any) -> dict[Any, Any]:
+    """`by` is a column's name, a list of names, or the labels themselves."""
+    available = column_names(data) or []
+    if hasattr(by, "shape") or as_series(by) is not None:
+        return {getattr(by, "name", None) or "<group>": by}
+    names = list(by) if isinstance(by, list | tuple) else [by]
+    if not names or not all(isinstance(name, str | int) for name in names):
+        raise ValueError("by must be the name of a column, a list of names, or one array of labels")
+    if absent := [name for name in names if name not in available]:
+        raise ValueError(f"by names {listed(absent)}, which is not among the columns: {listed(available)}")
+    return {name: data[name] for name in names}
+
+
+def outline(inputs: Inputs, leading: int) -> Batch:
+    """A batch with no data, but with the shapes and labels of rows. Own columns have so many axes before a row's."""
+    own, common = inputs.build()
+    shapes = {name: _numbers(values, name).shape[leading:] for name, values in own.items()}
+    shapes |= {name: _numbers(values, name).shape[1:] for name, values in common.items()}
+    empty = {name: np.empty((0, *shape)) for name, shape in shapes.items()}
+    return Batch({}, empty, np.zeros(0, int), labels=_labels(own | common))
+
+
+def _read_batch(inputs: Inputs, read: Callable[[Any, str], Datasets | None]) -> Batch:
+    columns, common = inputs.build()
     own, lengths = {}, {}
     for name, values in columns.items():
-        read = _read_datasets(values, name)
-        if read is None:
-            common[name] = values
+        if datasets := read(values, name):
+            own[name], lengths[name] = datasets
         else:
-            own[name], lengths[name] = read
+            common[name] = values
     if not own:
         raise ValueError("fit_many needs a column with a dataset axis in data; for one dataset, use fit")
 
-    arrays = {name: _numbers(values, name) for name, values in common.items()}
-    length = _common_lengths(lengths, {name: len(array) for name, array in arrays.items() if array.ndim})
-    scalars = frozenset(name for name, array in arrays.items() if not array.ndim)
-    arrays = {name: _down_rows(array, int(length.max())) for name, array in arrays.items()}
-    batch = Batch(own, arrays, length, scalars=scalars, labels=_labels(common))
-    return _checked(replace(batch, read_clusters=partial(_read_clusters, [data, shared], batch)))
+    shared = {name: _numbers(values, name) for name, values in common.items()}
+    length = _common_lengths(lengths, {name: len(array) for name, array in shared.items() if array.ndim})
+    scalars = frozenset(name for name, array in shared.items() if not array.ndim)
+    shared = {name: _down_rows(array, int(length.max())) for name, array in shared.items()}
+    for name, column in list(own.items()):
+        if len(own) > 1 and len(length) > 1 and isinstance(column, Stacked) and not column.values.strides[0]:
+            shared[name] = own.pop(name).values[0]  # a broadcast
+    return Batch(own, shared, length, scalars=scalars, labels=_labels(columns | common))
 
 
-def _read_clusters(tables: Sequence[Any], like: Batch, cluster: Any) -> Batch:
-    if isinstance(cluster, str):
-        table = next((table for table in tables if cluster in (column_names(table) or ())), None)
-        if table is None:
-            raise ValueError(f"cluster={cluster!r} is not among the columns of the data")
-        cluster = table[cluster]
-    codes = cluster_codes(cluster)
-    if isinstance(codes, np.ndarray) and codes.ndim == 1:
-        return Batch({}, {CLUSTER: codes}, np.full(len(like), len(codes)))
-    read = _read_datasets(codes, CLUSTER)
-    if read is None or len(read[1]) != len(like) or read[0].row_shape:
-        raise ValueError("cluster must have one label for each row of the data")
-    return Batch({CLUSTER: read[0]}, {}, read[1])
-
-
-def match_columns(data: Any, wanted: Wanted) -> dict[str, Any]:
-    return _match(data, {}, wanted, {})[0]
-
-
-def column_names(data: Any) -> list[Any] | None:
-    """The names in a mapping, dataframe or record array; None for a bare array."""
-    if isinstance(data, Mapping):
-        return list(data)
-    if isinstance(data, np.ndarray):
-        return list(data.dtype.names) if data.dtype.names else None
-    return list(data.columns) if hasattr(data, "columns") else None
-
-
-def _labels(columns: Mapping[str, Any]) -> dict[str, list[str]]:
-    return {name: list(map(str, table.columns)) for name, table in columns.items() if hasattr(table, "columns")}
-
-
-def _match(data: Any, shared: Any, wanted: Wanted, factors: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The columns needed from `data`, and those from `shared`."""
-    in_shared, in_data = column_names(shared) or [], column_names(data)
-    arguments = [*wanted.required, *wanted.optional]
-    if in_data is None:
-        left = [name for name in wanted.required or wanted.optional[:1] if name not in in_shared]
-        if len(left) != 1:
-            raise ValueError(
-                f"a bare array can fill one data argument, but the density has {len(left)} to fill ({_listed(left)}). "
-                "Pass the columns by name, and check that every parameter is in params"
-            )
-        data, in_data = {left[0]: data}, left
-    if absent := [name for name in wanted.required if name not in in_data and name not in in_shared]:
-        raise ValueError(
-            f"the density takes {_listed(absent)}, but data has only {_listed(in_data + in_shared)}. "
-            "Add it to data, or to the model's params if it is a parameter"
-        )
-    if twice := [name for name in arguments if name in in_data and name in in_shared]:
-        raise ValueError(f"{_listed(twice)} is in both data and shared: keep one")
-    own = {name: data[name] for name in arguments if name in in_data}
-    common = {name: shared[name] for name in arguments if name in in_shared}
-    for key, factor in factors.items():
-        if not isinstance(factor, str):
-            own |= {} if factor is None else {key: factor}
-        elif factor in in_data:
-            own[key] = data[factor]
-        elif factor in in_shared:
-            common[key] = shared[factor]
-        else:
-            raise ValueError(f"{_called(key)}={factor!r} is not among the columns: {_listed(in_data + in_shared)}")
-    return own, common
-
-
-def _by_column(datasets: Sequence[Any], names: list[Any]) -> dict[Any, list[Any]]:
-    everywhere = set(names).intersection(*(column_names(dataset) or () for dataset in datasets))
-    return {name: [dataset[name] for dataset in datasets] for name in names if name in everywhere}
-
-
-def _read_datasets(values: Any, name: str) -> tuple[Stacked | Ragged, Ints] | None:
-    """A column of a batch and its datasets' lengths, or None if it is the same for all of them."""
-    listed = isinstance(values, list | tuple) or getattr(values, "dtype", None) == np.dtype(object)
-    if listed and np.iterable(values) and all(np.iterable(part) and not isinstance(part, str) for part in values):
+def _read_datasets(values: Any, name: str) -> Datasets | None:
+    """None if the column is the same for all datasets."""
+    if is_listed(values := plain(values)):
         parts = [_numbers(part, name) for part in values]
         if not parts:
-            raise ValueError(f"{_called(name)} holds no datasets")
+            raise ValueError(f"{called(name)} holds no datasets")
         lengths, filled = np.array([len(part) for part in parts]), [part for part in parts if len(part)]
         if len(shapes := {part.shape[1:] for part in filled}) > 1:
-            raise ValueError(f"the rows of {_called(name)} must have one shape in all datasets, but have {shapes}")
-        rows = np.concatenate(filled or parts)
-        if (lengths == lengths[0]).all():
-            return Stacked(rows.reshape(len(parts), *parts[0].shape)), lengths
-        return Ragged(rows, np.cumsum(lengths) - lengths), lengths
+            raise ValueError(f"the rows of {called(name)} must have one shape in all datasets, but have {shapes}")
+        return end_to_end(np.concatenate(filled or parts), lengths), lengths
     array = _numbers(values, name)
     if array.ndim >= 2:
         return Stacked(array), np.full(len(array), array.shape[1])
     if array.ndim == 1 and name not in (FREQUENCY, WEIGHTS):
         raise ValueError(
-            f"{_called(name)} has shape {array.shape}, but fit_many needs (datasets, observations). "
-            "Pass a column that all datasets have in common in shared=, and use fit for a single dataset"
+            f"{called(name)} has shape {array.shape}, but fit_many needs (datasets, observations). Name the groups of "
+            "a long table with by=, pass a column that is common to all in shared=, or use fit for one dataset"
         )
     return None
+
+
+def _stacked_clusters(labels: Any) -> Datasets | NDArray[Any] | None:
+    if isinstance(labels, list | tuple) and is_listed(labels):
+        return _read_datasets([label_codes(part, "cluster") for part in labels], CLUSTER)
+    codes = label_codes(labels, "cluster")
+    return codes if codes.ndim == 1 else _read_datasets(codes, CLUSTER)
+
+
+def _read_clusters(inputs: Inputs, arrange: Callable[[Any], Any], count: int, cluster: Any) -> Batch:
+    read = arrange(inputs.clusters(cluster))
+    if isinstance(read, np.ndarray):
+        return Batch({}, {CLUSTER: read}, np.full(count, len(read)))
+    if read is None or len(read[1]) != count or read[0].row_shape:
+        raise ValueError("cluster must have one label for each row of the data")
+    return Batch({CLUSTER: read[0]}, {}, read[1])
+
+
+def _finished(batch: Batch, inputs: Inputs, arrange_clusters: Callable[[Any], Any]) -> Batch:
+    if not batch.lengths.any():
+        raise ValueError("data has no rows")
+    for name in (FREQUENCY, WEIGHTS):
+        if batch.row_shapes.get(name):
+            raise ValueError(f"{called(name)} must have one number for each row")
+    return replace(batch, read_clusters=partial(_read_clusters, inputs, arrange_clusters, len(batch)))
+
+
+def _labels(columns: Mapping[str, Any]) -> dict[str, Sequence[str]]:
+    return {name: labels for name, column in columns.items() if (labels := entry_labels(column))}
 
 
 def _common_length(lengths: Mapping[str, int]) -> int:
     if not lengths:
         raise ValueError("data must hold at least one column of observations, not only single numbers")
     if len(set(lengths.values())) > 1:
-        found = ", ".join(f"{_called(name)} has {length}" for name, length in lengths.items())
+        found = ", ".join(f"{called(name)} has {length}" for name, length in lengths.items())
         raise ValueError(f"the columns must have equal lengths, but {found}")
     return next(iter(lengths.values()))
 
@@ -162,7 +170,7 @@ def _common_length(lengths: Mapping[str, int]) -> int:
 def _common_lengths(own: Mapping[str, Ints], shared: Mapping[str, int]) -> Ints:
     first, *others = own.values()
     if any(len(other) != len(first) for other in others):
-        found = ", ".join(f"{_called(name)} has {len(lengths)}" for name, lengths in own.items())
+        found = ", ".join(f"{called(name)} has {len(lengths)}" for name, lengths in own.items())
         raise ValueError(f"the columns must hold equally many datasets, but {found}. Pass common columns in shared=")
     if not len(first):
         raise ValueError("data holds no datasets")
@@ -175,28 +183,11 @@ def _common_lengths(own: Mapping[str, Ints], shared: Mapping[str, int]) -> Ints:
     return first
 
 
-def _checked(batch: Batch) -> Batch:
-    if not batch.lengths.any():
-        raise ValueError("data has no rows")
-    for name in (FREQUENCY, WEIGHTS):
-        if batch.row_shapes.get(name):
-            raise ValueError(f"{_called(name)} must have one number for each row")
-    return batch
-
-
 def _numbers(values: Any, name: str) -> NDArray[Any]:
-    array = as_numbers(values, _called(name))
+    array = read_numbers(values, called(name))
     thin = name in (FREQUENCY, WEIGHTS) and array.ndim > 1 and array.shape[-1] == 1 < array.shape[-2]
     return array[..., 0] if thin else array
 
 
 def _down_rows(array: NDArray[Any], length: int) -> NDArray[Any]:
     return array if array.ndim else np.broadcast_to(array, length)
-
-
-def _called(name: str) -> str:
-    return name.strip("<>") if name in (FREQUENCY, WEIGHTS) else repr(name)
-
-
-def _listed(names: Sequence[Any]) -> str:
-    return ", ".join(map(repr, names[:12])) + (", ..." if len(names) > 12 else "") or "nothing"

@@ -1,23 +1,31 @@
 """From a model, a batch and the user's options to estimates."""
 
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import optax
 
+from autolik._data.axes import Axes
 from autolik._inference import bias, covariance
 from autolik._inference.estimates import Estimates
 from autolik._inference.evaluation import Trace, evaluate_path
 from autolik._inference.information import Scoring
+from autolik._inference.initial import Initial
 from autolik._inference.response import Response
 from autolik._inference.sample import Sample
-from autolik._parameters.values import read_values, require_inside
+from autolik._runner.progress import progress
 from autolik._search.optimizers import outer_product
-from autolik._search.starts import from_data
+from autolik._search.outcome import Status, put
 from autolik._types import Floats, Ints, Mask
 
 MOST_MATRIX_ENTRIES = 500_000_000  # over a whole batch
+# A slab is the part of a batch that is searched at once. These bound its float64 values.
+_SLAB_STATE = 2**25  # the solver's
+_SLAB_DATA = 2**26  # so that later passes over a file find it in the system's cache
+_LEAST_IN_SLAB = 1024  # datasets, however long, to keep all cores busy
 
 _OPTIMIZERS = {"newton": None, "scoring": Scoring, "bhhh": outer_product, "lbfgs": "lbfgs"}
 
@@ -31,13 +39,30 @@ class Options:
     firth: bool = False
     trace: bool = False
 
+    @property
+    def has_arrays(self) -> bool:
+        """Whether any value might be one for each dataset."""
+        mappings = [values for values in (self.start, self.fixed) if isinstance(values, Mapping)]
+        return any(np.ndim(value) for values in mappings for value in values.values())
+
+    def along(self, axes: Axes) -> "Options":
+        """With the values for each dataset in the batch's own order."""
+        return replace(self, start=axes.flatten(self.start, "start"), fixed=axes.flatten(self.fixed, "fixed"))
+
+    def checked(self, sample: Sample, count: int | None) -> Initial:
+        """For a batch of so many datasets, of whose data none are read."""
+        _choose_optimizer(self, sample)
+        starts = (self.start, sample.specification.start)
+        return Initial.read(sample.layout, self.fixed, starts, count, many=not sample.batch.single)
+
 
 class Fitted(NamedTuple):
     estimates: Estimates
     trace: Trace | None
 
 
-def fit(sample: Sample, options: Options) -> Fitted:
+def fit(sample: Sample, options: Options, initial: Initial | None = None) -> Fitted:
+    """`initial` replaces the options' start and fixed values, for a batch that is a part of a larger one."""
     batch, layout = sample.batch, sample.layout
     optimizer = _choose_optimizer(options, sample)
     if len(batch) * layout.size**2 > MOST_MATRIX_ENTRIES:
@@ -46,8 +71,8 @@ def fit(sample: Sample, options: Options) -> Fitted:
             f"{len(batch) * layout.size**2 * 16e-9:.0f} GB of memory. The limit is "
             f"{MOST_MATRIX_ENTRIES // layout.size**2:,} such fits in a call: split the batch"
         )
-    start, free = _initial_values(sample, options)
-    layout = layout.holding(~free)
+    initial = initial or options.checked(sample, len(batch))
+    layout = layout.holding(~initial.free)
     path: list[tuple[Floats, Ints]] = []
 
     def record(point: Floats, steps: Ints) -> None:
@@ -58,8 +83,58 @@ def fit(sample: Sample, options: Options) -> Fitted:
             "trace=True works neither with firth=True nor with a joint model's datasets of several lengths"
         )
     search = {"optimizer": optimizer, "restarts": options.restarts, "record": record if options.trace else None}
-    estimates = refit(sample, start, free, options.firth, **search)
+
+    def solve(sample: Sample, initial: Initial) -> Estimates:
+        return refit(sample, initial.start(sample), initial.free, options.firth, **search)
+
+    estimates = solve(sample, initial) if options.trace or batch.single else _in_slabs(solve, sample, initial)
     return Fitted(estimates, evaluate_path(sample, path, estimates) if options.trace else None)
+
+
+def _in_slabs(solve: Callable[[Sample, Initial], Estimates], sample: Sample, initial: Initial) -> Estimates:
+    """Only the results are ever held for the whole batch, and a blank dataset never reaches the solver."""
+    batch, slabs, whole = sample.batch, _slabs(sample), None
+    with progress(len(batch)) if len(slabs) > 1 else nullcontext(id) as advance:
+        for slab in slabs:
+            filled = slab[~(batch[slab] if len(slabs) > 1 else batch).blank()]
+            if len(filled) == len(batch):
+                return solve(sample, initial)
+            whole = whole or unfitted(len(batch), initial.free)
+            if len(filled):
+                put(whole, filled, solve(sample[filled], initial[filled]))
+            batch.release()
+            advance(len(slab))
+    assert whole
+    return whole
+
+
+def _slabs(sample: Sample) -> list[Ints]:
+    batch, size = sample.batch, sample.layout.size
+    data = np.minimum(batch.lengths * (batch.row_size / _SLAB_DATA), 1 / _LEAST_IN_SLAB)
+    shares = np.cumsum(np.maximum(data, 4 * (size + 3) ** 2 / _SLAB_STATE))
+    ends = np.searchsorted(shares, np.arange(1, shares[-1]))
+    return [slab for slab in np.split(np.arange(len(batch)), ends) if len(slab)]
+
+
+def unfitted(count: int, free: Mask) -> Estimates:
+    """The estimates of datasets that have no usable row."""
+    vector, matrix = (count, len(free)), (count, len(free), len(free))
+    return Estimates(
+        status=np.full(count, Status.INVALID_DATA, np.int8),
+        estimate=np.full(vector, np.nan),
+        last=np.full(vector, np.nan),
+        covariance=np.full(matrix, np.nan),
+        inverse_information=np.full(matrix, np.nan),
+        information=np.full(matrix, np.nan),
+        free=np.tile(free, (count, 1)),
+        no_estimate=np.ones(vector, bool),
+        no_error=np.ones(vector, bool),
+        loglik=np.full(count, np.nan),
+        reached=np.full(count, np.nan),
+        unbounded=np.zeros(count, bool),
+        n=np.zeros(count),
+        steps=np.zeros(count, int),
+    )
 
 
 def refit(sample: Sample, start: Floats, free: Mask, firth: bool = False, **search: Any) -> Estimates:
@@ -85,38 +160,3 @@ def _choose_optimizer(options: Options, sample: Sample) -> Any:
     if options.optimizer == "scoring":
         return Scoring(Response.of(sample.specification, "optimizer='scoring'"))
     return _OPTIMIZERS[options.optimizer]
-
-
-def _initial_values(sample: Sample, options: Options) -> tuple[Floats, Mask]:
-    """Each dataset's flat start, NaN if it was given a bad one, and which entries are free."""
-    layout, count, spec = sample.layout, len(sample.batch), sample.specification
-    many = not sample.batch.single
-    fixed = read_values(options.fixed, layout, "fixed", count, many)
-    usable = require_inside(fixed.flat, fixed.given, layout, "fixed", strictly=False)
-    start, known = np.tile(layout.centre, (count, 1)), fixed.given
-    guessed = np.zeros(start.shape, bool)
-
-    for source in (options.start, spec.start):
-        if known.all():
-            break
-        if callable(source):
-            guess = sample.run(from_data, function=source)
-            inside = layout.contains(guess, strictly=True)
-            for _, _, span in layout:
-                good = inside[:, span].all(1, keepdims=True) & ~known[span] & ~guessed[:, span]
-                start[:, span], guessed[:, span] = (
-                    np.where(good, guess[:, span], start[:, span]),
-                    guessed[:, span] | good,
-                )
-        elif source is not None:
-            values = read_values(source, layout, "start", count, many)
-            new = values.given & ~known
-            usable = usable & require_inside(values.flat, new, layout, "start", strictly=True)
-            start, known = np.where(new & ~guessed, values.flat, start), known | new
-
-    start[:, fixed.given] = fixed.flat[:, fixed.given]
-    for _, domain, span in layout:
-        if known[span].any() and not known[span].all():
-            start[:, span] = domain.complete(start[:, span], known[span])
-    start[~np.broadcast_to(usable, count)] = np.nan
-    return start, ~fixed.given

@@ -25,13 +25,24 @@ def to_frame(axes: Axes, columns: Mapping[str, Any], rows_each: int = 1) -> "pd.
 
 def to_xarray(axes: Axes, variables: Mapping[str, tuple[Sequence[str], Any]], **coords: Any) -> "xr.Dataset":
     """Each variable is given as its dimensions after the dataset axis, and its values with that axis flat."""
+    return on_axes(axes, {name: (dims, np.array(axes.show(part))) for name, (dims, part) in variables.items()}, coords)
+
+
+def on_axes(axes: Axes, variables: Mapping[Any, tuple[Sequence[Any], Any]], coords: Mapping[Any, Any]) -> "xr.Dataset":
+    """As `to_xarray`, for values with the batch's own axes. A label that has a result's name gets an underscore."""
     import xarray as xr
 
+    frame = xr.Dataset() if axes.grid is None else axes.grid.coords.to_dataset()
     for name, labels in axes.labels.items():
-        keys = labels.dtype.names
-        coords |= {key: (name, labels[key]) for key in keys} if keys else {name: labels}
-    shaped = {name: ((*axes.labels, *dims), np.array(axes.show(values))) for name, (dims, values) in variables.items()}
-    return xr.Dataset(shaped, coords)
+        if axes.grid is None or name not in axes.grid.dims:
+            keys = labels.dtype.names
+            frame = frame.assign_coords({key: (name, labels[key]) for key in keys} if keys else {name: labels})
+    new = {name: f"{name}_" for name in (*variables, *coords)}
+    frame = frame.rename({name: new[name] for name in new if name in frame.coords})
+    leading = [new.get(name, name) for name in axes.labels]
+    return frame.assign({name: ((*leading, *dims), part) for name, (dims, part) in variables.items()}).assign_coords(
+        coords
+    )
 
 
 def fit_frame(analysis: Analysis, axes: Axes) -> "pd.DataFrame":

@@ -1,0 +1,98 @@
+"""Labels of any type as numbers, and the rows of a long table sorted by them into groups."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+from numpy.typing import NDArray
+
+from autolik._data.axes import Axes
+from autolik._data.batch import Ragged, Stacked, end_to_end
+from autolik._data.tables import as_series, called, plain
+from autolik._types import Ints
+
+_CODES = 2**31  # codes stay below this, so that two fit in one integer
+
+
+@dataclass(frozen=True)
+class Groups:
+    """They come in the order of their keys, and each keeps its rows in the order in which they came."""
+
+    order: Ints | slice
+    lengths: Ints
+    first: Ints  # the first row of each
+    axes: Axes
+
+    @classmethod
+    def of(cls, keys: Mapping[Any, Any]) -> "Groups":
+        codes, *others = (label_codes(key, f"the key {called(name)}") for name, key in keys.items())
+        if any(part.shape != (codes.size,) for part in (codes, *others)):
+            raise ValueError("each key of by= must have one label for each row of the data")
+        if not len(codes):
+            raise ValueError("data has no rows")
+        for other in others:
+            codes = _compact(codes * (other.max() + 1) + other)
+        order: Ints | slice = slice(None)
+        if (codes[1:] < codes[:-1]).any():
+            # With the row's number in the low bits, a plain sort is stable, and several times as fast as argsort.
+            packed = codes << 32
+            packed |= np.arange(len(codes))
+            packed.sort()
+            codes, order = packed >> 32, packed & 2**32 - 1
+        starts = np.flatnonzero(np.r_[True, codes[1:] != codes[:-1]])
+        first = starts if isinstance(order, slice) else order[starts]
+        axes = Axes.of_groups({str(name).strip("<>"): _labels(key, first) for name, key in keys.items()})
+        return cls(order, np.diff(starts, append=len(codes)), first, axes)
+
+    def gather(self, rows: NDArray[Any], name: str) -> Stacked | Ragged:
+        if len(rows) != self.lengths.sum():
+            raise ValueError(f"{called(name)} has {len(rows):,} rows, but the keys of by= have {self.lengths.sum():,}")
+        return end_to_end(rows if isinstance(self.order, slice) else rows.take(self.order, 0), self.lengths)
+
+
+def label_codes(labels: Any, name: str) -> NDArray[np.int64]:
+    """Small whole numbers that are equal where the labels are, and sort as they do."""
+    series = as_series(labels)
+    if series is not None and not (series.dtype.is_integer() or series.dtype.is_float() or series.null_count()):
+        with suppress(TypeError):  # labels of several types do not sort
+            distinct = series.unique().sort().to_list()  # by hashing, which spares a sort of all the rows
+            return series.replace_strict(distinct, range(len(distinct)), return_dtype=nw.Int64).to_numpy()
+    array = np.asarray(plain(labels))
+    if np.ma.is_masked(labels) or _has_missing(array):
+        raise ValueError(f"{name} has a missing label: give those rows a label of their own, or remove them")
+    if array.dtype.kind in "iu" and array.size and np.can_cast(array.dtype, np.int64):
+        return _compact(array.astype(np.int64, copy=False))
+    return _ranks(array)
+
+
+def _compact(codes: NDArray[np.int64]) -> NDArray[np.int64]:
+    least = int(codes.min())
+    return codes - least if int(codes.max()) - least < _CODES else _ranks(codes)
+
+
+def _ranks(array: NDArray[Any]) -> NDArray[np.int64]:
+    if array.dtype != object:
+        return np.unique(array, return_inverse=True)[1].reshape(array.shape)
+    distinct = set(array.flat)
+    try:
+        ordered = sorted(distinct)
+    except TypeError:  # labels of several types
+        ordered = sorted(distinct, key=repr)
+    rank = {label: code for code, label in enumerate(ordered)}
+    return np.fromiter(map(rank.get, array.flat), np.int64, array.size).reshape(array.shape)
+
+
+def _has_missing(array: NDArray[Any]) -> bool:
+    if array.dtype != object:
+        return bool((array != array).any())
+    return any(label is None or type(label).__name__ == "NAType" or label != label for label in set(array.flat))
+
+
+def _labels(key: Any, rows: Ints) -> NDArray[Any]:
+    if (series := as_series(key)) is None:
+        return np.asarray(plain(key))[rows]
+    zoned = getattr(series.dtype, "time_zone", None)  # NumPy's dates have no time zone
+    return np.array(series[rows].to_list(), object) if zoned else series[rows].to_numpy()

@@ -1,0 +1,23 @@
+"""Fits Dask collections block by block, on the user's scheduler. Dask is imported only when one is met."""
+
+from typing import TYPE_CHECKING
+
+from autolik._data.source import Source
+from autolik._inference.fitting import Options
+from autolik._search.specification import Specification
+
+if TYPE_CHECKING:
+    from autolik._distributed.arrays import ChunkedGrid
+    from autolik._distributed.frames import PartitionedFrame
+
+
+def plan(
+    specification: Specification, source: Source, options: Options, missing: str, lazy: bool
+) -> "ChunkedGrid | PartitionedFrame":
+    if source.is_partitioned:
+        from autolik._distributed.frames import PartitionedFrame
+
+        return PartitionedFrame(specification, source, options, missing, lazy)
+    from autolik._distributed.arrays import ChunkedGrid
+
+    return ChunkedGrid(specification, source.grid, options, missing)

@@ -1,0 +1,112 @@
+"""Dask dataframes: a shuffle brings each group's rows together, and a task fits each partition's groups."""
+
+from dataclasses import replace
+from typing import Any
+
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+from dask.base import compute
+from dask.delayed import delayed
+
+from autolik._data.alignment import as_index, positions
+from autolik._data.axes import Axes
+from autolik._data.batch import Batch
+from autolik._data.inputs import Inputs
+from autolik._data.keys import Groups
+from autolik._data.reading import outline, read_groups, read_keys
+from autolik._data.source import Source
+from autolik._data.tables import is_dask
+from autolik._distributed.job import Job, once, settle_formulas
+from autolik._fit import Fit
+from autolik._inference.analysis import Analysis
+from autolik._inference.estimates import Estimates
+from autolik._inference.fitting import Options
+from autolik._inference.sample import Sample
+from autolik._search.specification import Specification
+from autolik._types import Ints
+
+_ROW = "<row>"
+
+
+class PartitionedFrame:
+    def __init__(
+        self, specification: Specification, source: Source, options: Options, missing: str, lazy: bool
+    ) -> None:
+        if source.by is None:
+            raise ValueError("name the groups of a Dask dataframe with by=")
+        inputs, keys = source.inputs(), read_keys(source.data, source.by)
+        columns = {**keys, **inputs.own}
+        if is_dask(source.by) or not all(isinstance(column, dd.Series) for column in columns.values()):
+            raise ValueError("with a Dask dataframe, give by, frequency and weights as the names of its columns")
+        given = {name: column for name, column in columns.items() if name not in source.data.columns}
+        frame = source.data.assign(**given)[list(columns)]
+        self._source, self._by, self._meta = source, list(keys), frame._meta
+
+        # A lazy fit reads nothing yet, unless values for each group must be matched to the keys.
+        self.axes, self._index = Axes(), None
+        if not lazy or options.has_arrays:
+            self.axes = Groups.of(read_keys(frame[self._by].drop_duplicates(split_out=1).compute(), self._by)).axes
+            self._index = once(_index(self.axes))
+
+        inputs = _inputs(Inputs(inputs.own, inputs.shared, inputs.recipes), self._meta)
+        inputs = settle_formulas(inputs, [delayed(_inputs)(once(inputs), part) for part in frame.to_delayed()])
+        sample = Sample.of(specification, outline(inputs, leading=1), missing)
+        self._job = Job.of(sample, options.along(self.axes), None if self._index is None else self.axes.size)
+
+        numbered = frame.map_partitions(_numbered, meta=_numbered(self._meta))
+        common, read = once(inputs), delayed(_read, nout=3)
+        self._parts = [read(common, part, self._by, self._index) for part in numbered.shuffle(self._by).to_delayed()]
+
+    def fit(self) -> Analysis:
+        job, task = once(self._job), delayed(_fit)
+        fitted = compute(*(task(job, batch, datasets) for batch, datasets, _ in self._parts))
+        return self._job.gather(fitted, [batch for batch, _, _ in self._parts], self._read_whole)
+
+    def lazy(self) -> Any:
+        job, task = once(self._job), delayed(_table)
+        meta = _table(self._job, None, np.zeros(0, int), self._meta[self._by])
+        return dd.from_delayed([task(job, *part) for part in self._parts], meta, verify_meta=False)
+
+    def _read_whole(self) -> Batch:
+        """Matched by label, since Dask need not put the categories of a key in the same order twice."""
+        batch, axes = self._source.read()
+        return batch.rearranged(positions(_index(axes), _index(self.axes), "data", "the key"))
+
+
+def _index(axes: Axes) -> "pd.Index[Any]":
+    return as_index(*axes.labels.values())
+
+
+# On the workers
+
+
+def _numbered(part: pd.DataFrame, partition_info: Any = None) -> pd.DataFrame:
+    """A shuffle loses the order of the rows, which a time series needs, and on which rounding depends."""
+    return part.assign(**{_ROW: np.arange(len(part)) + (partition_info["number"] << 40 if partition_info else 0)})
+
+
+def _inputs(common: Inputs, part: pd.DataFrame) -> Inputs:
+    return replace(common, own={name: part[name] for name in common.own})
+
+
+def _read(common: Inputs, part: pd.DataFrame, by: list[Any], index: Any) -> tuple[Batch | None, Ints, pd.DataFrame]:
+    """A partition's batch, the positions of its groups among all the groups, and their keys."""
+    if not len(part):
+        return None, np.zeros(0, int), part[by]
+    part = part.sort_values(_ROW, ignore_index=True)
+    groups = Groups.of(read_keys(part, by))
+    labels = _index(groups.axes)
+    datasets = np.arange(len(labels)) if index is None else index.get_indexer(labels)
+    return read_groups(_inputs(common, part), groups), datasets, part[by].iloc[groups.first]
+
+
+def _fit(job: Job, batch: Batch | None, datasets: Ints) -> tuple[Ints, Estimates]:
+    return datasets, job.template.estimates if batch is None else job.fit(batch, datasets)
+
+
+def _table(job: Job, batch: Batch | None, datasets: Ints, keys: pd.DataFrame) -> pd.DataFrame:
+    """The keys come straight from the data, so that every partition has them in the same types."""
+    table = Fit(job.analysis(_fit(job, batch, datasets)[1]), Axes()).to_frame()
+    keys = keys.iloc[np.repeat(np.arange(len(keys)), job.template.layout.size)].reset_index(drop=True)
+    return pd.concat([keys.rename(columns={name: f"{name}_" for name in table}), table], axis=1)

@@ -1,0 +1,131 @@
+"""What every task needs besides its block of data, and what becomes of the tasks' results."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from threading import Event, Lock
+from typing import Any, cast
+
+import cloudpickle
+import numpy as np
+from dask.base import compute
+from dask.delayed import delayed
+
+from autolik._data.batch import Batch
+from autolik._data.formulas import Formula
+from autolik._data.inputs import Inputs
+from autolik._distributed.absent import Absent, Remote
+from autolik._inference import fitting
+from autolik._inference.analysis import Analysis
+from autolik._inference.estimates import Estimates
+from autolik._inference.fitting import Options
+from autolik._inference.initial import Initial
+from autolik._inference.sample import Sample
+from autolik._runner.workers import IN_TASK
+from autolik._search.outcome import put
+from autolik._types import Ints
+
+_KEPT = 32  # models, starts and optimizers on each worker
+_REVIVING = Lock()
+
+
+class Resident:
+    """A value that each process unpickles once. Compiled code is found by identity, so a copy would compile again."""
+
+    def __init__(self, value: Any, pickled: bytes = b"") -> None:
+        self.value, self._pickled = value, pickled
+        self.starting, self.started = Lock(), Event()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _revive, (self._pickled or cloudpickle.dumps(self.value),)
+
+
+def _revive(pickled: bytes) -> Resident:
+    with _REVIVING:
+        return _unpickle(pickled)
+
+
+@lru_cache(_KEPT)
+def _unpickle(pickled: bytes) -> Resident:
+    return Resident(cloudpickle.loads(pickled), pickled)
+
+
+@dataclass(frozen=True)
+class Job:
+    model: Resident
+    optimizer: Resident
+    starts: tuple[Any, ...]  # values, or resident functions
+    initial: Initial
+    options: Options
+    missing: str
+    template: Analysis  # of no datasets
+
+    @classmethod
+    def of(cls, outline: Sample, options: Options, count: int | None) -> "Job":
+        """The options are checked here, once, on a sample with no data."""
+        if options.trace:
+            raise ValueError("trace=True does not work on Dask collections: trace a part of the data in memory")
+        initial = options.checked(outline, count)
+        starts = tuple(Resident(start) if callable(start) else start for start in initial.sources)
+        template = Analysis.of(outline, fitting.unfitted(0, initial.free), options.firth)
+        return cls(
+            Resident(outline.specification),
+            Resident(options.optimizer),
+            starts,
+            replace(initial, sources=()),
+            Options(restarts=options.restarts, firth=options.firth),
+            "drop" if outline.drop_missing else "raise",
+            replace(template, source=None, fingerprint=b""),
+        )
+
+    def fit(self, batch: Batch, datasets: Ints) -> Estimates:
+        """On a worker. `datasets` are the block's positions in the whole batch."""
+        sample = Sample.of(self.model.value, batch, self.missing)
+        if sample.layout != self.template.layout:
+            raise ValueError("a column of lists has no shape that Dask knows: give its entries as columns=[...]")
+        starts = tuple(start.value if isinstance(start, Resident) else start for start in self.starts)
+        initial = replace(self.initial, sources=starts)[datasets]
+        options = replace(self.options, optimizer=self.optimizer.value)
+        token = IN_TASK.set(True)
+        try:
+            with self.model.starting:  # the first task runs alone, so that a worker's threads share its trace
+                if not self.model.started.is_set():
+                    self.model.started.set()
+                    return fitting.fit(sample, options, initial).estimates
+            return fitting.fit(sample, options, initial).estimates
+        finally:
+            IN_TASK.reset(token)
+
+    def analysis(self, estimates: Estimates) -> Analysis:
+        return replace(self.template, estimates=estimates)
+
+    def gather(
+        self, parts: Sequence[tuple[Ints, Estimates]], blocks: Sequence[Any], read: Callable[[], Batch]
+    ) -> Analysis:
+        """On the client. Each part is the positions and estimates of one of the delayed batches in `blocks`."""
+        places = [datasets for datasets, _ in parts]
+        whole = fitting.unfitted(sum(map(len, places)), self.initial.free)
+        for datasets, estimates in parts:
+            put(whole, datasets, estimates)
+        batch = cast(Batch, Absent(Remote(blocks, places, read), np.arange(len(whole.status))))
+        sample = Sample(self.model.value, self.template.layout, batch, self.missing == "drop")
+        return replace(self.analysis(whole), source=sample)
+
+
+def once(value: Any) -> Any:
+    """One node of the graph, which goes to each worker once and is not searched for collections."""
+    return delayed(value, traverse=False, pure=False)
+
+
+def settle_formulas(inputs: Inputs, blocks: Sequence[Any]) -> Inputs:
+    """With the same coding for all the blocks, which are delayed `Inputs`. This takes a pass over the data."""
+    recipes = dict(inputs.recipes)
+    for name, recipe in inputs.recipes.items():
+        if isinstance(recipe, Formula) and not inputs.is_shared(recipe):
+            recipes[name] = recipe.settled(compute(*(delayed(_sample)(block, name) for block in blocks)))
+    return replace(inputs, recipes=recipes)
+
+
+def _sample(inputs: Inputs, name: str) -> Any:
+    recipe = cast(Formula, inputs.recipes[name])
+    return recipe.sample(*inputs.rows(recipe)[:2])
