@@ -1,0 +1,445 @@
+"""Pictures of a fit or a study.
+
+Each function draws on the matplotlib axes `ax`, or on a new figure, and returns the axes. It raises `ValueError` where
+it does not apply. matplotlib is imported only when a new figure is needed.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from scipy.special import chdtri, erf, ndtri
+
+from autolik._compiler.density import Row
+from autolik._compiler.likelihood import Objective
+from autolik._fit import Fit
+from autolik._inference.intervals import normal_quantile
+from autolik._inference.response import Response
+from autolik._inference.sample import Sample
+from autolik._quadrature import quantile, rule
+from autolik._study import Study
+from autolik._types import Floats
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+__all__ = ["contours", "fit_over_data", "profile", "qq", "sampling_distribution", "variance_against_bound"]
+
+_CURVE_POINTS = 400
+_GRID_POINTS = 71
+_MARGIN = 1.25  # how far a grid reaches past the widest interval, in the root of the fall
+_MOST_BARS = 60
+_MOST_ROWS = 1000  # that a fitted curve is averaged over
+_MOST_JITTERS = 100  # of one row that stands for many
+_VISIBLE = 1e-3  # an error in a probability that would show
+
+
+# The data beside the fitted distribution
+
+
+def fit_over_data(fit: Fit, *, ax: "Axes | None" = None) -> "Axes":
+    """A histogram of the response, under the fitted density or probabilities.
+
+    With covariates, the fitted distribution is averaged over the rows. The model needs a scalar ``response``.
+    """
+    fitted = _Fitted.of(fit, "fit_over_data")
+    typical, support = fitted.typical_rows(), fitted.response.support
+    typical.require_normalised()
+    bars = _Histogram.of(fitted.observed, fitted.weights, step=1.0 if support.discrete else None)
+    low, high = bars.edges[[0, -1]] + np.ptp(bars.edges) * np.array([-0.1, 0.1])
+    grid = np.linspace(max(low, support.low), min(high, support.high), _CURVE_POINTS)
+    at = np.round(grid) if support.discrete else grid
+    heights = np.average(typical.each_row(_density, at[None]), 0, typical.weights)
+    at, first = np.unique(at, return_index=True)
+
+    ax = _axes(ax)
+    bars.draw(ax, "data")
+    style = "o" if support.discrete and len(at) <= _MOST_BARS else "-"
+    ax.plot(at, heights[first], style, color="C1", label="fit, averaged over rows" if fitted.has_covariates else "fit")
+    if heights.max(where=np.isfinite(heights), initial=0) > 3 * bars.heights.max():  # a pole would flatten the rest
+        ax.set_ylim(0, 3 * bars.heights.max())
+    if support.discrete:
+        ax.locator_params("x", integer=True)
+    return _labelled(ax, fitted.name, "probability" if support.discrete else "density")
+
+
+def qq(fit: Fit, *, ax: "Axes | None" = None, seed: Any = 0) -> "Axes":
+    """The quantiles of the data against those of the fit. Tied values make one point, at their middle rank.
+
+    With covariates every row has its own distribution, so its quantile residual ``Φ⁻¹(F(y))`` is set against the
+    normal. For a discrete response, `seed` places each residual within its step of F, as Dunn and Smyth do.
+    """
+    fitted = _Fitted.of(fit, "qq")
+    if fitted.has_covariates:
+        fitted.require_normalised()
+        observed, shares = _ranked(*fitted.residuals(np.random.default_rng(seed)))
+        expected, labels = ndtri(shares), ("normal quantile", f"quantile residual of {fitted.name}")
+    else:
+        typical = fitted.typical_rows()
+        typical.require_normalised()
+        observed, shares = _ranked(fitted.observed, fitted.weights)
+        expected, labels = typical.each_row(_quantiles, shares[None])[0], ("fitted quantile", fitted.name)
+
+    ax = _axes(ax)
+    ax.plot(expected, observed, "o", markersize=4, label="data")
+    ax.plot(expected[[0, -1]], expected[[0, -1]], color="C1", zorder=1, label="perfect fit")
+    return _labelled(ax, *labels)
+
+
+# The likelihood around its maximum
+
+
+def profile(
+    fit: Fit, name: str | None = None, *, level: float = 0.95, values: Any = None, ax: "Axes | None" = None
+) -> "Axes":
+    """The profile log-likelihood less its maximum, beside the parabola that Wald's method takes it for.
+
+    Parameters
+    ----------
+    name
+        A scalar parameter or a flat label, such as ``"beta[1]"``. It may be left out if only one is free.
+    level
+        A level line crosses the curve at the ends of this profile interval.
+    values
+        Where to evaluate the curve. By default, a little past that interval.
+    """
+    _require_one(fit, "profile")
+    name, z = _choose(name, _free(fit), "name"), normal_quantile(level)
+    values = _grid(fit, name, z) if values is None else np.sort(np.asarray(values, float), axis=None)
+    fall, at = _fall(fit, {name: values}), fit.names.index(name)
+    estimate, error = fit._estimates.shown[0, at], fit._estimates.errors[0, at]
+
+    ax = _axes(ax)
+    ax.plot(values, -fall, label="profile")
+    if error > 0:
+        ax.plot(values, -(((values - estimate) / error) ** 2) / 2, "--", scaley=False, label="Wald")
+    ax.axhline(-(z**2) / 2, color="grey", linestyle=":", label=f"{_percent(level)} interval")
+    depth = 1.05 * max(z**2 / 2, fall.max(where=np.isfinite(fall), initial=0))
+    ax.set_ylim(-depth, 0.05 * depth)
+    return _labelled(ax, name, "log-likelihood less its maximum")
+
+
+def contours(
+    fit: Fit,
+    x: str | None = None,
+    y: str | None = None,
+    *,
+    levels: float | Sequence[float] = (0.68, 0.95),
+    ax: "Axes | None" = None,
+) -> "Axes":
+    """Joint confidence regions for two parameters, with the rest maximised.
+
+    `x` and `y` are scalar parameters or flat labels, and may be left out if only two are free. Each region holds the
+    values that the likelihood-ratio test, on two degrees of freedom, does not reject.
+    """
+    _require_one(fit, "contours")
+    free, chances = _free(fit), np.unique(levels)
+    if len(free) < 2:
+        raise ValueError("contours needs a fit with two free parameters or more. For one, use profile")
+    if not len(chances) or not ((chances > 0) & (chances < 1)).all():
+        raise ValueError(f"levels must be between 0 and 1, such as (0.68, 0.95), not {levels!r}")
+    if x is None and y is None and len(free) == 2:
+        x = free[0]
+    x = _choose(x, [name for name in free if name != y], "x")
+    y = _choose(y, [name for name in free if name != x], "y")
+    radii = np.sqrt(chdtri(2, 1 - chances))
+    across, up = (_grid(fit, name, radii[-1]) for name in (x, y))
+    # The root of the fall is nearly linear along each ray, so that it interpolates well between the grid's points.
+    distance = np.sqrt(2 * np.maximum(_fall(fit, {x: across, y: up[:, None]}), 0))
+
+    ax = _axes(ax)
+    lines = ax.contour(across, up, distance, radii, colors="C0")
+    ax.clabel(lines, fmt=dict(zip(radii, map(_percent, chances), strict=True)))
+    ax.plot(*(fit._estimates.shown[0, fit.names.index(name)] for name in (x, y)), "+", color="C1", label="estimate")
+    return _labelled(ax, x, y)
+
+
+# Studies
+
+
+def sampling_distribution(
+    study: Study,
+    parameter: str | None = None,
+    *,
+    n: int | None = None,
+    estimator: str = "mle",
+    ax: "Axes | None" = None,
+) -> "Axes":
+    """A histogram of a study's estimates, under the normal limit: mean the truth, variance the Cramér-Rao bound.
+
+    `parameter` may be left out if only one is free, and `n` is by default the largest. Failed fits are counted in the
+    legend. Where the bound does not apply there is no curve.
+    """
+    by_estimator = _rows(study, parameter, "sampling_distribution")
+    by_size = {row["n"]: row for row in by_estimator[_choose(estimator, list(by_estimator), "estimator")]}
+    row = by_size[_choose(max(by_size) if n is None else n, list(by_size), "n")]
+    estimates = study.estimates[estimator, row["n"]][row["parameter"]]
+    estimates = estimates[np.isfinite(estimates)]
+    if not len(estimates):
+        raise ValueError(f"{estimator} failed in every replicate at n = {row['n']}, so there is nothing to draw")
+    bars = _Histogram.of(estimates, np.ones(len(estimates)))
+
+    ax = _axes(ax)
+    bars.draw(ax, f"n = {row['n']:,}" + (f", {row['failed']:,} failed" if row["failed"] else ""))
+    if (error := np.sqrt(row["crlb"])) > 0:
+        z = np.linspace(-4, 4, _CURVE_POINTS)
+        density = np.exp(-(z**2) / 2) / (error * np.sqrt(2 * np.pi))
+        ax.plot(row["truth"] + error * z, density, color="C1", label="normal limit")
+    ax.axvline(row["truth"], color="grey", linestyle=":", label="truth")
+    return _labelled(ax, f"{row['parameter']}, by {estimator}", "density")
+
+
+def variance_against_bound(study: Study, parameter: str | None = None, *, ax: "Axes | None" = None) -> "Axes":
+    """Each estimator's variance over the sample sizes of a study, and the Cramér-Rao bound, on logarithmic axes.
+
+    The bars reach two Monte Carlo errors each way. A biased estimator may lie below the bound.
+    """
+    by_estimator = _rows(study, parameter, "variance_against_bound")
+
+    ax = _axes(ax)
+    for estimator, rows in by_estimator.items():
+        n, variance, error, bound = (
+            np.array([row[column] for row in rows]) for column in ("n", "variance", "variance_se", "crlb")
+        )
+        ax.errorbar(n, variance, 2 * error, fmt="o", markersize=4, label=f"by {estimator}")
+    if np.isfinite(bound).any():
+        ax.plot(n, bound, "_-", color="grey", zorder=1, label="Cramér-Rao bound")
+    ax.set(xscale="log", yscale="log")
+    ax.set_xticks(n, [f"{size:,}" for size in n])
+    ax.set_xticks([], minor=True)
+    return _labelled(ax, "n", f"variance of {rows[0]['parameter']}")
+
+
+# What was asked for
+
+
+def _choose(given: Any, choices: Sequence[Any], role: str) -> Any:
+    if given is None and len(choices) == 1:
+        return choices[0]
+    if given not in choices:
+        raise ValueError(f"{role} must be one of {', '.join(map(repr, choices))}, not {given!r}")
+    return given
+
+
+def _require_one(fit: Fit, plot: str) -> None:
+    if not isinstance(fit, Fit):
+        raise ValueError(f"{plot} draws the result of model.fit, not a {type(fit).__name__}")
+    if not fit._single:
+        raise ValueError(f"{plot} draws one fit, but this is a batch. Choose one by position, as in fits[0]")
+    if fit._estimates.no_estimate.all() and np.isnan(fit.loglik):
+        raise ValueError(f"{plot} has nothing to draw, since the fit failed. {fit.explain()}")
+
+
+def _free(fit: Fit) -> list[str]:
+    return [name for name, free in zip(fit.names, fit._estimates.free[0], strict=True) if free]
+
+
+def _rows(study: Study, parameter: str | None, plot: str) -> dict[str, list[dict[str, Any]]]:
+    """Each estimator's rows for one parameter, by increasing n."""
+    if not isinstance(study, Study):
+        raise ValueError(f"{plot} draws the result of al.study, not a {type(study).__name__}")
+    parameter = _choose(parameter, list(dict.fromkeys(row["parameter"] for row in study.rows)), "parameter")
+    found: dict[str, list[dict[str, Any]]] = {}
+    for row in sorted(study.rows, key=lambda row: row["n"]):
+        if row["parameter"] == parameter:
+            found.setdefault(row["estimator"], []).append(row)
+    return found
+
+
+# Profiles
+
+
+def _fall(fit: Fit, held: dict[str, Floats]) -> Floats:
+    return fit._analysis.at_maximum("a profile")[1].objective[0] - fit.profile(held)
+
+
+def _grid(fit: Fit, label: str, z: float) -> Floats:
+    """Values of a flat parameter that reach past where the root of twice the fall is z."""
+    at = fit.names.index(label)
+    if np.isnan(estimate := fit._estimates.shown[0, at]):
+        raise ValueError(f"{label} has no estimate to draw around; profile can still take values=. {fit.explain()}")
+    name, domain, span = next(entry for entry in fit._layout if at < entry[2].stop)
+    limits = fit._analysis.profile_limits([name], erf(_MARGIN * z / np.sqrt(2)))[name]
+    reach = abs(domain.flatten(limits)[:, 0, at - span.start] - estimate)
+    closed = np.isfinite(reach)
+    fallback = 3 * reach.max(where=closed, initial=0) or max(abs(estimate), 1)
+    reach = np.where(closed, reach, fallback)
+    unit = reach.min() or reach.max()  # the points thin out along the longer side of a skewed profile
+    down, up = np.arcsinh(reach / unit)
+    values = estimate + unit * np.sinh(np.linspace(-down, up, _GRID_POINTS))
+    return np.clip(values, fit._layout.bounds.low[at], fit._layout.bounds.high[at])
+
+
+# The fitted distribution
+
+
+@dataclass(frozen=True)
+class _Fitted:
+    """The rows that count in a fit, each as a dataset of its own."""
+
+    response: Response
+    point: Floats
+    rows: Sample
+    weights: Floats
+
+    @classmethod
+    def of(cls, fit: Fit, plot: str) -> "_Fitted":
+        _require_one(fit, plot)
+        sample = fit._analysis.sample
+        response = Response.of(sample.specification, plot)
+        if not response.is_scalar:
+            raise ValueError(f"{plot} needs a response that is one number, as in response={{'x': al.real()}}")
+        if fit._estimates.no_estimate.any():
+            raise ValueError(f"{plot} needs an estimate of every parameter. {fit.explain()}")
+        weights = sample.run(_row_weights)[0, : sample.batch.lengths[0]]
+        rows, weights = replace(sample, batch=sample.batch.cells())[weights > 0], weights[weights > 0]
+        # Sampling weights have no natural size, and must not pass for a number of observations.
+        return cls(response, fit._estimates.evaluable, rows, weights / (weights.mean() if sample.weighted else 1))
+
+    @property
+    def name(self) -> str:
+        return self.response.names[0]
+
+    @property
+    def observed(self) -> Floats:
+        return self.rows.batch.column(self.name).ravel().astype(float)
+
+    @property
+    def has_covariates(self) -> bool:
+        return bool(self.rows.likelihood(self.rows.layout.flat, prior=False).density.data.keys() - {self.name})
+
+    def typical_rows(self) -> "_Fitted":
+        """Few enough rows to average over. With no covariates, one stands for all."""
+        if self.has_covariates and len(self.weights) <= _MOST_ROWS:
+            return self
+        count = _MOST_ROWS if self.has_covariates else 1
+        chosen = np.random.default_rng(0).choice(len(self.weights), count, p=self.weights / self.weights.sum())
+        return replace(self, rows=self.rows[chosen], weights=np.ones(count))
+
+    def each_row(self, function: "_OfRow", argument: Floats) -> Floats:
+        """`function` of each row's distribution, and of an argument with a first axis for the rows or of length one."""
+        point, argument = (np.broadcast_to(a, (len(self.weights), a.shape[1])) for a in (self.point, argument))
+        return self.rows.run(_each_row, point, argument, response=self.response, function=function)
+
+    def mass(self, low: Any, high: Any) -> Floats:
+        return self.each_row(_mass, np.column_stack(np.broadcast_arrays(low, high)))
+
+    def require_normalised(self) -> None:
+        if not (abs(self.mass(self.response.support.low, self.response.support.high) - 1) < _VISIBLE).all():
+            raise ValueError(
+                f"the fitted density does not integrate to 1 over {self.name}, so it cannot be set beside the data. "
+                "It may lack a constant, or some rows may be censored"
+            )
+
+    def residuals(self, rng: np.random.Generator) -> tuple[Floats, Floats]:
+        """Quantile residuals and their weights. Each comes from the smaller tail, which keeps its digits."""
+        support, y, weights = self.response.support, self.observed, self.weights
+        below, above = self.mass(support.low, y), self.mass(y, support.high)
+        if support.discrete:  # both tails hold the observed value, whose probability is now split between them
+            repeats = np.clip(np.round(weights), 1, _MOST_JITTERS).astype(int)
+            own = self.each_row(_density, y[:, None])[:, 0]
+            below, above, own, weights = np.repeat([below, above, own, weights / repeats], repeats, 1)
+            split = rng.uniform(size=len(own))
+            below, above = below - split * own, above - (1 - split) * own
+        return np.where(below < above, ndtri(below), -ndtri(above)), weights
+
+
+_LogDensity = Callable[[jax.Array], jax.Array]
+_OfRow = Callable[[_LogDensity, Response, jax.Array], jax.Array]
+
+
+def _row_weights(objective: Objective) -> jax.Array:
+    return objective.rows.weights() * objective.unit[:, None]
+
+
+def _each_row(
+    objective: Objective, point: jax.Array, argument: jax.Array, *, response: Response, function: _OfRow
+) -> jax.Array:
+    def of_row(columns: Row, point: jax.Array, argument: jax.Array) -> jax.Array:
+        row = {name: column[0] for name, column in columns.items()}
+        return function(lambda y: objective.likelihood.density(point, row | {response.names[0]: y}), response, argument)
+
+    return jax.vmap(of_row)(objective.rows.each(dict), point, argument)
+
+
+def _density(logpdf: _LogDensity, response: Response, y: jax.Array) -> jax.Array:
+    return jnp.nan_to_num(jnp.exp(jax.vmap(logpdf)(y)), posinf=np.nan)  # NaN lies outside the support
+
+
+def _mass(logpdf: _LogDensity, response: Response, ends: jax.Array) -> jax.Array:
+    nodes, log_weights, _ = rule(logpdf, ends[0], ends[1], discrete=response.support.discrete)
+    return jnp.nansum(jnp.exp(log_weights + jax.vmap(logpdf)(nodes)))
+
+
+def _quantiles(logpdf: _LogDensity, response: Response, shares: jax.Array) -> jax.Array:
+    support = response.support
+    return quantile(logpdf, support.low, support.high, shares, discrete=support.discrete)
+
+
+def _ranked(values: Floats, weights: Floats) -> tuple[Floats, Floats]:
+    """The distinct values, and the share of the weight that lies below the middle of each."""
+    distinct, which = np.unique(values, return_inverse=True)
+    totals = np.bincount(which, weights)
+    return distinct, (np.cumsum(totals) - totals / 2) / totals.sum()
+
+
+# Drawing
+
+
+@dataclass(frozen=True)
+class _Histogram:
+    """Heights are on the scale of a density. Far outliers are left out, or the rest would share one bar."""
+
+    edges: Floats
+    heights: Floats
+    beyond: float  # the share that is left out
+
+    @classmethod
+    def of(cls, values: Floats, weights: Floats, step: float | None = None) -> "_Histogram":
+        """Values on a lattice, whose `step` is guessed if not given, get bars that each span as many of its points."""
+        first, third = np.quantile(values, [0.25, 0.75], weights=weights, method="inverted_cdf")
+        near = values[abs(values - (first + third) / 2) <= (8 * (third - first) or np.inf)]
+        low, span = near.min(), np.ptp(near)
+        gaps = np.diff(np.sort(near))
+        gaps = gaps[gaps > 1e-6 * span]
+        if step is None and len(gaps) < len(near) / 2:
+            step = float(np.median(gaps)) if len(gaps) else 1.0
+        count = min(np.ceil(np.sqrt(max(len(values), weights.sum()))), _MOST_BARS)
+        if step:
+            width = step * (1 if span <= 2 * step * min(count + 5, _MOST_BARS / 2) else np.ceil(span / step / count))
+            edges = low - step / 2 + width * np.arange((span + step / 2) // width + 2)
+        else:
+            edges = np.histogram_bin_edges(near, int(count))
+        shares = np.histogram(values, edges, weights=weights)[0] / weights.sum()
+        return cls(edges, shares / np.diff(edges), 1 - shares.sum())
+
+    def draw(self, ax: "Axes", label: str) -> None:
+        note = f" ({100 * self.beyond:.2g}% out of view)" if self.beyond > 1e-9 else ""
+        widths = np.diff(self.edges)
+        ax.bar(
+            self.edges[:-1], self.heights, widths, align="edge", color="C0", ec="white", alpha=0.5, label=label + note
+        )
+
+
+def _axes(ax: "Axes | None") -> "Axes":
+    if ax is not None:
+        return ax
+    try:
+        from matplotlib import pyplot
+    except ImportError as error:
+        raise ImportError("autolik.plot needs matplotlib: pip install matplotlib") from error
+    return pyplot.subplots(layout="constrained")[1]
+
+
+def _labelled(ax: "Axes", x: str, y: str) -> "Axes":
+    """Users' names are plain text, whatever dollar signs they hold."""
+    for text in (ax.set_xlabel(x), ax.set_ylabel(y), *ax.legend().get_texts()):
+        text.set(parse_math=False, usetex=False)
+    return ax
+
+
+def _percent(level: float) -> str:
+    return f"{100 * level:g}%"
