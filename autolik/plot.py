@@ -6,7 +6,7 @@ it does not apply. matplotlib is imported only when a new figure is needed.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -108,7 +108,7 @@ def profile(
     """
     _require_one(fit, "profile")
     name, z = _choose(name, _free(fit), "name"), normal_quantile(level)
-    values = _grid(fit, name, z) if values is None else np.sort(np.asarray(values, float), axis=None)
+    values = _Span.of(fit, name, z).points() if values is None else np.sort(np.asarray(values, float), axis=None)
     fall, at = _fall(fit, {name: values}), fit.names.index(name)
     estimate, error = fit._estimates.shown[0, at], fit._estimates.errors[0, at]
 
@@ -146,9 +146,9 @@ def contours(
     x = _choose(x, [name for name in free if name != y], "x")
     y = _choose(y, [name for name in free if name != x], "y")
     radii = np.sqrt(chdtri(2, 1 - chances))
-    across, up = (_grid(fit, name, radii[-1]) for name in (x, y))
+    across, up = _grid(fit, x, y, radii[-1])
     # The root of the fall is nearly linear along each ray, so that it interpolates well between the grid's points.
-    distance = np.sqrt(2 * np.maximum(_fall(fit, {x: across, y: up[:, None]}), 0))
+    distance = np.sqrt(2 * np.maximum(_fall(fit, {x: across, y: up}), 0))
 
     ax = _axes(ax)
     lines = ax.contour(across, up, distance, radii, colors="C0")
@@ -256,21 +256,42 @@ def _fall(fit: Fit, held: dict[str, Floats]) -> Floats:
     return fit._analysis.at_maximum("a profile")[1].objective[0] - fit.profile(held)
 
 
-def _grid(fit: Fit, label: str, z: float) -> Floats:
-    """Values of a flat parameter that reach past where the root of twice the fall is z."""
-    at = fit.names.index(label)
-    if np.isnan(estimate := fit._estimates.shown[0, at]):
-        raise ValueError(f"{label} has no estimate to draw around; profile can still take values=. {fit.explain()}")
-    name, domain, span = next(entry for entry in fit._layout if at < entry[2].stop)
-    limits = fit._analysis.profile_limits([name], erf(_MARGIN * z / np.sqrt(2)))[name]
-    reach = abs(domain.flatten(limits)[:, 0, at - span.start] - estimate)
-    closed = np.isfinite(reach)
-    fallback = 3 * reach.max(where=closed, initial=0) or max(abs(estimate), 1)
-    reach = np.where(closed, reach, fallback)
-    unit = reach.min() or reach.max()  # the points thin out along the longer side of a skewed profile
-    down, up = np.arcsinh(reach / unit)
-    values = estimate + unit * np.sinh(np.linspace(-down, up, _GRID_POINTS))
-    return np.clip(values, fit._layout.bounds.low[at], fit._layout.bounds.high[at])
+class _Span(NamedTuple):
+    """A range whose points are dense within a unit of its centre, and thin out along the long side of a profile."""
+
+    low: float
+    centre: Any
+    high: float
+    unit: float
+
+    @classmethod
+    def of(cls, fit: Fit, label: str, z: float) -> "_Span":
+        """That of a flat parameter, to a little past where the root of twice the fall is z."""
+        at, bounds = fit.names.index(label), fit._layout.bounds
+        if np.isnan(estimate := fit._estimates.shown[0, at]):
+            raise ValueError(f"{label} has no estimate to draw around, but profile takes values=. {fit.explain()}")
+        name, domain, entries = next(entry for entry in fit._layout if at < entry[2].stop)
+        limits = fit._analysis.profile_limits([name], erf(_MARGIN * z / np.sqrt(2)))[name]
+        reach = abs(domain.flatten(limits)[:, 0, at - entries.start] - estimate)
+        closed = np.isfinite(reach)
+        reach = np.where(closed, reach, 3 * reach.max(where=closed, initial=0) or max(abs(estimate), 1))
+        low, high = np.clip(estimate + reach * [-1, 1], bounds.low[at], bounds.high[at])
+        return cls(low, estimate, high, reach.min() or reach.max())
+
+    def points(self) -> Floats:
+        """Along a first axis, before any of the centre's."""
+        first, last = (np.arcsinh((end - self.centre) / self.unit) for end in (self.low, self.high))
+        return np.clip(self.centre + self.unit * np.sinh(np.linspace(first, last, _GRID_POINTS)), self.low, self.high)
+
+
+def _grid(fit: Fit, x: str, y: str, z: float) -> list[Floats]:
+    """Each column's points crowd around the ridge, which a square grid would miss for correlated parameters."""
+    across, up = _Span.of(fit, x, z), _Span.of(fit, y, z)
+    at = [fit.names.index(x), fit.names.index(y)]
+    (xx, xy), (_, yy) = fit._estimates.masked(fit._estimates.inverse_information)[0][np.ix_(at, at)]
+    slope, narrowing = (xy / xx, np.sqrt(1 - xy**2 / (xx * yy))) if xy**2 < xx * yy else (0.0, 1.0)
+    ridge = up.centre + slope * (across.points() - across.centre)
+    return list(np.broadcast_arrays(across.points(), up._replace(centre=ridge, unit=narrowing * up.unit).points()))
 
 
 # The fitted distribution

@@ -139,6 +139,16 @@ def test_contours_of_a_normal(normal, ax):
     assert (ax.get_xlabel(), ax.get_ylabel()) == ("mu", "sigma")
 
 
+def test_contours_follow_a_narrow_ridge(ax):
+    year = 2000.0 + np.arange(30)
+    model = al.Model(lambda y, year, a, b: -((y - a - b * year) ** 2) / 2, {"a": al.real(), "b": al.real()})
+    (path,) = plot.contours(model.fit({"y": X, "year": year}), levels=0.95, ax=ax).collections[0].get_paths()
+    a, b = path.vertices.T
+    least = np.polyfit(year, X, 1, full=True)[1]
+    assert_allclose(((X - a[:, None] - b[:, None] * year) ** 2).sum(1) - least, stats.chi2.ppf(0.95, 2), rtol=0.03)
+    assert_allclose(np.ptp(b), 2 * np.sqrt(stats.chi2.ppf(0.95, 2) / (30 * year.var())), rtol=0.02)
+
+
 def test_sampling_distribution_of_a_proportion(study, ax):
     p, height = line(plot.sampling_distribution(study, ax=ax), "normal limit")
     assert_allclose(height, stats.norm.pdf(p, 0.4, np.sqrt(0.24 / 64)), rtol=1e-6)
