@@ -1,7 +1,8 @@
 """Maximum-likelihood estimates with Cramér-Rao bounds, for any JAX log-density and millions of datasets."""
 
-from autolik import estimators, models, special
+from autolik import estimators, models, plot, special
 from autolik._compare import compare
+from autolik._compilation_cache import keep_compiled
 from autolik._estimate import estimate
 from autolik._fit import Fit
 from autolik._inference.analysis import FitWarning
@@ -20,8 +21,10 @@ __all__ = [
     "estimators",
     "integers",
     "interval",
+    "keep_compiled",
     "models",
     "ordered",
+    "plot",
     "positive",
     "real",
     "simplex",

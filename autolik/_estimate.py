@@ -15,7 +15,7 @@ from autolik._data.reading import match_columns
 from autolik._model import Model
 from autolik._search.specification import Specification, by_name
 from autolik._solver import newton
-from autolik._solver.newton import Rules, Search, Stop
+from autolik._solver.newton import Rules, Search, Solver, Stop
 
 _MOST_STEPS = 200
 
@@ -69,9 +69,8 @@ def estimate(model: Model, data: Any, start: Mapping[str, Any]) -> Estimate:
             zero,
         )
         tolerance = newton.TOLERANCE if point.dtype == np.float64 else 1e-2
-        climb = newton.climb(
-            evaluate, layout.box, search, Rules(jnp.ones(point.shape, bool), zero + _MOST_STEPS, tolerance, np.True_)
-        )
+        rules = Rules(jnp.ones(point.shape, bool), zero + _MOST_STEPS, tolerance, np.True_)
+        climb = newton.climb(evaluate, Solver(layout.box, rules), search)
         # A flag as a float, since custom_root gives it a tangent.
         return lax.stop_gradient(
             (layout.from_box(climb.estimate[:, 0]), (climb.stop[0] == Stop.CONVERGED).astype(float))

@@ -59,6 +59,7 @@ def study(
     *,
     n: int | Sequence[int] | None = None,
     data: Any = None,
+    columns: Mapping[str, Any] | None = None,
     replicates: int = 10_000,
     fixed: Any = None,
     estimators: Mapping[str, Estimator | Callable[..., Any]] | None = None,
@@ -69,7 +70,7 @@ def study(
 
     Parameters
     ----------
-    n, data
+    n, data, columns
         One sample size or several, or else the covariates.
     fixed
         The parameters that are known: a list of names, or a mapping to their values.
@@ -83,7 +84,7 @@ def study(
         raise ValueError(f"replicates must be a whole number from 2 up, not {replicates!r}")
     if not isinstance(estimators or {}, Mapping):
         raise ValueError("estimators must map names to estimators, as in {'moments': al.estimators.moments()}")
-    setting = Setting.of(model._specification, "a study", truth, n, data, fixed)
+    setting = Setting.of(model._specification, "a study", truth, n, model._covariates(data, columns), fixed)
     if setting.batched:
         raise ValueError("a study takes one value of each parameter as the truth")
     layout, (point,), rng = setting.layout, setting.point, np.random.default_rng(seed)
@@ -119,7 +120,13 @@ def study(
 
 
 def _apply(estimator: Estimator | Callable[..., Any], mle: Analysis) -> Floats:
-    return estimator._flat(mle) if isinstance(estimator, Estimator) else _vectorise(estimator, mle.sample)
+    if not isinstance(estimator, Estimator):
+        return _vectorise(estimator, mle.sample)
+    if estimator._pools(mle):
+        raise ValueError(
+            "in a study, James-Stein needs an array parameter: a scalar would borrow from the other replicates"
+        )
+    return estimator._flat(mle)
 
 
 def _vectorise(function: Callable[..., Any], sample: Sample) -> Floats:

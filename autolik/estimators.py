@@ -14,7 +14,7 @@ from autolik._inference.analysis import Analysis
 from autolik._inference.moment_matching import match_moments
 from autolik._inference.naming import select
 from autolik._parameters.values import read_values
-from autolik._types import Floats
+from autolik._types import Floats, Ints
 
 __all__ = ["Estimator", "james_stein", "moments", "shrinkage"]
 
@@ -24,6 +24,7 @@ class Estimator:
     """A rule that turns a fit into other estimates. Parameters that it does not concern keep the fit's."""
 
     _flat: Callable[[Analysis], Floats]
+    _pools: Callable[[Analysis], bool] = lambda analysis: False  # whether it borrows from the other datasets
 
     def __call__(self, fit: Fit) -> dict[str, Any]:
         return fit._by_name(fit._analysis.layout.unflatten(self._flat(fit._analysis)))
@@ -57,9 +58,12 @@ def james_stein(name: str, toward: Any = 0.0) -> Estimator:
     precision-weighted mean, and k - 3 replaces k - 2.
     """
 
+    def entries(analysis: Analysis) -> Ints:
+        return np.flatnonzero(select(analysis.layout, [name], "james_stein") & analysis.estimates.free[0])
+
     def shrink(analysis: Analysis) -> Floats:
         estimates, flat = analysis.estimates, analysis.estimates.shown
-        at = np.flatnonzero(select(analysis.layout, [name], "james_stein") & estimates.free[0])
+        at = entries(analysis)
         known = ~estimates.no_error[:, at].any(1)
         values, covariance = flat[known][:, at], estimates.covariance[known][:, at[:, None], at]
         precision = np.linalg.inv(covariance)
@@ -80,4 +84,4 @@ def james_stein(name: str, toward: Any = 0.0) -> Estimator:
         ) * (values - target)
         return flat
 
-    return Estimator(shrink)
+    return Estimator(shrink, lambda analysis: len(entries(analysis)) == 1)

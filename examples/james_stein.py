@@ -16,7 +16,7 @@ model = al.Model(
     lambda x, group, mu: norm.logpdf(x, mu[group]),
     {"mu": al.real(MOST)},
     response={"x": al.real()},
-    sample=lambda key, group, mu: mu[group.astype(int)] + jax.random.normal(key),
+    sample=lambda key, group, mu: mu[group] + jax.random.normal(key),
 )
 estimators = {"James-Stein": al.estimators.james_stein("mu")}
 

@@ -1,8 +1,12 @@
 """Estimates, bounds and derivatives against their closed forms."""
 
 import numpy as np
+import pytest
 from densities import GAMMA, LOGISTIC, NORMAL, POISSON, assert_normal_fit, close, logistic_data, logistic_solution
+from numpy.testing import assert_allclose
 from scipy import optimize, special, stats
+
+import autolik as al
 
 
 def test_normal(rng):
@@ -60,3 +64,18 @@ def test_a_leading_axis_on_parameters_gives_a_batch(rng):
     close(GAMMA.loglik(params, x), stats.gamma.logpdf(x[:, None], shapes, scale=1 / 0.7).sum(0), 1e-13)
     close(GAMMA.score(params, x)["rate"], 20 * shapes / 0.7 - x.sum(), 1e-13)
     close(GAMMA.information(params, x), [20 * gamma_information(shape, 0.7) for shape in shapes], 1e-13)
+
+
+def test_one_very_long_dataset_is_fitted_in_pieces(rng):
+    x = rng.normal(size=(300_001, 14))
+    y, weights = x.sum(1) + rng.normal(size=len(x)), rng.uniform(size=len(x))
+    y[:40_000] = np.nan
+    model = al.Model(lambda y, x, beta: -((y - x @ beta) ** 2) / 2, {"beta": al.real(14)})
+    with pytest.raises(ValueError, match="missing value"):
+        model.fit({"y": y, "x": x})
+    fit = model.fit({"y": y, "x": x}, frequency=weights, missing="drop")
+    x, y, weights = x[40_000:], y[40_000:], weights[40_000:]
+    covariance = np.linalg.inv(x.T * weights @ x)
+    assert_allclose(fit.params["beta"], covariance @ (x.T * weights @ y), rtol=1e-10)
+    assert_allclose(fit.cov, covariance, atol=1e-15)
+    assert_allclose(fit.n, weights.sum())

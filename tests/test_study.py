@@ -2,6 +2,7 @@
 
 import jax.numpy as jnp
 import numpy as np
+import pytest
 from jax.scipy.stats import norm
 from numpy.testing import assert_allclose
 from scipy import stats
@@ -55,3 +56,9 @@ def test_james_stein_within_a_dataset_and_across_a_batch():
     gaps = means - means.mean()
     toward_mean = means.mean() + max(0, 1 - 3 / (4 * gaps @ gaps)) * gaps
     assert_allclose(al.estimators.james_stein("mu", "mean")(batch)["mu"], toward_mean, rtol=1e-6)
+
+
+def test_james_stein_may_not_borrow_from_other_replicates():
+    pooling = {"js": al.estimators.james_stein("mu")}
+    with pytest.raises(ValueError, match="array parameter"):
+        al.study(al.models.normal(), {"mu": 1, "sigma": 2}, n=10, replicates=5, estimators=pooling)

@@ -1,7 +1,7 @@
 """A user's function of parameters and data, traced once and checked."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import combinations, islice, product
 from typing import Any, NamedTuple
 
@@ -49,6 +49,9 @@ class Density:
     def spans(self) -> dict[Node, slice]:
         ends = np.cumsum([0, *(np.prod(node.shape, dtype=int) for node in self.params.values())]).tolist()
         return {node: slice(ends[i], ends[i + 1]) for i, node in enumerate(self.params.values())}
+
+    def refusing(self, message: str, is_bad: Callable[[Row], jax.Array]) -> "Density":
+        return replace(self, faults={**self.faults, message: graph.call(is_bad, dict(self.data))})
 
     def __call__(self, point: jax.Array, row: Row) -> jax.Array:
         return graph.evaluate([self.output], self.inputs(point, row))[0]

@@ -34,7 +34,8 @@ _REDUCTIONS = {"reduce_sum": primitives.add_p, "reduce_max": primitives.max_p, "
 
 def by_entries(density: Density) -> Density:
     """The same density, in which each coordinate of a small array parameter is an input of its own."""
-    params, stacked = {}, {}
+    params: dict[str, Node] = {}
+    stacked = {}
     for name, param in density.params.items():
         if param.shape and param.shape[0] <= _MOST_COORDINATES:
             scalars = [graph.variable() for _ in range(param.shape[0])]
@@ -126,7 +127,8 @@ def _apply(node: Node, operands: Callable[[], list[Entries]]) -> Any:
         case "cholesky" if len(node.shape) == 2:
             return _cholesky(operands()[0])
         case "triangular_solve" if len(node.shape) == 2 and not params["unit_diagonal"]:
-            return _solve_triangular(*operands(), params["left_side"], params["lower"], params["transpose_a"])
+            matrix, right = operands()
+            return _solve_triangular(matrix, right, params["left_side"], params["lower"], params["transpose_a"])
     return None
 
 

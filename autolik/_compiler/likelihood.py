@@ -41,7 +41,8 @@ class Likelihood:
 
     @cached_property
     def summary(self) -> tuple[Density, dict[str, graph.Node]] | None:
-        return statistics.summarise(self._by_entries) if self._is_tunable else None
+        with jax.enable_x64(True):
+            return statistics.summarise(self._by_entries) if self._is_tunable else None
 
     @cached_property
     def tuned(self) -> tuned.Tuned | None:
@@ -97,7 +98,8 @@ class Objective:
         faults |= self.rows.each(self._row_faults)
         # For each way in which data can be unusable, the rows that are: (datasets, rows).
         self.faults = {message: bad if present is None else bad & present for message, bad in faults.items()}
-        self.valid = reduce(jnp.logical_and, [~bad.any(1) for bad in self.faults.values()], self.count > 0)
+        self.faulty = reduce(jnp.logical_or, self.faults.values()).any(1)
+        self.valid = ~self.faulty & (self.count > 0)
 
     def _row_faults(self, row: Row) -> dict[str, jax.Array]:
         density = self.likelihood.density

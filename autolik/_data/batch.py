@@ -64,6 +64,8 @@ class Ragged:
 
     def read(self, datasets: Ints, lengths: Ints) -> NDArray[Any]:
         """Shorter datasets are padded with their own last row."""
+        if len(datasets) == 1 and lengths[0]:
+            return self.values[None, self.origin[datasets[0]] :][:, : lengths[0]]
         rows = np.minimum(np.arange(lengths.max()), lengths[:, None] - 1)
         return self.values.take(self.origin[datasets, None] + rows, axis=0, mode="clip")
 

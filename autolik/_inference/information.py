@@ -85,7 +85,7 @@ def information(sample: Sample, point: Floats, free: Mask, scheme: Scheme, seed:
         ],
         [
             "a parameter or a covariate is missing or outside its domain",
-            "the density does not integrate to 1 over its response. Add the missing constant, or use normalize=True",
+            "the density does not integrate to 1. If a constant is missing, add it or use normalize=True",
             "the information is infinite, or the density is too narrow or too rough to integrate in float64",
             "the mean of the score in " + labels + " is not zero, as happens where the support depends on it",
         ],

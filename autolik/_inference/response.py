@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import jax
@@ -56,10 +57,16 @@ class Response:
         sampler = self.specification.sample
         given = {**params, **{name: value for name, value in row.items() if name not in self.names}}
         key_name = next(iter(arguments(sampler, "sample")[0]), "key")
-        try:
-            drawn = by_name(sampler, "sample", [key_name, *given])(**{key_name: key}, **given)
-        except TypeError as error:
-            raise explain(error, "sample", {name: value.shape for name, value in row.items()}) from error
+        call = partial(by_name(sampler, "sample", [key_name, *given]), **{key_name: key})
+        covariates, failures = [name for name in given if name not in params], []
+        for indices in ([], *([name] for name in covariates), covariates):  # columns are floats unless they index
+            try:
+                drawn = call(**given | {name: given[name].astype(int) for name in indices})
+                break
+            except (TypeError, IndexError) as error:
+                failures.append(error)
+        else:
+            raise explain(failures[0], "sample", {name: value.shape for name, value in row.items()}) from failures[0]
         drawn = drawn if isinstance(drawn, Mapping) else {self.names[0]: drawn}
         if set(drawn) != set(self.names):
             raise ValueError(f"sample must return a dict with a value for each of {', '.join(self.names)}")

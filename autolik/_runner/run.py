@@ -1,5 +1,6 @@
 """Feeds blocks of a batch to a compiled kernel, on every core or device."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -18,12 +19,14 @@ from autolik._compiler.likelihood import Likelihood, Objective
 from autolik._compiler.rows import Tile
 from autolik._data.batch import Batch
 from autolik._runner import workers
+from autolik._runner.packing import Packing, pack
 from autolik._runner.progress import progress
 from autolik._runner.tiling import Tiling, plan
 from autolik._types import Floats, Ints
 
 _CPU_OPTIONS = {"xla_cpu_prefer_vector_width": 512}
 _ALIGNMENT = 64  # XLA takes a buffer that is aligned like this without copying it
+_MOST_PROGRAMS = 32  # for each likelihood
 _MOST_MAPPED = 2**24  # values that are read from a memory-mapped file before their pages are let go
 
 
@@ -34,8 +37,14 @@ def run(kernel: Callable[..., Any], likelihood: Likelihood, batch: Batch, *args:
     """
     key = (kernel, *options.items())
     if key not in likelihood.compiled:
-        likelihood.compiled.setdefault(key, _Program(partial(kernel, **options), likelihood))
-    program, results = likelihood.compiled[key], _Results(len(batch))
+        for stale in list(likelihood.compiled)[
+            :-_MOST_PROGRAMS
+        ]:  # options such as an Optax optimizer may be new each time
+            likelihood.compiled.pop(stale, None)
+    program = likelihood.compiled.get(key) or likelihood.compiled.setdefault(
+        key, _Program(partial(kernel, **options), likelihood)
+    )
+    results = _Results(len(batch))
     blocks = [
         (tiling, block, shared)
         for tiling, datasets in plan(batch, likelihood.layout.size, likelihood.joint)
@@ -75,7 +84,12 @@ class _Program:
     """A kernel, compiled for each shape of block that it meets."""
 
     def __init__(self, kernel: Callable[..., Any], likelihood: Likelihood) -> None:
-        of_tile = jax.jit(lambda tile, args: kernel(Objective(likelihood, tile), *args))
+        @jax.jit  # so that it is traced once for its shapes and its use
+        def of_tile(tile: Tile, packing: Packing, packed: jax.Array) -> tuple[Packing, jax.Array]:
+            given, length, args = packing.unpack(packed)
+            found = kernel(Objective(likelihood, replace(tile, given=given, length=length)), *args)
+            return Packing.of(found), pack(jax.tree.leaves(found), jnp)
+
         options = _CPU_OPTIONS if jax.default_backend() == "cpu" else None
         self._of_block = jax.jit(partial(_over_tiles, of_tile), compiler_options=options)
         self._compiling = Lock()
@@ -93,14 +107,13 @@ class _Program:
     ) -> Ints:
         size, tiles = tiling.tiles * tiling.width, -(-len(datasets) // tiling.width)
         filled = np.concatenate([datasets, np.full(tiles * tiling.width - len(datasets), datasets[-1])])
-        at = slice(filled[0], filled[-1] + 1) if (np.diff(filled) == 1).all() else filled
+        at = _as_slice(filled)
         lengths = batch.lengths[at]
         own: Any = {name: _padded(c.read(filled, lengths), (size, tiling.rows)) for name, c in batch.own.items()}
-        given, args, length = jax.tree.map(
-            lambda array: _padded(array[at], (size,), array.dtype),
-            (dict(batch.given), args, batch.lengths if tiling.padded else None),
-        )
-        call = (tiles, Tile(own, shared, given, length, tiling.width, tiling.rows, tiling.chunk), args)
+        small = (dict(batch.given), batch.lengths if tiling.padded else None, args)
+        packed = _padded(pack([leaf[at] for leaf in jax.tree.leaves(small)] or [lengths], np), (size,))
+        block = Tile(own, shared, {}, None, tiling.width, tiling.rows, tiling.chunk)
+        call = (tiles, block, Packing.of(small), packed)
         with jax.enable_x64(True):
             if jax.local_devices() != [device]:  # placing takes time, which a lone device can spare
                 call = jax.device_put(call, device)
@@ -110,39 +123,36 @@ class _Program:
                     self._compiled.add(shape)
             else:
                 output = self._of_block(*call)
-            results.store(datasets, jax.tree.map(np.asarray, output))
+            results.store(datasets, output[0], np.asarray(output[1]))
         return datasets
 
 
-def _over_tiles(of_tile: Callable[..., Any], count: jax.Array, block: Tile, args: Any) -> Any:
+def _over_tiles(of_tile: Callable[..., Any], count: jax.Array, block: Tile, packing: Packing, packed: jax.Array) -> Any:
     """The first `count` tiles of a block. The count is not compiled in, so neither is the size of the batch."""
-    width, size = block.width, len(jax.tree.leaves((block.own, block.given, args))[0])
-    if size == width:
-        return of_tile(block, args)
+    width = block.width
+    if len(packed) == width:
+        return of_tile(block, packing, packed)
 
     def of_one(i: jax.Array) -> Any:
-        parts = (block.own, block.given, block.length, args)
-        own, given, length, part = jax.tree.map(lambda array: lax.dynamic_slice_in_dim(array, i * width, width), parts)
-        return of_tile(replace(block, own=own, given=given, length=length), part)
+        own, part = jax.tree.map(lambda array: lax.dynamic_slice_in_dim(array, i * width, width), (block.own, packed))
+        return of_tile(replace(block, own=own), packing, part)
 
-    def fill(i: jax.Array, results: Any) -> Any:
-        return jax.tree.map(
-            lambda all, new: lax.dynamic_update_slice_in_dim(all, new, i * width, 0), results, of_one(i)
-        )
+    def fill(i: jax.Array, results: jax.Array) -> jax.Array:
+        return lax.dynamic_update_slice_in_dim(results, of_one(i)[1], i * width, 0)
 
-    empty = jax.tree.map(lambda part: jnp.zeros((size, *part.shape[1:]), part.dtype), jax.eval_shape(of_one, 0))
-    return lax.fori_loop(0, count, fill, empty)
+    found, shape = jax.eval_shape(of_one, 0)
+    return found, lax.fori_loop(0, count, fill, jnp.zeros((len(packed), shape.shape[1])))
 
 
-def _padded(array: NDArray[Any], leading: tuple[int, ...], dtype: Any = np.float64) -> Floats:
-    """The array in the corner of one with these leading axes, in native byte order and the given type."""
+def _padded(array: NDArray[Any], leading: tuple[int, ...]) -> Floats:
+    """The array in the corner of one with these leading axes, in native float64."""
     shape = (*leading, *array.shape[len(leading) :])
-    if array.shape == shape and array.dtype == dtype and array.flags.c_contiguous:
+    if array.shape == shape and array.dtype == np.float64 and array.flags.c_contiguous:
         return array.view()  # a fresh view: JAX remembers the precision in which it last saw an array
-    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    size = 8 * math.prod(shape)
     memory = np.zeros(size + _ALIGNMENT, np.uint8)
     skip = -memory.ctypes.data % _ALIGNMENT
-    padded = memory[skip : skip + size].view(dtype).reshape(shape)
+    padded = memory[skip : skip + size].view(np.float64).reshape(shape)
     padded[tuple(map(slice, array.shape))] = array
     return padded
 
@@ -152,10 +162,16 @@ class _Results:
         self.tree: Any = None
         self._count, self._allocating = count, Lock()
 
-    def store(self, datasets: Ints, output: Any) -> None:
+    def store(self, datasets: Ints, packing: Packing, packed: Floats) -> None:
         with self._allocating:
             if self.tree is None:
-                self.tree = jax.tree.map(lambda part: np.empty((self._count, *part.shape[1:]), part.dtype), output)
-        at = slice(datasets[0], datasets[-1] + 1) if (np.diff(datasets) == 1).all() else datasets
-        for whole, part in zip(jax.tree.leaves(self.tree), jax.tree.leaves(output), strict=True):
-            whole[at] = part[: len(datasets)]
+                self._leaves = [np.empty((self._count, *shape), dtype) for shape, dtype in packing.kinds]
+                self.tree = jax.tree.unflatten(packing.structure, self._leaves)
+        at = _as_slice(datasets)
+        for whole, part in zip(self._leaves, packing.parts(packed[: len(datasets)]), strict=True):
+            whole[at] = part
+
+
+def _as_slice(datasets: Ints) -> slice | Ints:
+    consecutive = len(datasets) == 1 or (datasets[1:] - datasets[:-1] == 1).all()
+    return slice(datasets[0], datasets[-1] + 1) if consecutive else datasets

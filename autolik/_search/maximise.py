@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from autolik._compiler.likelihood import Objective
+from autolik._search import tall
 from autolik._search.optimizers import Record, descend
 from autolik._search.outcome import Outcome, Status, join, put, take
 from autolik._search.problem import Curvature, Problem, Totals, begin, conclude
@@ -19,6 +20,7 @@ _MOST_STEPS = 50
 _MOST_APPROACH_STEPS = 200
 _RESCUED_ENTRIES = 2**16  # datasets times entries of a matrix, at once
 _WORK_PER_CALL = 2e9  # rows times entries of a matrix, between chances for Ctrl-C
+_THINNING = 31  # a prime, so as not to fall in step with a design that repeats
 
 
 @np.errstate(all="ignore")  # the search goes where values overflow, and checks them itself
@@ -64,13 +66,22 @@ def _climb(problem: Problem, start: Floats, optimizer: Any, record: Record | Non
     elif optimizer is not None:
         point, steps = descend(problem, start, optimizer, record)
         search = begin(point)._replace(steps=steps)
+    elif not record and tall.applies(problem.likelihood, problem.batch):
+        search = _head_start(problem, search)
     return _iterate(problem, search, _MOST_STEPS, record)
+
+
+def _head_start(problem: Problem, search: Search) -> Search:
+    """The maximum for a thin sample of the rows, if the start is clearly worse for them."""
+    at_start, found = (problem.climb(search, steps, every=_THINNING)[0] for steps in (0, _MOST_STEPS))
+    better = found.derivatives.value[0] - at_start.derivatives.value[0] > 5 * problem.free.sum()
+    return begin(found.estimate) if better and found.stop[0] == Stop.CONVERGED else search
 
 
 def _iterate(problem: Problem, search: Search, steps: int, record: Record | None, **rules: Any) -> tuple[Climb, Totals]:
     """At first each tile leaves its slowest few datasets behind. Those are then finished together."""
     work = float(problem.batch.lengths.max()) * search.point.shape[1] ** 2
-    stride = 1 if record else int(np.clip(_WORK_PER_CALL / work, 4, steps))
+    stride = 1 if record else int(np.clip(_WORK_PER_CALL / work, 6, steps))
     last = search.steps + steps
     climb, totals = problem.climb(search, stride, leave_stragglers=len(problem) > 256 and not record, **rules)
     while True:

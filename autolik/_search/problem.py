@@ -13,9 +13,10 @@ from autolik._compiler.likelihood import Derivatives, Likelihood, Objective
 from autolik._data.batch import Batch
 from autolik._parameters.box import Box
 from autolik._runner.run import run
+from autolik._search import tall
 from autolik._search.outcome import Outcome, Status
 from autolik._solver import newton
-from autolik._solver.newton import Climb, Rules, Search, Stop
+from autolik._solver.newton import Climb, Rules, Search, Solver, Stop
 from autolik._types import Floats, Ints, Mask, NumpyOrJax
 
 Curvature = Callable[[Objective, jax.Array], jax.Array]  # a stand-in for minus the Hessian, datasets first
@@ -68,9 +69,13 @@ class Problem:
         basis: Floats | None = None,
         curvature: Curvature | None = None,
         surrogate: Surrogate | None = None,
+        every: int = 1,
     ) -> tuple[Climb, Totals]:
-        """Take up to `steps` more steps. With none, this evaluates."""
+        """Take up to `steps` more steps. With none, this evaluates. `every` thins the rows of a tall dataset."""
         rules = Rules(self.free, search.steps + steps, np.full(len(self), tolerance), np.full(len(self), patient))
+        if basis is None and not (curvature or surrogate) and tall.applies(self.likelihood, self.batch):
+            climb, totals = tall.climb(self.likelihood, tall.pieces(self.batch, every), search, rules)
+            return climb, Totals(*totals)
         return self.run(
             _climb, search, rules, np.full(len(self), leave_stragglers), basis, curvature=curvature, surrogate=surrogate
         )
@@ -135,7 +140,7 @@ def _climb(
         return found._replace(curvature=curvature(objective, point.T).T) if curvature else found
 
     stragglers = jnp.where(leave_stragglers[0], len(leave_stragglers) // 8, 0)
-    climb = newton.climb(evaluate, objective.likelihood.layout.box, search, rules, stragglers, basis)
+    climb = newton.climb(evaluate, Solver(objective.likelihood.layout.box, rules, basis), search, stragglers)
     return jax.tree.map(jnp.transpose, climb), Totals(objective.valid, objective.count, objective.unit)
 
 

@@ -97,6 +97,8 @@ class Specification:
         def build(layout: Layout, columns: tuple[Argument, ...], drop_missing: bool, prior: bool) -> Likelihood:
             with jax.enable_x64(True):
                 density = trace(self.logpdf, "logpdf", layout, columns)
+                if self.censored:
+                    density = density.refusing("'low' is above 'high'", lambda row: row["low"] > row["high"])
                 return Likelihood(layout, density, self._prior(layout) if prior else None, self.joint, drop_missing)
 
         return build

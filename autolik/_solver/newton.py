@@ -62,143 +62,169 @@ class Climb(NamedTuple):
 
 
 class _Proposal(NamedTuple):
-    step: jax.Array
-    slope: jax.Array  # score @ step
-    gain: jax.Array  # as the quadratic model predicts it
-    full: jax.Array  # it is Newton's step, unshortened
+    step: NumpyOrJax
+    slope: NumpyOrJax  # score @ step
+    gain: NumpyOrJax  # as the quadratic model predicts it
+    full: NumpyOrJax  # it is Newton's step, unshortened
 
 
-class _State(NamedTuple):
+class State(NamedTuple):
     search: Search
-    stop: jax.Array
+    stop: NumpyOrJax
     derivatives: Derivatives
-    pivots: jax.Array
-    distance: jax.Array  # the Newton decrement: to the maximum, in standard errors
+    newton: "_Newton"
     proposal: _Proposal
-    begun: jax.Array
-    inverse: jax.Array
-    newton: jax.Array
+    begun: NumpyOrJax  # the start has been evaluated
+
+
+class _Newton(NamedTuple):
+    """What the quadratic model at a point says."""
+
+    step: NumpyOrJax
+    inverse: NumpyOrJax
+    pivots: NumpyOrJax
+    distance: NumpyOrJax  # the Newton decrement: to the maximum, in standard errors. Infinite if there is none
+    regular: NumpyOrJax
 
 
 def climb(
-    evaluate: Callable[[jax.Array], Derivatives],
-    box: Box,
-    search: Search,
-    rules: Rules,
-    stragglers: jax.Array | int = 0,
-    basis: jax.Array | None = None,
+    evaluate: Callable[[jax.Array], Derivatives], solver: "Solver", search: Search, stragglers: jax.Array | int = 0
 ) -> Climb:
-    """Iterate until no more than `stragglers` datasets are still under way.
+    """Iterate until no more than `stragglers` datasets are still under way."""
+    end = lax.while_loop(
+        lambda state: ~state.begun | (solver.under_way(state).sum() > stragglers),
+        lambda state: solver.advance(state, evaluate(solver.trial(state))),
+        solver.begin(search),
+    )
+    return solver.finish(end)
 
-    With a `basis`, steps are taken along its columns, and `evaluate` gives derivatives in those.
-    """
-    size, width = search.point.shape
-    free, both_free = rules.free, rules.free & rules.free[:, None]
-    bounded = box.bounded[:, None]
 
-    def in_box(step: jax.Array) -> jax.Array:
-        return step if basis is None else times(basis, step)
+class Solver(NamedTuple):
+    """With a `basis`, steps are taken along its columns, and derivatives are expected in those."""
 
-    def in_logs(step: jax.Array) -> jax.Array:
-        return jnp.where(bounded, abs(in_box(step)), 0.0).max(0)
+    box: Box
+    rules: Rules
+    basis: jax.Array | None = None
 
-    def move(point: jax.Array, step: jax.Array) -> jax.Array:
-        stride = in_box(step)
-        return jnp.where(stride == 0, point, box.move(point, stride))
-
-    def localise(point: jax.Array, found: Derivatives) -> tuple[jax.Array, jax.Array]:
-        score, curvature = found[1:] if basis is not None else box.to_steps(point, found.score, found.curvature)
-        return jnp.where(free, score, 0.0), jnp.where(both_free, curvature, identity(size))
-
-    def under_way(state: _State) -> jax.Array:
-        return (state.stop == Stop.NOT_YET) & (state.search.steps < rules.last_step)
-
-    def iterate(state: _State) -> _State:
-        old, proposal, first = state.search, state.proposal, ~state.begun
-        stepping = under_way(state) & state.begun
-        trial = move(old.point, proposal.step)
-        found = evaluate(trial)
-        score, curvature = localise(trial, found)
-        finite = jnp.isfinite(found.value + total(score + total(curvature)))
-        ratio = _merit(
-            proposal, found.value - state.derivatives.value, dot(score, proposal.step), state.distance, rules
+    def begin(self, search: Search) -> State:
+        size, width = search.point.shape
+        number, vector, matrix = (np.zeros((*[size] * rank, width), search.point.dtype) for rank in range(3))
+        newton, standing = (
+            _Newton(vector, matrix, vector, number, number > 0),
+            _Proposal(vector, number, number, number > 0),
         )
-        ratio = jnp.where(finite, ratio, -np.inf)
+        return State(search, number.astype(np.int8), Derivatives(number, vector, matrix), newton, standing, np.False_)
+
+    def under_way(self, state: State) -> jax.Array:
+        return (state.stop == Stop.NOT_YET) & (state.search.steps < self.rules.last_step)
+
+    def trial(self, state: State) -> jax.Array:
+        """The point to evaluate next."""
+        return self._move(state.search.point, state.proposal.step)
+
+    def advance(self, state: State, found: Derivatives) -> State:
+        """Accept or reject the trial point, decide whether to stop, and propose the next step."""
+        old, first, stepping = state.search, ~state.begun, self.under_way(state) & state.begun
+        trial = self.trial(state)
+        score, curvature = self._in_steps(trial, found)
+        finite = jnp.isfinite(found.value + total(score + total(curvature)))
+        ratio = jnp.where(finite, self._merit(state, found.value, score), -np.inf)
         accepted = stepping & (ratio > 1e-4)
         point, derivatives = jax.tree.map(
             lambda new, kept: jnp.where(accepted | first, new, kept), (trial, found), (old.point, state.derivatives)
         )
 
-        score, curvature = localise(point, derivatives)
+        score, curvature = self._in_steps(point, derivatives)
         natural = _natural_scale(score, curvature)
-        inverse, pivots = invert(curvature / (natural * natural[:, None]))
-        inverse, definite, regular = (
-            inverse / (natural * natural[:, None]),
-            (pivots > 0).all(0),
-            (pivots > _LEAST_PIVOT).all(0),
-        )
-        newton, pivots = times(inverse, score), pivots * natural**2
-        distance = jnp.where(definite, jnp.sqrt(abs(dot(score, newton))), np.inf)
-
+        newton = _newton(score, curvature, natural)
         # A metric that remembers stronger curvature keeps the search off plateaus.
         scale = jnp.maximum(natural, old.scale * jnp.where(accepted, 0.5, 1.0))
-        radius = _next_radius(old.radius, _length(proposal.step * scale), ratio, stepping)
+        radius = jnp.where(stepping, _next_radius(old.radius, _length(state.proposal.step * scale), ratio), old.radius)
         radius = jnp.where(radius > 0, radius, jnp.maximum(_length(score / scale), 1.0))
-        steps = old.steps + stepping
+        search = Search(point, scale, radius, old.steps + stepping)
 
-        fits = definite & (_length(newton * scale) <= radius)
-        damp = ~fits & (rules.patient | ~definite) & (state.stop == Stop.NOT_YET) & (finite | ~first)
-        damped = damped_step(score / scale, curvature / (scale * scale[:, None]), radius, damp) / scale
-        step = jnp.where(damp, damped, newton)
-        shrink = jnp.minimum(
-            1.0,
-            jnp.minimum(jnp.where(damp, 1.5, 1.0) * radius / _length(step * scale), _LONGEST_LOG_STEP / in_logs(step)),
-        )
-        step, full = step * shrink, fits & (shrink == 1)
-        slope = dot(score, step)
-        gain = slope - dot(step, times(curvature, step)) / 2
+        going = (state.stop == Stop.NOT_YET) & (finite | ~first)
+        proposal = self._propose(search, score, curvature, newton, going)
         # Too small to matter at a regular maximum, but it moves far on a plateau, where the score has rounded to zero.
-        jitter = jnp.where(full & free, jnp.where(steps % 2, -2 * _JITTER, _JITTER) / natural, 0.0)
+        jitter = jnp.where(search.steps % 2, -2 * _JITTER, _JITTER) / natural
+        proposal = proposal._replace(step=proposal.step + jnp.where(proposal.full & self.rules.free, jitter, 0.0))
+        stop = jnp.where(first & ~finite, Stop.NOT_FINITE, self._verdict(state, accepted, newton, proposal))
+        stop = jnp.where(state.stop == Stop.NOT_YET, stop, state.stop).astype(np.int8)
+        return State(search, stop, derivatives, newton, proposal, jnp.array(True))
 
-        change = abs(pivots / state.pivots - 1).max(0)
-        close = distance <= rules.tolerance
-        # The curvature is steady over a real step. Equal distances could hide a ridge, by the jitter alone.
-        moved = (abs(distance - state.distance) >= 0.2 * distance) | (distance > TOLERANCE)
-        converged = accepted & proposal.full & close & regular & (change < _STEADY) & moved & (in_logs(newton) < 0.1)
-        drifting = (
-            accepted & ~rules.patient & (state.distance < 0.15) & (distance > 0.3 * state.distance) & (change > 0.4)
-        )
-        stalled = (~full & ~(gain > 1e-13)) | (close & ~regular)
-        stop = jnp.select(
-            [state.stop != Stop.NOT_YET, first & ~finite, converged, drifting, stalled],
-            [state.stop, Stop.NOT_FINITE, Stop.CONVERGED, Stop.DRIFTING, Stop.STALLED],
-            Stop.NOT_YET,
-        ).astype(np.int8)
-        search = Search(point, scale, radius, steps)
-        proposal = _Proposal(step + jitter, slope, gain, full)
-        return _State(search, stop, derivatives, pivots, distance, proposal, jnp.array(True), inverse, newton)
+    def finish(self, state: State) -> Climb:
+        point, newton, free = state.search.point, state.newton, self.rules.free
+        covariance = jnp.where(free & free[:, None], newton.inverse, 0.0)
+        if self.basis is not None:
+            covariance = jnp.einsum("iat,abt,jbt->ijt", self.basis, covariance, self.basis)
+            free = (self.basis != 0).any(1)
+        slope = jnp.where(free, self.box.slope(point), 0.0)
+        covariance = covariance * slope * slope[:, None]
+        estimate = self._move(point, newton.step)
+        return Climb(state.search, state.stop, state.derivatives, estimate, newton.distance**2 / 2, covariance)
 
-    number, vector, matrix = (jnp.zeros((*[size] * rank, width)) for rank in range(3))
-    standing = _Proposal(vector, number, number, number > 0)
-    start = _State(
-        search,
-        number.astype(np.int8),
-        Derivatives(number, vector, matrix),
-        vector,
-        number,
-        standing,
-        jnp.array(False),
-        matrix,
-        vector,
-    )
-    end = lax.while_loop(lambda state: ~state.begun | (under_way(state).sum() > stragglers), iterate, start)
+    def _merit(self, state: State, value: jax.Array, score: jax.Array) -> jax.Array:
+        """The gain of the proposed step over the gain predicted.
 
-    point, covariance = end.search.point, jnp.where(both_free, end.inverse, 0.0)
-    if basis is not None:
-        covariance = jnp.einsum("iat,abt,jbt->ijt", basis, covariance, basis)
-    slope = box.slope(point)
-    covariance = covariance * slope * slope[:, None]
-    return Climb(end.search, end.stop, end.derivatives, move(point, end.newton), end.distance**2 / 2, covariance)
+        Close to the maximum, rounding can swamp the gain. The slopes at both ends then measure it better.
+        """
+        proposal, gain = state.proposal, value - state.derivatives.value
+        by_slopes = (proposal.slope + dot(score, proposal.step)) / 2 / proposal.gain
+        near = proposal.full & (proposal.gain < 0.05) & (gain > -0.05)
+        trusted = near & ((abs(by_slopes - 1) < 0.3) | (state.newton.distance < 10 * self.rules.tolerance))
+        return jnp.where(trusted, 1.0, gain / proposal.gain)
+
+    def _propose(
+        self, search: Search, score: jax.Array, curvature: jax.Array, newton: _Newton, going: jax.Array
+    ) -> _Proposal:
+        """Newton's step, shortened to the radius. It is damped instead where it leads to no maximum."""
+        scale, radius, definite = search.scale, search.radius, newton.distance < np.inf
+        fits = definite & (_length(newton.step * scale) <= radius)
+        damp = going & ~fits & (self.rules.patient | ~definite)
+        damped = damped_step(score / scale, curvature / (scale * scale[:, None]), radius, damp) / scale
+        step = jnp.where(damp, damped, newton.step)
+        room = jnp.where(damp, 1.5, 1.0) * radius / _length(step * scale)
+        shrink = jnp.minimum(1.0, jnp.minimum(room, _LONGEST_LOG_STEP / self._in_logs(step)))
+        step = step * shrink
+        slope = dot(score, step)
+        return _Proposal(step, slope, slope - dot(step, times(curvature, step)) / 2, fits & (shrink == 1))
+
+    def _verdict(self, state: State, accepted: jax.Array, newton: _Newton, proposal: _Proposal) -> jax.Array:
+        before, distance = state.newton.distance, newton.distance
+        change, close = abs(newton.pivots / state.newton.pivots - 1).max(0), distance <= self.rules.tolerance
+        # On a ridge the jitter alone makes a curvature, which looks steady if the distance has not changed.
+        moved = (abs(distance - before) >= 0.2 * distance) | (distance > TOLERANCE)
+        steady = accepted & state.proposal.full & moved & (change < _STEADY)
+        converged = steady & close & newton.regular & (self._in_logs(newton.step) < 0.1)
+        drifting = accepted & ~self.rules.patient & (before < 0.15) & (distance > 0.3 * before) & (change > 0.4)
+        stalled = (~proposal.full & ~(proposal.gain > 1e-13)) | (close & ~newton.regular)
+        return jnp.where(converged, Stop.CONVERGED, jnp.where(drifting, Stop.DRIFTING, stalled * int(Stop.STALLED)))
+
+    def _in_box(self, step: jax.Array) -> jax.Array:
+        return step if self.basis is None else times(self.basis, step)
+
+    def _in_logs(self, step: jax.Array) -> jax.Array:
+        """The longest part of a step in a bounded coordinate, which has no units."""
+        return jnp.where(self.box.bounded[:, None], abs(self._in_box(step)), 0.0).max(0)
+
+    def _move(self, point: jax.Array, step: jax.Array) -> jax.Array:
+        stride = self._in_box(step)
+        return jnp.where(stride == 0, point, self.box.move(point, stride))
+
+    def _in_steps(self, point: jax.Array, found: Derivatives) -> tuple[jax.Array, jax.Array]:
+        """Score and curvature in the coordinates of a step, with those that are held made inert."""
+        score, curvature = self.box.to_steps(point, *found[1:]) if self.basis is None else found[1:]
+        free = self.rules.free
+        return jnp.where(free, score, 0.0), jnp.where(free & free[:, None], curvature, identity(len(point)))
+
+
+def _newton(score: jax.Array, curvature: jax.Array, scale: jax.Array) -> _Newton:
+    unscale = (1 / scale) * (1 / scale)[:, None]
+    inverse, pivots = invert(curvature * unscale)
+    inverse = inverse * unscale
+    step, least = times(inverse, score), pivots.min(0)
+    distance = jnp.where(least > 0, jnp.sqrt(abs(dot(score, step))), np.inf)
+    return _Newton(step, inverse, pivots * scale**2, distance, least > _LEAST_PIVOT)
 
 
 def _length(vector: jax.Array) -> jax.Array:
@@ -211,21 +237,7 @@ def _natural_scale(score: jax.Array, curvature: jax.Array) -> jax.Array:
     return jnp.where(bend > 0, jnp.sqrt(bend), jnp.where(score == 0, 1.0, abs(score)))
 
 
-def _merit(proposal: _Proposal, gain: jax.Array, slope: jax.Array, distance: jax.Array, rules: Rules) -> jax.Array:
-    """The gain of a step over the gain predicted.
-
-    Close to the maximum, rounding can swamp the gain. The slopes at both ends then measure it better.
-    """
-    by_slopes = (proposal.slope + slope) / 2 / proposal.gain
-    near = proposal.full & (proposal.gain < 0.05) & (gain > -0.05)
-    trusted = near & ((abs(by_slopes - 1) < 0.3) | (distance < 10 * rules.tolerance))
-    return jnp.where(trusted, 1.0, gain / proposal.gain)
-
-
-def _next_radius(radius: jax.Array, length: jax.Array, ratio: jax.Array, stepped: jax.Array) -> jax.Array:
-    # After a loss, the peak of the parabola through the two values.
-    factor = jnp.where(ratio > 0.75, 3.0, jnp.where(ratio > 0.25, 1.0, jnp.clip(1 / (2 - ratio), 0.1, 0.5)))
-    new = jnp.where(
-        ratio > 0.25, jnp.maximum(factor * length, jnp.minimum(radius, 1.0)), jnp.nan_to_num(factor, nan=0.1) * length
-    )
-    return jnp.where(stepped, new, radius)
+def _next_radius(radius: jax.Array, length: jax.Array, ratio: jax.Array) -> jax.Array:
+    grown = jnp.maximum(jnp.where(ratio > 0.75, 3.0, 1.0) * length, jnp.minimum(radius, 1.0))
+    peak = jnp.where(ratio > -8, jnp.minimum(1 / (2 - ratio), 0.5), 0.1)  # of the parabola through the two values
+    return jnp.where(ratio > 0.25, grown, peak * length)
