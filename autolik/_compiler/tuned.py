@@ -136,11 +136,13 @@ def hoist(nodes: Sequence[Node], data: Mapping[str, Node], rows: Rows) -> dict[N
 
 def sum_rows(nodes: Mapping[str, Node], data: Mapping[str, Node], rows: Rows) -> dict[str, jax.Array]:
     """The weighted sums of functions of the data alone, for each dataset."""
-    fast, tile = speed_up(list(nodes.values()), []), rows.tile
-    weight = None if rows.weight is None else rows.weight.T
-    values = hoist(fast, data, rows)
-    terms = [_Term(values[node], node, weight, tile.rows, tile.width) for node in fast]
-    return {name: term.sum()[0, 0] for name, term in zip(nodes, terms, strict=True)}
+    fast = speed_up(list(nodes.values()), [])
+    values = rows.each(lambda row: graph.evaluate(fast, {node: row[name] for name, node in data.items()}))
+    return {name: _weighted(value, rows.weight).sum(1) for name, value in zip(nodes, values, strict=True)}
+
+
+def _weighted(values: jax.Array, weight: jax.Array | None) -> jax.Array:
+    return values if weight is None else jnp.where(weight > 0, weight * values, 0.0)
 
 
 def _over_tile(
@@ -188,8 +190,7 @@ class _Term(NamedTuple):
         if self.node.equals(0):
             return jnp.zeros(shape)
         values = jnp.broadcast_to(self.values.reshape(self.rows, -1), (self.rows, self.width))
-        if self.weight is not None:
-            values = jnp.where(self.weight > 0, self.weight * values, 0.0)
+        values = _weighted(values, self.weight)
         sides = {_axes(side) + axis: side for side, axis in [(left, "p"), (right, "q")] if side is not None}
         if not sides:  # XLA's product with ones is several times faster than its sum
             return (jnp.ones(self.rows) @ values).reshape(shape)

@@ -1,8 +1,8 @@
 """Feeds blocks of a batch to a compiled kernel, on every core or device."""
 
-import math
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from itertools import cycle
@@ -13,7 +13,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from numpy.typing import NDArray
 
 from autolik._compiler.likelihood import Likelihood, Objective
 from autolik._compiler.rows import Tile
@@ -21,11 +20,11 @@ from autolik._data.batch import Batch
 from autolik._runner import workers
 from autolik._runner.packing import Packing, pack
 from autolik._runner.progress import progress
+from autolik._runner.staging import stage
 from autolik._runner.tiling import Tiling, plan
 from autolik._types import Floats, Ints
 
 _CPU_OPTIONS = {"xla_cpu_prefer_vector_width": 512}
-_ALIGNMENT = 64  # XLA takes a buffer that is aligned like this without copying it
 _MOST_PROGRAMS = 32  # for each likelihood
 _MOST_MAPPED = 2**24  # values that are read from a memory-mapped file before their pages are let go
 
@@ -45,12 +44,7 @@ def run(kernel: Callable[..., Any], likelihood: Likelihood, batch: Batch, *args:
         key, _Program(partial(kernel, **options), likelihood)
     )
     results = _Results(len(batch))
-    blocks = [
-        (tiling, block, shared)
-        for tiling, datasets in plan(batch, likelihood.layout.size, likelihood.joint)
-        for shared in [{name: _padded(column[: tiling.rows], (tiling.rows,)) for name, column in batch.shared.items()}]
-        for block in _blocks(tiling, datasets)
-    ]
+    blocks = [(tiling, block) for tiling, datasets in plan(batch, likelihood) for block in _blocks(tiling, datasets)]
     jobs = [
         partial(program, *block, batch, args, results, device)
         for block, device in zip(blocks, cycle(workers.devices()), strict=False)
@@ -99,7 +93,6 @@ class _Program:
         self,
         tiling: Tiling,
         datasets: Ints,
-        shared: dict[str, Any],
         batch: Batch,
         args: Any,
         results: "_Results",
@@ -109,21 +102,22 @@ class _Program:
         filled = np.concatenate([datasets, np.full(tiles * tiling.width - len(datasets), datasets[-1])])
         at = _as_slice(filled)
         lengths = batch.lengths[at]
-        own: Any = {name: _padded(c.read(filled, lengths), (size, tiling.rows)) for name, c in batch.own.items()}
         small = (dict(batch.given), batch.lengths if tiling.padded else None, args)
-        packed = _padded(pack([leaf[at] for leaf in jax.tree.leaves(small)] or [lengths], np), (size,))
-        block = Tile(own, shared, {}, None, tiling.width, tiling.rows, tiling.chunk)
-        call = (tiles, block, Packing.of(small), packed)
-        with jax.enable_x64(True):
+        with stage() as room, jax.enable_x64(True):
+            own: Any = {name: room.place(c.read(filled, lengths), size, tiling.rows) for name, c in batch.own.items()}
+            shared: Any = {
+                name: room.place(c[None, : tiling.rows], 1, tiling.rows)[0] for name, c in batch.shared.items()
+            }
+            packed = room.place(pack([leaf[at] for leaf in jax.tree.leaves(small)] or [lengths], np), size)
+            block = Tile(own, shared, {}, None, tiling.width, tiling.rows, tiling.chunk)
+            call = (tiles, block, Packing.of(small), packed)
             if jax.local_devices() != [device]:  # placing takes time, which a lone device can spare
                 call = jax.device_put(call, device)
-            if (shape := (tiling, device, *own)) not in self._compiled:
-                with self._compiling:  # other threads wait for this compilation, and do not repeat it
-                    output = self._of_block(*call)
-                    self._compiled.add(shape)
-            else:
-                output = self._of_block(*call)
-            results.store(datasets, output[0], np.asarray(output[1]))
+            # Other threads wait for a first compilation, and do not repeat it.
+            with nullcontext() if (shape := (tiling, device, *own)) in self._compiled else self._compiling:
+                packing, output = self._of_block(*call)
+                self._compiled.add(shape)
+            results.store(datasets, packing, np.asarray(output))
         return datasets
 
 
@@ -142,19 +136,6 @@ def _over_tiles(of_tile: Callable[..., Any], count: jax.Array, block: Tile, pack
 
     found, shape = jax.eval_shape(of_one, 0)
     return found, lax.fori_loop(0, count, fill, jnp.zeros((len(packed), shape.shape[1])))
-
-
-def _padded(array: NDArray[Any], leading: tuple[int, ...]) -> Floats:
-    """The array in the corner of one with these leading axes, in native float64."""
-    shape = (*leading, *array.shape[len(leading) :])
-    if array.shape == shape and array.dtype == np.float64 and array.flags.c_contiguous:
-        return array.view()  # a fresh view: JAX remembers the precision in which it last saw an array
-    size = 8 * math.prod(shape)
-    memory = np.zeros(size + _ALIGNMENT, np.uint8)
-    skip = -memory.ctypes.data % _ALIGNMENT
-    padded = memory[skip : skip + size].view(np.float64).reshape(shape)
-    padded[tuple(map(slice, array.shape))] = array
-    return padded
 
 
 class _Results:

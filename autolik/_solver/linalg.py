@@ -1,11 +1,24 @@
 """Small symmetric matrices, one for each dataset of a tile: (p, p, datasets)."""
 
+from typing import TypeVar
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy.linalg import solve_triangular
 
+T = TypeVar("T")
+
 _MOST_UNROLLED = 12
+
+
+def once(tree: T) -> T:
+    """Have XLA compute these float arrays once and store them.
+
+    On a CPU it copies cheap arithmetic into every use, however long the chain. It does not copy a division, and this
+    one, by a one that it cannot see until then, vanishes in code generation.
+    """
+    return jax.tree.map(lambda array: array / jax.lax.optimization_barrier(jnp.ones((), array.dtype)), tree)
 
 
 def invert(matrix: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -20,7 +33,7 @@ def invert(matrix: jax.Array) -> tuple[jax.Array, jax.Array]:
         pivots.append(column[k])
         line = jnp.where(is_k, -1.0, column)
         rest = jnp.where(is_k | is_k[:, None], 0.0, matrix)
-        matrix = jax.lax.optimization_barrier(rest - line * (line * (1 / column[k]))[:, None])
+        matrix = once(rest - line * (line * (1 / column[k]))[:, None])
     return -matrix, jnp.stack(pivots)
 
 

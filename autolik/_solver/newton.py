@@ -15,7 +15,7 @@ from jax import lax
 
 from autolik._compiler.likelihood import Derivatives
 from autolik._parameters.box import Box
-from autolik._solver.linalg import diagonal, dot, identity, invert, times, total
+from autolik._solver.linalg import diagonal, dot, identity, invert, once, times, total
 from autolik._solver.trust_region import damped_step
 from autolik._types import NumpyOrJax
 
@@ -120,27 +120,27 @@ class Solver(NamedTuple):
 
     def trial(self, state: State) -> jax.Array:
         """The point to evaluate next."""
-        return self._move(state.search.point, state.proposal.step)
+        return once(self._move(state.search.point, state.proposal.step))
 
     def advance(self, state: State, found: Derivatives) -> State:
         """Accept or reject the trial point, decide whether to stop, and propose the next step."""
         old, first, stepping = state.search, ~state.begun, self.under_way(state) & state.begun
-        trial = self.trial(state)
+        trial, found = self.trial(state), once(found)
         score, curvature = self._in_steps(trial, found)
-        finite = jnp.isfinite(found.value + total(score + total(curvature)))
-        ratio = jnp.where(finite, self._merit(state, found.value, score), -np.inf)
+        finite = jnp.isfinite(once(found.value + total(score + total(curvature))))
+        ratio = once(jnp.where(finite, self._merit(state, found.value, score), -np.inf))
         accepted = stepping & (ratio > 1e-4)
         point, derivatives = jax.tree.map(
             lambda new, kept: jnp.where(accepted | first, new, kept), (trial, found), (old.point, state.derivatives)
         )
 
-        score, curvature = self._in_steps(point, derivatives)
-        natural = _natural_scale(score, curvature)
+        score, curvature = once(self._in_steps(point, derivatives))
+        natural = once(_natural_scale(score, curvature))
         newton = _newton(score, curvature, natural)
         # A metric that remembers stronger curvature keeps the search off plateaus.
-        scale = jnp.maximum(natural, old.scale * jnp.where(accepted, 0.5, 1.0))
+        scale = once(jnp.maximum(natural, old.scale * jnp.where(accepted, 0.5, 1.0)))
         radius = jnp.where(stepping, _next_radius(old.radius, _length(state.proposal.step * scale), ratio), old.radius)
-        radius = jnp.where(radius > 0, radius, jnp.maximum(_length(score / scale), 1.0))
+        radius = once(jnp.where(radius > 0, radius, jnp.maximum(_length(score / scale), 1.0)))
         search = Search(point, scale, radius, old.steps + stepping)
 
         going = (state.stop == Stop.NOT_YET) & (finite | ~first)
@@ -184,8 +184,8 @@ class Solver(NamedTuple):
         damped = damped_step(score / scale, curvature / (scale * scale[:, None]), radius, damp) / scale
         step = jnp.where(damp, damped, newton.step)
         room = jnp.where(damp, 1.5, 1.0) * radius / _length(step * scale)
-        shrink = jnp.minimum(1.0, jnp.minimum(room, _LONGEST_LOG_STEP / self._in_logs(step)))
-        step = step * shrink
+        shrink = once(jnp.minimum(1.0, jnp.minimum(room, _LONGEST_LOG_STEP / self._in_logs(step))))
+        step = once(step * shrink)
         slope = dot(score, step)
         return _Proposal(step, slope, slope - dot(step, times(curvature, step)) / 2, fits & (shrink == 1))
 
@@ -221,9 +221,9 @@ class Solver(NamedTuple):
 def _newton(score: jax.Array, curvature: jax.Array, scale: jax.Array) -> _Newton:
     unscale = (1 / scale) * (1 / scale)[:, None]
     inverse, pivots = invert(curvature * unscale)
-    inverse = inverse * unscale
-    step, least = times(inverse, score), pivots.min(0)
-    distance = jnp.where(least > 0, jnp.sqrt(abs(dot(score, step))), np.inf)
+    inverse = once(inverse * unscale)
+    step, least = once(times(inverse, score)), pivots.min(0)
+    distance = once(jnp.where(least > 0, jnp.sqrt(abs(dot(score, step))), np.inf))
     return _Newton(step, inverse, pivots * scale**2, distance, least > _LEAST_PIVOT)
 
 
