@@ -51,7 +51,7 @@ class Rows:
 
         @jax.jit  # so that it is traced once for its shapes and its use
         def of_chunk(i: jax.Array) -> T:
-            return function(lambda array, axis: lax.dynamic_slice_in_dim(array, i * chunk, chunk, axis))
+            return function(lambda array, axis: lax.dynamic_slice_in_dim(array, i * chunk, chunk, axis % array.ndim))
 
         zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(of_chunk, jnp.int64(0)))
         count = self.tile.rows // chunk if length is None else -(-length.max() // chunk)

@@ -1,7 +1,8 @@
 """Rewrites that come after differentiation, and trade slow primitives for fast ones."""
 
+import math
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import jax
@@ -13,6 +14,7 @@ from autolik._compiler.entries import write_out
 from autolik._compiler.graph import Node
 from autolik.special import _stirling
 
+_PI_REMAINDER = math.sin(math.pi)  # what the float lacks of pi
 _STEPS = ("floor", "ceil", "round", "rem", "eq", "ne")
 
 
@@ -26,7 +28,7 @@ def speed_up(outputs: Sequence[Node], params: Sequence[Node]) -> list[Node]:
         if node.dtype != np.float64:
             return node
         node = _faster_function(node)
-        return _share_reciprocals(_faster_power(node)) if node.depends_on(params) else node
+        return _share_reciprocals(_faster_elementary(node)) if node.depends_on(params) else node
 
     return graph.rewrite(outputs, faster, exact)
 
@@ -42,12 +44,14 @@ def _faster_function(node: Node) -> Node:
     return node
 
 
-def _faster_power(node: Node) -> Node:
+def _faster_elementary(node: Node) -> Node:
     match node.op, node.args:
         case "pow", [base, Node(op="constant", shape=(), value=exponent)] if abs(exponent) < 64 and exponent % 1 == 0:
             return _call(partial(jax.lax.integer_pow, y=int(exponent)), base)
         case "pow", [base, exponent] if exponent.dtype == np.float64:
             return _call(_power, base, exponent)
+        case "sin" | "cos", [angle]:
+            return _call(partial(_wave, odd=node.op == "sin"), angle)
     return node
 
 
@@ -56,6 +60,15 @@ def _power(base: jax.Array, exponent: jax.Array) -> jax.Array:
     odd = jnp.floor(exponent / 2) * 2 != exponent
     sign = jnp.where(jnp.floor(exponent) == exponent, jnp.where(odd, -1.0, 1.0), np.nan)
     return jnp.where(base < 0, sign * size, size)
+
+
+def _wave(angle: jax.Array, odd: bool) -> jax.Array:
+    """The sine or cosine, as good as the angle's own last digit. XLA calls the C library for each element."""
+    turns = jnp.floor(angle * (1 / np.pi) + 0.5)
+    rest = jnp.clip(angle - turns * np.pi - turns * _PI_REMAINDER, -2, 2)
+    terms = [(-1) ** k / math.factorial(2 * k + odd) for k in range(11, -1, -1)]
+    series = reduce(lambda total, term: total * (rest * rest) + term, terms)
+    return (1 - 2 * (turns - 2 * jnp.floor(turns / 2))) * (rest * series if odd else series)
 
 
 def _share_reciprocals(node: Node) -> Node:

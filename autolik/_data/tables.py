@@ -26,11 +26,13 @@ def is_a(value: Any, module: str, *names: str) -> bool:
 
 
 def is_dask(value: Any) -> bool:
-    return "dask" in sys.modules and sys.modules["dask"].is_dask_collection(value)
+    return (dask := sys.modules.get("dask")) is not None and dask.is_dask_collection(value)
 
 
 def in_memory(table: Any) -> Any:
     """A lazy dataframe, collected. Anything else stays as it is."""
+    if isinstance(table, np.ndarray | dict | list):
+        return table
     if is_a(table, "pyarrow", "RecordBatch"):
         return sys.modules["pyarrow"].table(table)
     if is_a(table, "dask.dataframe", "DataFrame"):

@@ -60,6 +60,8 @@ class Layout:
 
     def contains(self, flat: Floats, *, strictly: bool = False) -> Mask:
         """For each flat entry, whether it keeps to its domain."""
+        if not self.tied | self.untied:
+            return _between(flat, self.bounds.low, self.bounds.high, strictly)
         return _join([_contains(domain, flat[..., span], strictly) for name, domain, span in self])
 
     # Box coordinates
@@ -114,5 +116,8 @@ def _join(parts: list[NumpyOrJax]) -> NumpyOrJax:
 
 def _contains(domain: Domain, flat: NumpyOrJax, strictly: bool) -> NumpyOrJax:
     with np.errstate(all="ignore"):
-        point, (low, high) = domain.to_box(flat), domain.box()
+        return _between(domain.to_box(flat), *domain.box(), strictly)
+
+
+def _between(point: NumpyOrJax, low: Floats, high: Floats, strictly: bool) -> NumpyOrJax:
     return (low < point) & (point < high) if strictly else (low <= point) & (point <= high) & (abs(point) < np.inf)

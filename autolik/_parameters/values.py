@@ -66,6 +66,8 @@ def _why_unknown(label: str, layout: Layout) -> str:
 
 def require_inside(flat: Floats, given: Mask, layout: Layout, role: str, *, strictly: bool) -> Mask:
     """Which rows keep to their domains, or can once their other entries are chosen. A lone row must."""
+    if not given.any():
+        return np.ones(len(flat), bool)
     flat = flat.copy()
     for _, domain, span in layout:
         if given[span].any() and not given[span].all():

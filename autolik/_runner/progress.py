@@ -32,5 +32,5 @@ def progress(total: int) -> Iterator[Callable[[int], object]]:
 
 
 def _is_watched() -> bool:
-    shell = "IPython" in sys.modules and sys.modules["IPython"].get_ipython()
+    shell = (ipython := sys.modules.get("IPython")) and ipython.get_ipython()
     return hasattr(shell, "kernel") or (sys.stderr is not None and sys.stderr.isatty())

@@ -135,7 +135,7 @@ def _over_tiles(of_tile: Callable[..., Any], count: jax.Array, block: Tile, pack
         return lax.dynamic_update_slice_in_dim(results, of_one(i)[1], i * width, 0)
 
     found, shape = jax.eval_shape(of_one, 0)
-    return found, lax.fori_loop(0, count, fill, jnp.zeros((len(packed), shape.shape[1])))
+    return found, lax.fori_loop(0, count, fill, lax.empty((len(packed), shape.shape[1]), np.float64))
 
 
 class _Results:
@@ -144,6 +144,9 @@ class _Results:
         self._count, self._allocating = count, Lock()
 
     def store(self, datasets: Ints, packing: Packing, packed: Floats) -> None:
+        if len(datasets) == self._count == 1:
+            self.tree = packing.unpack(packed[:1])
+            return
         with self._allocating:
             if self.tree is None:
                 self._leaves = [np.empty((self._count, *shape), dtype) for shape, dtype in packing.kinds]

@@ -26,16 +26,16 @@ class Budget(NamedTuple):
 
     chunk: int  # rows times datasets worked on at once
     width: int  # datasets in a tile
-    least: int  # fewer than these are better taken one by one
     tile: int  # data in a tile
     block: int  # data in a block
 
 
 # A CPU's chunk stays in its cache. An accelerator needs enough work to fill it, and few round trips.
-CPU = Budget(chunk=2**12, width=64, least=16, tile=2**19, block=2**19)
-ACCELERATOR = Budget(chunk=2**22, width=2**15, least=1, tile=2**25, block=2**25)
+CPU = Budget(chunk=2**12, width=64, tile=2**19, block=2**19)
+ACCELERATOR = Budget(chunk=2**22, width=2**15, tile=2**25, block=2**25)
 
 _MOST_IN_BLOCK = 4096
+_FEW_COLUMNS = 4
 _LONE_ROWS = 2048  # all shorter single datasets share one compilation
 
 
@@ -73,9 +73,11 @@ def _tiling(columns: int, likelihood: Likelihood, budget: Budget, single: bool, 
     # With little to do for each row, the solver's own steps are the cost, and wider tiles share it.
     light = likelihood.summary or rows <= 16
     width = min(budget.width * (4 if light else 1), budget.tile // (rows * columns), budget.chunk * 4 // parameters**2)
-    width = 1 if single or width < budget.least else 1 << width.bit_length() - 1
+    if columns > _FEW_COLUMNS and budget is CPU:  # whole datasets stay in the cache from one step to the next
+        width = min(width, budget.chunk // rows)
+    width = 1 if single else 1 << max(width, 1).bit_length() - 1
     # Each chunk adds to a whole Hessian, so many parameters call for long chunks.
-    target = max(budget.chunk // min(width, budget.width), parameters)
+    target = max(min(budget.chunk // min(width, budget.width), 4 * budget.chunk // columns), parameters)
     if not exact:  # chunks of mere padding are skipped
         target = min(target, max(rows // (8 if rows <= _LONE_ROWS else 2), 16))
     pieces = 1 if likelihood.joint else max(1, round(rows / target))

@@ -10,7 +10,7 @@ from autolik._search.survey import Survey, survey
 from autolik._solver.newton import Climb, Search, Stop
 from autolik._types import Floats, Ints, Mask
 
-_MOST_ROUNDS = 100
+MOST_ROUNDS = 100
 _LONG_ROUND = 30
 _SMALL_GAIN = 0.02  # from here on, a drift is watched closely
 _NO_GAIN = 1e-10
@@ -19,11 +19,12 @@ _BLUR = 0.03  # float64 cannot place a peak whose value or position it rounds by
 _EXTREME = 1e60
 
 
-def pursue(problem: Problem, point: Floats) -> Outcome:
+def pursue(problem: Problem, point: Floats, rounds: int | Ints = MOST_ROUNDS) -> Outcome:
     """Ends in a regular maximum, a drift to a bound or to infinity, a pole, or else `not_converged`."""
     here, search, datasets = survey(problem, point), begin(point), np.arange(len(problem))
     outcome, was_running = None, np.zeros(point.shape, bool)
-    for _ in range(_MOST_ROUNDS):
+    rounds = np.broadcast_to(rounds, len(problem))
+    for turn in range(1, rounds.max() + 1):
         steps = _round_length(here)
         climb = _advance(problem, here, search, steps)
         found = conclude(climb)
@@ -32,6 +33,7 @@ def pursue(problem: Problem, point: Floats) -> Outcome:
         # A crawl along a narrow, curved valley can look like a drift for one round.
         drifting = running & (was_running | ~there.ill_conditioned[:, None])
         found, finished = _judge(problem, found, climb, here, there, drifting)
+        finished |= rounds[datasets] == turn
         if outcome is None:
             outcome = found
         else:
@@ -45,7 +47,7 @@ def pursue(problem: Problem, point: Floats) -> Outcome:
 
 
 def _floor(at: Survey) -> Floats:
-    return np.maximum(_NO_GAIN, at.noise)
+    return np.maximum(_NO_GAIN, at.grain)
 
 
 def _round_length(here: Survey) -> Ints:
@@ -103,13 +105,16 @@ def _judge(
     spent = there.gain < 20 * _floor(there)
     drifted = ~converged & carried & dwindling & spent & ((there.eigenvalues > 0) | there.null).all(1)
 
-    risen = there.value - here.value > np.maximum(there.noise, _NO_GAIN / 10)
+    risen = there.value - here.value > np.maximum(there.grain, _NO_GAIN / 10)
     nearer = (there.gain < here.gain / 2) & (there.gain > 1e-14)
     waiting = (climb.stop == Stop.NOT_YET) & (there.point == here.point).all(1) & (there.gain > _floor(there))
-    finished = converged | drifted | ~(risen | nearer | waiting)
+    sharpening = (there.resolution > np.maximum(2 * here.resolution, 10)) | (
+        there.noise > np.maximum(2 * here.noise, 10)
+    )
+    finished = converged | drifted | sharpening | ~(risen | nearer | waiting)
 
     peaked = (there.eigenvalues > 0).all(1) & (there.gain < _SMALL_GAIN) & (there.resolution < 10 * _BLUR)
-    blurred = ((there.resolution > _BLUR) | (there.noise > _BLUR)) & ~peaked
+    blurred = ((there.resolution > _BLUR) | (there.grain > _BLUR)) & ~peaked
     extreme = (free & ((abs(there.point) > _EXTREME) | (slope < 1 / _EXTREME))).any(1) & ~(there.gain < _SMALL_GAIN)
     unbounded = (
         finished & ~converged & ~drifted & (there.value > -np.inf) & (blurred | extreme | (there.value == np.inf))

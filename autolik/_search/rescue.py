@@ -5,11 +5,12 @@ import numpy as np
 from autolik._search.examination import examine
 from autolik._search.outcome import Outcome, Status, join, put, take
 from autolik._search.problem import Problem
-from autolik._search.pursuit import pursue
+from autolik._search.pursuit import MOST_ROUNDS, pursue
 from autolik._search.starts import propose
 from autolik._types import Floats, Ints
 
 _PROPOSALS = 3
+_ROUNDS_AFTER_POLE = 4
 _TIE = 1e-6
 _CLEARLY = 0.01  # a search that only wandered far along a level ridge is no pole
 
@@ -26,10 +27,14 @@ def _try_elsewhere(problem: Problem, start: Floats, first: Outcome) -> Outcome:
     layout = problem.likelihood.layout
     centre = np.where(problem.free, layout.to_box(layout.centre), start)
     starts = np.concatenate([centre, *propose(problem, start, _PROPOSALS)])
-    tries = join(first, pursue(problem.repeated(_PROPOSALS + 1), starts))
+    # Most other searches end in the same pole, and slowly. One that leads to a maximum shows it soon.
+    rounds = np.tile(np.where(first.unbounded, _ROUNDS_AFTER_POLE, MOST_ROUNDS), _PROPOSALS + 1)
+    tries = join(first, pursue(problem.repeated(_PROPOSALS + 1), starts, rounds))
 
     leader, pole = (best(tries, len(problem), among) for among in (~tries.unbounded, tries.unbounded))
-    on_top = ~tries.unbounded[pole] | (tries.merit[leader] > tries.merit[pole] - _CLEARLY)
+    on_top = ~tries.unbounded[pole] | (
+        (tries.merit[leader] > tries.merit[pole] - _CLEARLY) & (tries.noise[leader] < _CLEARLY)
+    )
     stuck = on_top & (tries.status[leader] == Status.NOT_CONVERGED)
     if stuck.any():
         put(tries, leader[stuck], examine(problem[stuck], take(tries, leader[stuck])))

@@ -68,7 +68,13 @@ class Specification:
         if self.joint:
             raise ValueError(f"{feature} needs independent rows, which a model with joint=True does not have")
 
+    @cached_property
+    def _plain_layout(self) -> Layout:
+        return Layout(tuple(self.params), tuple(self.params.values()))
+
     def layout(self, batch: Batch) -> Layout:
+        if not any(domain.like for domain in self.params.values()):
+            return self._plain_layout
         domains = dict(self.params)
         labels: dict[str, Sequence[str]] = {}
         for name, domain in self.params.items():

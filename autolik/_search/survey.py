@@ -15,7 +15,8 @@ _NULL = 1e-24  # and with it
 class Survey(NamedTuple):
     point: Floats
     value: Floats
-    noise: Floats
+    noise: Floats  # the rounding error of the value
+    grain: Floats  # that, and what the spacing of float64 at the point adds
     resolution: Floats  # the spacing of float64 at the point, in standard errors
     score: Floats
     curvature: Floats  # both in box coordinates; the rest is in steps
@@ -80,7 +81,8 @@ def survey(problem: Problem, point: Floats) -> Survey:
     return Survey(
         point=point,
         value=value,
-        noise=problem.values(point[:, None])[1][:, 0] + np.nansum(spacing * abs(box_score), 1),
+        noise=(noise := problem.values(point[:, None])[1][:, 0]),
+        grain=noise + np.nansum(spacing * abs(box_score), 1),
         resolution=np.sqrt(np.nansum(spacing**2 * abs(np.diagonal(box_curvature, axis1=1, axis2=2)), 1)),
         score=box_score,
         curvature=box_curvature,
