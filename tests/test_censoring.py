@@ -7,10 +7,11 @@ import numpy as np
 import pytest
 from numpy import inf
 from scipy import stats
-from test_ready_models import quick_compilation  # noqa: F401
 
 import autolik as al
 from autolik import models
+
+pytestmark = pytest.mark.usefixtures("quick_compilation")
 
 
 def without_tails(model):

@@ -11,10 +11,11 @@ from matplotlib import pyplot
 from matplotlib.figure import Figure
 from numpy.testing import assert_allclose
 from scipy import special, stats
-from test_ready_models import quick_compilation  # noqa: F401
 
 import autolik as al
 from autolik import plot
+
+pytestmark = pytest.mark.usefixtures("quick_compilation")
 
 RNG = np.random.default_rng(0)
 X, EXPOSURE = RNG.normal(3, 2, 30), RNG.uniform(1, 5, 30)
