@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import pytest
 
 import autolik as al
+from autolik._runner import retention
 
 SCRIPT = """
 import sys, jax, autolik as al
@@ -31,6 +32,15 @@ def test_new_values_starts_lengths_and_batch_sizes_compile_nothing(rng, caplog):
     assert not compiles(lambda: model.fit(rng.exponential(size=700), start={"rate": 3}))
     assert compiles(lambda: model.fit_many(rng.exponential(size=(3, 20))))
     assert not compiles(lambda: model.fit_many(rng.exponential(size=(200, 20)), start={"rate": 3}))
+
+
+def test_the_least_recently_used_code_is_dropped(monkeypatch):
+    monkeypatch.setattr(retention, "MOST_EXECUTABLES", 2)
+    traces = []
+    first, second, third = (retention.Retained(lambda x, name=name: traces.append(name)) for name in "abc")
+    for function in (first, second, first, third, first, second):
+        function("scalar", 1)
+    assert "".join(traces) == "abcb"
 
 
 def test_compiled_code_is_kept_between_processes(tmp_path):

@@ -18,7 +18,11 @@ if not FOLDER.is_dir():
 sys.path.append(str(FOLDER))
 corpora = importlib.import_module("corpora")
 
-pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::autolik.FitWarning")]
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.usefixtures("quick_compilation"),
+    pytest.mark.filterwarnings("ignore::autolik.FitWarning"),
+]
 
 BINARY = al.integers(0, 1)
 RESPONSES = {

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from itertools import cycle
@@ -20,6 +19,7 @@ from autolik._data.batch import Batch
 from autolik._runner import workers
 from autolik._runner.packing import Packing, pack
 from autolik._runner.progress import progress
+from autolik._runner.retention import Retained
 from autolik._runner.staging import stage
 from autolik._runner.tiling import Tiling, plan
 from autolik._types import Floats, Ints
@@ -85,9 +85,7 @@ class _Program:
             return Packing.of(found), pack(jax.tree.leaves(found), jnp)
 
         options = _CPU_OPTIONS if jax.default_backend() == "cpu" else None
-        self._of_block = jax.jit(partial(_over_tiles, of_tile), compiler_options=options)
-        self._compiling = Lock()
-        self._compiled: set[Any] = set()
+        self._of_block = Retained(partial(_over_tiles, of_tile), compiler_options=options)
 
     def __call__(
         self,
@@ -113,10 +111,7 @@ class _Program:
             call = (tiles, block, Packing.of(small), packed)
             if jax.local_devices() != [device]:  # placing takes time, which a lone device can spare
                 call = jax.device_put(call, device)
-            # Other threads wait for a first compilation, and do not repeat it.
-            with nullcontext() if (shape := (tiling, device, *own)) in self._compiled else self._compiling:
-                packing, output = self._of_block(*call)
-                self._compiled.add(shape)
+            packing, output = self._of_block((tiling, device, call[2], *own), *call)
             results.store(datasets, packing, np.asarray(output))
         return datasets
 

@@ -1,0 +1,48 @@
+"""Bounds the compiled code that all models together keep.
+
+Each executable holds memory mappings, about 70 with JAX 0.12 and over 300 before. Linux allows a process 65,530, and
+XLA crashes when they run out.
+"""
+
+from collections.abc import Callable
+from itertools import count
+from threading import Lock
+from typing import Any
+from weakref import WeakSet
+
+import jax
+
+MOST_EXECUTABLES = 320 if jax.__version_info__ >= (0, 12) else 64
+
+_KEPT: "WeakSet[Retained]" = WeakSet()
+_CHANGING, _CLOCK = Lock(), count()
+
+
+class Retained:
+    """A jitted function, which forgets its code if it is the least recently used of too many."""
+
+    def __init__(self, function: Callable[..., Any], **options: Any) -> None:
+        self._jit = lambda: jax.jit(lambda *args: function(*args), **options)
+        self._function, self._compiling, self._last_use = self._jit(), Lock(), 0
+        self._shapes: set[Any] = set()
+
+    def __call__(self, shape: Any, *args: Any) -> Any:
+        """`shape` tells apart the calls that need code of their own."""
+        self._last_use = next(_CLOCK)
+        if shape in self._shapes:
+            return self._function(*args)
+        with self._compiling:  # other threads wait for this compilation, and do not repeat it
+            _make_room(self)
+            output = self._function(*args)
+            self._shapes.add(shape)
+        return output
+
+
+def _make_room(wanted: Retained) -> None:
+    with _CHANGING:
+        _KEPT.add(wanted)
+        kept = 0
+        for retained in sorted(_KEPT, key=lambda retained: -retained._last_use):
+            kept += len(retained._shapes)
+            if kept >= MOST_EXECUTABLES and retained._shapes:
+                retained._function, retained._shapes = retained._jit(), set()
