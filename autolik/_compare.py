@@ -20,6 +20,11 @@ def compare(*fits: Fit, **named: Fit) -> Comparison:
             raise ValueError(
                 f"fits can be compared only on the same data, but {name} has other numbers of observations"
             )
+        pairs = zip(first._axes.labels.values(), fit._axes.labels.values(), strict=True)
+        if not all(np.array_equal(*pair) for pair in pairs):
+            raise ValueError(
+                f"fits can be compared only on the same data, but {name} has other labels or another order"
+            )
     columns = {"parameters": np.stack([fit._estimates.free.sum(1) for fit in models.values()], 1)}
     for field in ("loglik", "aic", "bic"):
         columns[field] = np.stack([np.ravel(getattr(fit, field)) for fit in models.values()], 1)

@@ -100,7 +100,7 @@ def study(
         )
         mle = Analysis.of(sample, refit(sample, np.tile(start, (replicates, 1)), setting.free), firth=False)
         low, high = intervals.wald(mle.estimates.shown, mle.estimates.errors, level)
-        covered = np.where(np.isnan(low), np.nan, (low <= point) & (point <= high))
+        covered = ((low <= point) & (point <= high)).astype(float)  # a fit with no interval is a miss
         results = {"mle": mle.estimates.shown} | {name: _apply(one, mle) for name, one in (estimators or {}).items()}
         count = int(sample.batch.lengths[0])
         for name, values in results.items():

@@ -216,3 +216,33 @@ def test_estimate_gives_nan_where_there_is_no_maximum():
     found = al.estimate(NORMAL, np.ones(5), {"mu": 0.0, "sigma": 1.0})
     assert not found.converged
     assert np.isnan(found.params["sigma"])
+
+
+@pytest.mark.parametrize("mean", [0, 1])
+def test_profile_of_a_quantity_that_is_not_monotone(mean):
+    x = np.array([-2, -1, 1, 2]) + mean
+    reach = x.std() * np.sqrt(np.expm1(CHI2 / 4))
+    assert_allclose(NORMAL.fit(x).derive(lambda mu: mu**2).ci(method="profile"), [0, (mean + reach) ** 2], atol=1e-4)
+
+
+@pytest.mark.filterwarnings("ignore::autolik.FitWarning")
+def test_profile_of_an_odds_ratio_under_separation():
+    t = np.linspace(-2, 2, 12)
+    fit = al.models.logistic_regression().fit({"y": t > 0, "x": np.column_stack([np.ones(12), t])})
+    least = optimize.brentq(lambda b: -2 * special.log_expit(b * abs(t)).sum() - CHI2, 0, 50)  # by symmetry
+    assert_allclose(fit.derive(lambda beta: jnp.exp(beta[1])).ci(method="profile"), [np.exp(least), np.inf], rtol=1e-4)
+
+
+@pytest.mark.filterwarnings("ignore::autolik.FitWarning")
+def test_inference_at_a_bound():
+    zeros = np.zeros(4)
+    assert POISSON.fit(zeros, firth=True).status == "boundary"
+    assert np.isnan(POISSON.fit(zeros).derive(lambda rate: rate**2).se)
+    assert POISSON.fit([1, 2, 3]).test({"rate": 0}, "lr").pvalue == 0
+
+
+def test_mismatched_and_empty_batches_are_refused(normals):
+    with pytest.raises(ValueError, match="another order"):
+        al.compare(normals, normals[::-1])
+    with pytest.raises(ValueError, match="no fits"):
+        normals[~normals.converged].test({"mu": 0})

@@ -16,7 +16,7 @@ from autolik._inference.sample import Sample
 from autolik._parameters.layout import Layout
 from autolik._parameters.values import Values, read_values, require_inside
 from autolik._search.outcome import Status, take
-from autolik._types import Floats, Ints
+from autolik._types import Floats, Ints, Mask
 
 
 class FitWarning(UserWarning):
@@ -67,11 +67,16 @@ class Analysis:
 
     @property
     def sample(self) -> Sample:
+        self._require_fits()
         if self.source is None:
             raise ValueError("this needs the model and the data, which a pickled, bootstrap or lazy fit does not keep")
         if self.source.batch.fingerprint() != self.fingerprint:
             raise ValueError("the arrays that were fitted have since been changed: fit a copy if you reuse them")
         return self.source
+
+    def _require_fits(self) -> None:
+        if not len(self):
+            raise ValueError("this selection holds no fits")
 
     def at_maximum(self, feature: str) -> tuple[Sample, Estimates]:
         """For what compares values of the likelihood with its maximum."""
@@ -134,6 +139,7 @@ class Analysis:
         # A refit that runs away is not missing: it lies beyond all the others, on that side.
         runaway = refits.no_estimate & ((refits.status == Status.NO_MAXIMUM) & ~refits.unbounded)[:, None]
         far = np.where(refits.last > self.estimates.last[datasets], self.layout.bounds.high, self.layout.bounds.low)
+        far[self.estimates.no_estimate[datasets]] = np.nan  # with no estimate to compare, the side is unknown
         values = function(np.where(runaway, far, refits.shown), datasets)
         if missing := np.isnan(refits.shown[~runaway.any(1)]).any(1).sum():
             warn(f"{missing:,} of {len(datasets):,} bootstrap refits failed and are left out. Over a tenth gives NaN")
@@ -148,7 +154,7 @@ class Analysis:
         flat = np.full((2, *estimates.estimate.shape), np.nan)
         if spans:
             entries = np.r_[tuple(spans.values())]
-            flat[..., entries] = profile.parameter_limits(sample, estimates, entries, level)
+            flat[..., entries] = profile.parameter_limits(sample, estimates, entries, level)[0]
         limits = self.layout.unflatten(flat)
         for name, domain, _ in self.layout:
             if name in names and name in self.layout.tied:
@@ -159,19 +165,22 @@ class Analysis:
 
     def delta_method(self, quantity: Quantity) -> tuple[Floats, Floats]:
         """The value and the standard error of each case."""
+        self._require_fits()
         estimates = take(self.estimates, quantity.datasets)
         value, gradient = quantity.evaluate(estimates.estimate)
-        # A slope of zero does not show that an entry has no bearing; a change in the value does.
-        bearing = gradient != 0
-        lost = (estimates.no_estimate & bearing).any(1)
-        if estimates.no_estimate.any():
-            elsewhere = quantity.evaluate(np.where(estimates.no_estimate, self.layout.centre, estimates.estimate))[0]
-            lost |= ~(elsewhere == value) | estimates.no_estimate.all(1)
-        unknown = lost | (estimates.no_error & bearing).any(1)
+
+        def depends_on(entries: Mask) -> Mask:
+            """A slope of zero does not show that an entry has no bearing, so try another value too."""
+            other = np.where(entries, self.layout.centre * 0.9 + 0.01, estimates.estimate)
+            changed = quantity.evaluate(other)[0] != value if entries.any() else False
+            return (entries & (gradient != 0)).any(1) | (entries.any(1) & changed) | entries.all(1)
+
+        lost, unknown = depends_on(estimates.no_estimate), depends_on(estimates.no_error)
         variance = delta_variance(gradient, np.nan_to_num(estimates.covariance))
         return np.where(lost, np.nan, value), np.sqrt(np.where(unknown, np.nan, variance))
 
     def read_null(self, null: Any, role: str, batch: bool) -> Values:
+        self._require_fits()
         values = read_values(null, self.layout, role, len(self), batch)
         if not values.given.any():
             raise ValueError(f"{role} must give a value for at least one parameter")

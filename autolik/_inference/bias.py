@@ -84,7 +84,7 @@ def firth(sample: Sample, plain: Estimates, start: Floats) -> Estimates:
         sample, _AdjustedScore(response), [np.where(regular, plain.estimate, start), start], plain.free
     )
     expected = information(sample, point, plain.free, expectation(response))
-    if len(point) == 1 and expected.objection[0] and plain.status[0] < Status.NOT_CONVERGED:
+    if len(point) == 1 and expected.objection[0] and plain.status[0] in (Status.CONVERGED, Status.NONREGULAR):
         raise ValueError(f"firth=True does not apply: {expected.objection[0]}")
     solved &= (expected.objection == "") & ~expected.singular
 
@@ -102,7 +102,7 @@ def firth(sample: Sample, plain: Estimates, start: Floats) -> Estimates:
         np.repeat(~solved[:, None], point.shape[1], 1),
         np.where(solved, evaluate(sample, point, 0)[0], np.nan),
     )
-    return plain._replace(
+    adjusted = plain._replace(
         status=status.astype(np.int8),
         estimate=point,
         last=point,
@@ -118,3 +118,6 @@ def firth(sample: Sample, plain: Estimates, start: Floats) -> Estimates:
         unbounded=np.zeros_like(solved),
         steps=plain.steps + steps,
     )
+    # With no root, a fit that is wholly on its bounds stays there.
+    stays = ~solved & (plain.status == Status.BOUNDARY) & (plain.no_error | ~plain.free).all(1)
+    return jax.tree.map(lambda old, new: np.where(stays, old.T, new.T).T, plain, adjusted)

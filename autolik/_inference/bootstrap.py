@@ -32,6 +32,8 @@ def refits(
     sample.require_rows("the bootstrap")
     rng, batch = np.random.default_rng(seed), sample.batch
     cells = (batch.with_clusters(cluster) if kind == "clusters" else batch).cells()
+    if not len(cells):
+        raise ValueError("the data have no rows to resample")
     start = np.where((estimates.status < Status.NOT_CONVERGED)[:, None], estimates.last, np.nan)
     counts = _counts(cells)
     if kind == "parametric":

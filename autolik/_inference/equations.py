@@ -33,6 +33,7 @@ class _GaussNewton:
         )
 
 
+@np.errstate(all="ignore")
 def solve(sample: Sample, residuals: Residuals, starts: Sequence[Floats], free: Mask) -> tuple[Floats, Mask, Ints]:
     """Each dataset's root from the first start that leads to one, whether any did, and the steps taken."""
     problem = Problem(sample.likelihood(sample.layout.flat), sample.batch, free)
@@ -42,7 +43,10 @@ def solve(sample: Sample, residuals: Residuals, starts: Sequence[Floats], free: 
             climb, _ = problem[left].climb(
                 begin(start[left]), _MOST_STEPS, patient=True, surrogate=_GaussNewton(residuals)
             )
-            solved[left] = (climb.stop <= Stop.STALLED) & (climb.derivatives.value > -1e-11)
+            # Residuals in standard errors also vanish on the way to a bound, where the steps do not.
+            still = abs(climb.estimate - climb.search.point) <= 0.01 * problem.box.slope(climb.search.point.T).T
+            inside = (still | ~problem.box.bounded | ~free[left]).all(1)
+            solved[left] = (climb.stop <= Stop.STALLED) & (climb.derivatives.value > -1e-11) & inside
             point[left] = np.where((climb.stop == Stop.CONVERGED)[:, None], climb.estimate, climb.search.point)
             steps[left] += climb.search.steps
     return point, solved, steps

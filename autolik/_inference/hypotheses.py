@@ -38,7 +38,8 @@ def restricted(sample: Sample, estimates: Estimates, null: Values) -> Estimates:
 
 
 def likelihood_ratio(sample: Sample, estimates: Estimates, null: Values) -> Floats:
-    statistic = 2 * (estimates.objective - restricted(sample, estimates, null).objective)
+    held = restricted(sample, estimates, null)
+    statistic = 2 * (estimates.objective - np.where(held.reached == -np.inf, -np.inf, held.objective))
     unidentified = (estimates.status == Status.SINGULAR) & (estimates.no_estimate & null.given).any(1)
     # A null that fits clearly better shows that the fit was only a local maximum.
     return np.where((statistic > -1e-4) & ~unidentified, np.maximum(statistic, 0), np.nan)

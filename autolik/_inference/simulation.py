@@ -39,6 +39,8 @@ def design(response: Response, n: Any, data: Any) -> Sample:
         name: np.broadcast_to(float(inside.get(name, 0)), (batch.lengths[0], *shape)) for name, shape in shapes.items()
     }
     own = {name: column for name, column in batch.own.items() if name not in blanks}
+    if gaps := [name for name in own if np.isnan(batch.column(name)).any()]:
+        raise ValueError(f"the covariate {gaps[0]!r} has a missing value")
     return Sample(specification, layout, replace(batch, own=own, shared=blanks))
 
 
@@ -114,7 +116,7 @@ def as_data(sample: Sample, responses: Mapping[str, Floats], many: bool) -> Any:
     """What a user would pass to `fit` or `fit_many`: one array, or all the columns by name."""
     batch, columns = with_responses(sample, responses).batch, {}
     if not many and any(np.isnan(values).any() for values in responses.values()):
-        raise ValueError("cannot simulate here: the density has no finite integral, or a covariate is missing")
+        raise ValueError("cannot simulate here: the density has no finite integral")
     for name in batch.row_shapes:
         column, domain = batch.column(name), sample.specification.response.get(name)
         column = column.astype(int) if domain and domain.discrete and (abs(column) < 2**62).all() else column

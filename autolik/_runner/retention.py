@@ -22,7 +22,7 @@ class Retained:
     """A jitted function, which forgets its code if it is the least recently used of too many."""
 
     def __init__(self, function: Callable[..., Any], **options: Any) -> None:
-        self._jit = lambda: jax.jit(lambda *args: function(*args), **options)
+        self._jit: Callable[[], Any] = lambda: jax.jit(lambda *args: function(*args), **options)
         self._function, self._compiling, self._last_use = self._jit(), Lock(), 0
         self._shapes: set[Any] = set()
 

@@ -70,7 +70,8 @@ def _run_all(jobs: Sequence[Callable[[], Ints]], batch: Batch) -> None:
 
 def _blocks(tiling: Tiling, datasets: Ints) -> Iterator[Ints]:
     tiles = -(-len(datasets) // tiling.width)
-    size = min(tiling.tiles, max(-(-tiles // workers.threads()), 4)) * tiling.width
+    least = min(4, -(-256 // tiling.width))  # fewer are not worth a thread
+    size = min(tiling.tiles, max(-(-tiles // workers.threads()), least)) * tiling.width
     return (datasets[start : start + size] for start in range(0, len(datasets), size))
 
 

@@ -65,7 +65,7 @@ def _test_ridge(problem: Problem, outcome: Outcome) -> Outcome:
     """Singular: some coordinates can be moved either way, and the others make up for it exactly."""
     here = survey(problem, outcome.last)
     held = _leading_coordinates(here) | here.dead
-    suspect = held.any(1) & (here.eigenvalues > -_WEAK).all(1) & (here.noise < 1e-3)
+    suspect = held.any(1) & (here.eigenvalues > -_WEAK).all(1) & (here.noise < 1e-3) & (here.gain < 1e-3)
     if problem.free.shape[1] <= _MOST_SCANNED and (check := suspect & here.dead.any(1)).any():
         absent = scan(problem[check], here.point[check]).level_sides().all(-1)
         suspect[check] = (absent | ~here.dead[check]).all(1)
