@@ -53,7 +53,7 @@ def minuit(cost, columns, start, positive):
 
     fit = Minuit(lambda p: cost(p, *columns), np.hstack(list(start.values())))
     fit.errordef = Minuit.LIKELIHOOD
-    fit.limits = [(0, None) if name in positive else None for name, value in start.items() for _ in np.ravel(value)]
+    fit.limits = [(0 if name in positive else None, None) for name, value in start.items() for _ in np.ravel(value)]
     return fit.migrad().hesse()
 
 

@@ -12,7 +12,7 @@ from autolik._inference.response import Response
 from autolik._inference.sample import Sample
 from autolik._inference.simulation import draw
 from autolik._search.outcome import Status, join, take
-from autolik._types import Floats
+from autolik._types import Floats, Ints
 
 Refit = Callable[[Sample, Floats], Estimates]  # from these starts
 
@@ -76,12 +76,21 @@ def _resample(cells: Batch, counts: Floats, batch: Batch, size: int, rng: np.ran
         if not len(rows):
             continue
         if clusters is None:
-            frequency[:, rows] = rng.multinomial(round(counts[rows].sum()), counts[rows] / counts[rows].sum(), size)
+            frequency[:, rows if len(rows) < length else slice(end - length, end)] = _redraw(counts[rows], size, rng)
         else:
             labels, member = np.unique(clusters[rows], return_inverse=True)
-            drawn = rng.multinomial(len(labels), np.full(len(labels), 1 / len(labels)), size)
+            drawn = _redraw(np.ones(len(labels)), size, rng)
             frequency[:, rows] = drawn[:, member] * counts[rows]
     return frequency
+
+
+def _redraw(counts: Floats, size: int, rng: np.random.Generator) -> Ints:
+    """How often each item comes up when all are drawn again with replacement: (size, items)."""
+    if (counts != 1).any():
+        return rng.multinomial(round(counts.sum()), counts / counts.sum(), size)
+    drawn = rng.integers(len(counts), size=(size, len(counts)))  # several times faster than the multinomial
+    drawn += len(counts) * np.arange(size)[:, None]
+    return np.bincount(drawn.ravel(), minlength=drawn.size).reshape(drawn.shape)
 
 
 def percentiles(values: Floats, level: float) -> Floats:
