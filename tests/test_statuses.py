@@ -174,6 +174,15 @@ def test_separation_and_collinearity_concern_only_their_own_coefficients():
     assert "identify beta[0], beta[1], beta[2]:" in collinear.explain()
 
 
+def test_collinear_columns_with_a_large_offset_all_lose_their_estimates():
+    rng = np.random.default_rng(2)
+    t, other = rng.normal(size=(2, 3, 40))
+    t += [[0], [1e3], [1e5]]
+    fits = LOGISTIC.fit_many({"y": rng.random(t.shape) < 0.5, "x": np.stack([t**0, t, 1.8 * t + 32, other], -1)})
+    assert (fits.status == "singular").all()
+    assert (np.isnan(fits.params["beta"]) == [True, True, True, False]).all()
+
+
 def test_separation_is_seen_from_a_start_where_the_score_has_rounded_to_zero():
     model = al.Model(lambda y, b: y * b - jax.nn.softplus(b), {"b": REAL})
     assert (model.fit_many(np.ones((5, 4)), start={"b": [0, 30, 38, 60, 900]}).status == "no_maximum").all()

@@ -16,6 +16,7 @@ _MOST_SCANNED = 64  # coordinates
 _MOST_EVOLVED = 32
 _WEAK = 1e-6  # an eigenvalue of the scaled curvature
 _SAME = 1e-7  # a difference in value
+_LEVEL = 1e-10  # along a ridge; a long, narrow valley rises by little more over so short a move
 
 
 def examine(problem: Problem, outcome: Outcome) -> Outcome:
@@ -80,12 +81,11 @@ def _test_ridge(problem: Problem, outcome: Outcome) -> Outcome:
         * np.where(problem.box.bounded, np.minimum(0.3 / here.scale, 0.1), 0.3 / here.scale)
     )
     middle, *sides = (pursue(some.holding(held), some.move(here.point, side * nudge)) for side in (0, -1, 1))
-    level, loose = middle.status == Status.CONVERGED, held.copy()
+    level, loose = middle.status == Status.CONVERGED, held | here.unidentified
+    unmoved = (1e-7 + 10 * here.resolution[:, None]) * np.sqrt(np.diagonal(middle.covariance, axis1=1, axis2=2))
     for side in sides:
-        level &= (side.status == Status.CONVERGED) & (
-            abs(side.value - middle.value) < _SAME + side.noise + middle.noise
-        )
-        loose |= abs(side.estimate - middle.estimate) > 1e-4 * np.sqrt(np.diagonal(middle.covariance, axis1=1, axis2=2))
+        level &= (side.status == Status.CONVERGED) & (abs(side.value - middle.value) < _LEVEL + 10 * middle.noise)
+        loose |= abs(side.estimate - middle.estimate) > unmoved
     singular = with_status(middle, Status.SINGULAR)._replace(no_estimate=loose, no_error=loose)
     put(outcome, np.flatnonzero(suspect)[level], take(singular, level))
     return outcome

@@ -92,7 +92,7 @@ def _judge(
     """The outcome so far, and whether it is final."""
     free, slope = problem.free, problem.box.slope(there.point.T).T
     slope = np.where(free, slope, 0.0)
-    unidentified = there.dead | (np.linalg.norm(there.directions(there.null), axis=2) > 1e-7)
+    unidentified = there.unidentified
     # On a curved ridge the solver's last, tiny step changes the variances entirely.
     agreement = there.variance * slope**2 / np.diagonal(found.covariance, axis1=1, axis2=2)
     confirmed = (~free | (abs(agreement - 1) < 0.05)).all(1) & ~unidentified.any(1) & (there.resolution < _BLUR)

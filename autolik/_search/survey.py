@@ -39,6 +39,11 @@ class Survey(NamedTuple):
     def variance(self) -> Floats:
         return np.diagonal(self.covariance, axis1=1, axis2=2)
 
+    @property
+    def unidentified(self) -> Mask:
+        """The coordinates that have a part in some direction of no curvature."""
+        return self.dead | (np.linalg.norm(self.directions(self.null), axis=2) > 1e-7)
+
     def directions(self, columns: Mask) -> Floats:
         """These columns of the basis as unit vectors in scaled coordinates, and zeros for the others."""
         scaled = self.basis * self.scale[..., None]
