@@ -108,6 +108,8 @@ def _simplify(node: Node) -> Node | None:
     if op in _FOLDS and node.dtype != np.float32 and all(arg.op == "constant" for arg in args):
         with np.errstate(all="ignore"):
             return constant(_FOLDS[op](*(arg.value for arg in args)), node.dtype)
+    if op == "abs" and (args[0].op == "neg" or (args[0].op == "sub" and args[0].args[0].equals(0))):
+        return call(lambda x: jax.numpy.broadcast_to(abs(x), node.shape), args[0].args[-1])
     if op == "broadcast_in_dim" and args[0].op == "constant" and not args[0].shape:
         return constant(np.full(node.shape, args[0].value), node.dtype)
     if (op in ("mul", "dot_general") and any(arg.equals(0) for arg in args)) or (op == "div" and args[0].equals(0)):

@@ -50,6 +50,10 @@ def _faster_elementary(node: Node) -> Node:
             return _call(partial(jax.lax.integer_pow, y=int(exponent)), base)
         case "pow", [base, exponent] if exponent.dtype == np.float64:
             return _call(_power, base, exponent)
+        case "log1p", [x]:
+            return _call(_log1p, x)
+        case "logistic", [x]:
+            return _call(_logistic, x)
         case "sin" | "cos", [angle]:
             return _call(partial(_wave, odd=node.op == "sin"), angle)
     return node
@@ -60,6 +64,19 @@ def _power(base: jax.Array, exponent: jax.Array) -> jax.Array:
     odd = jnp.floor(exponent / 2) * 2 != exponent
     sign = jnp.where(jnp.floor(exponent) == exponent, jnp.where(odd, -1.0, 1.0), np.nan)
     return jnp.where(base < 0, sign * size, size)
+
+
+def _log1p(x: jax.Array) -> jax.Array:
+    """A log, corrected for the rounding of 1 + x. The derivatives need the same reciprocal."""
+    total = 1 + x
+    correction = (x - (abs(total) - 1)) * jnp.reciprocal(total)  # without abs, XLA would cancel the ones
+    return jnp.log(total) + jnp.where(jnp.isnan(correction), 0.0, correction)
+
+
+def _logistic(x: jax.Array) -> jax.Array:
+    """From the same exponential as softplus, whose slope it is."""
+    small = jnp.exp(-abs(x))
+    return jnp.where(x > 0, 1.0, small) * jnp.reciprocal(1 + small)
 
 
 def _wave(angle: jax.Array, odd: bool) -> jax.Array:

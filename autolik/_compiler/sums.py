@@ -10,7 +10,9 @@ import jax
 import jax.numpy as jnp
 
 from autolik._compiler import graph
+from autolik._compiler.fusion import once, together
 from autolik._compiler.graph import Node
+from autolik._compiler.rows import Take
 
 
 class Sheet(NamedTuple):
@@ -52,32 +54,48 @@ class Sheet(NamedTuple):
                 )
         return dict(zip(outputs, function([*by_row.values(), *by_dataset.values()]), strict=True))
 
-    def predict(self, design: jax.Array, coefficients: jax.Array) -> jax.Array:
-        return jnp.einsum(f"{_subscripts(design, 'p')},pt->{self.order}", design, coefficients)
+    def weigh(self, values: Sequence[jax.Array], weight: jax.Array | None) -> Sequence[jax.Array]:
+        """What `evaluate` gave, for each row of each dataset, times the row's weight."""
+        shape = (self.width, self.rows)
+        return together(
+            [weighted(v if v.ndim == 2 else self.arrange(jnp.broadcast_to(v, shape)), weight) for v in values]
+        )
 
-    def sum(
-        self, values: jax.Array, weight: jax.Array | None, left: jax.Array | None, right: jax.Array | None
-    ) -> jax.Array:
-        """The weighted sum over rows of left * values * right, where None is a column of ones: (p, q, t)."""
-        values = values if values.ndim == 2 else self.arrange(jnp.broadcast_to(values, (self.width, self.rows)))
-        values = weighted(values, weight)
-        sides = {axis: side for side, axis in [(left, "p"), (right, "q")] if side is not None}
-        if sides:
-            subscripts = ",".join(_subscripts(side, axis) for axis, side in sides.items())
-            total = jnp.einsum(f"{subscripts},{self.order}->{''.join(sides)}t", *sides.values(), values)
-        else:  # down the rows, XLA's product with ones is several times faster than its sum
-            total = jnp.ones(self.rows) @ values if self.order == "nt" else values.sum(1)
-        return total.reshape(columns(left), columns(right), self.width)
+    def predict(self, design: "Design", coefficients: jax.Array) -> jax.Array:
+        return jnp.einsum(f"{design.datasets}pn,pt->{self.order}", design.by_column, coefficients)
+
+    def sum(self, values: jax.Array, left: "Design | None", right: "Design | None") -> jax.Array:
+        """The sum over rows of left * values * right, with an axis for each design and then t."""
+        if left and right and (left.datasets or right.datasets):
+            return jnp.moveaxis(once((left.by_column * values[:, None]) @ right.by_row), 0, -1)
+        if left and right:
+            return jnp.einsum(f"pn,qn,{self.order}->pqt", left.by_column, right.by_column, values)
+        if side := left or right:
+            return jnp.einsum(f"{side.datasets}pn,{self.order}->pt", side.by_column, values)
+        # Down the rows, XLA's product with ones is several times faster than its sum.
+        return jnp.ones(self.rows) @ values if self.order == "nt" else values.sum(1)
+
+
+class Design(NamedTuple):
+    """The covariates of a predictor, stored both ways round so that no product has to transpose them."""
+
+    by_row: jax.Array  # (n, p), or (t, n, p) where each dataset has its own
+    by_column: jax.Array
+
+    @classmethod
+    def of(cls, matrix: jax.Array) -> "Design":
+        return cls(matrix, matrix.mT)
+
+    @property
+    def datasets(self) -> str:
+        return "t" * (self.by_row.ndim - 2)
+
+    def chunk(self, take: Take) -> "Design":
+        return Design(take(self.by_row, -2), take(self.by_column, -1))
+
+    def finite(self) -> "Design":
+        return Design(*(jnp.where(jnp.isfinite(matrix), matrix, 0.0) for matrix in self))
 
 
 def weighted(values: jax.Array, weight: jax.Array | None) -> jax.Array:
     return values if weight is None else jnp.where(weight > 0, weight * values, 0.0)
-
-
-def columns(design: jax.Array | None) -> int:
-    return 1 if design is None else design.shape[-1]
-
-
-def _subscripts(design: jax.Array, column: str) -> str:
-    """A design is (n, p), or (t, n, p) where each dataset has its own."""
-    return f"tn{column}"[3 - design.ndim :]

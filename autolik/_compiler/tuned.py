@@ -1,7 +1,8 @@
 """The tuned path: differentiate one observation in a few scalars, and sum afterwards."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -15,9 +16,10 @@ from autolik._compiler.graph import Node
 from autolik._compiler.predictors import Predictor, find_predictors
 from autolik._compiler.rows import Rows, Take
 from autolik._compiler.speedups import speed_up
-from autolik._compiler.sums import Sheet
+from autolik._compiler.sums import Design, Sheet
 
 Triple = tuple[jax.Array, jax.Array, jax.Array]
+Sum = jax.Array | None  # over rows, with the dataset axis last; None where every term is zero
 
 _MOST_SCALARS = 10  # compile time grows with the square
 _MOST_SCALARS_IN_LOOPS = 3  # each entry of the Hessian runs a loop of its own
@@ -56,46 +58,56 @@ class Tuned:
         weight = None if rows.weight is None else whole.arrange(rows.weight)
         sheet, row_axis = whole._replace(rows=tile.chunk), whole.order.index("n")
 
-        def of_chunk(point: jax.Array, take: Take) -> Triple:
+        predicting = {node: Design.of(hoisted[node]) for node in designs}
+        # An infinity in a row that does not count, or does not use this predictor, meets a derivative of zero.
+        summing = {n: d if n in data.values() and not rows.gaps else d.finite() for n, d in predicting.items()}
+        terms = [node for node in dict.fromkeys(outputs) if not node.equals(0)]
+
+        def of_chunk(point: jax.Array, take: Take) -> tuple[Sum, list[Sum], list[list[Sum]]]:
             by_row = {node: take(hoisted[node], row_axis if node.depends_on(own) else 0) for node in needed}
-            by_dataset = {}
-            matrices: list[jax.Array | None] = []
-            for scalar in self.scalars:
-                if scalar.design is None:
-                    by_dataset[scalar.input] = point[scalar.positions[0]]
-                    matrices.append(None)
-                    continue
-                matrix = take(hoisted[scalar.design], -2)
-                by_row[scalar.input] = sheet.predict(matrix, _pick(point, scalar.positions))
-                # An infinity in a row that does not count, or does not use this predictor, meets a derivative of zero.
-                clean = scalar.design in data.values() and not rows.gaps
-                matrices.append(matrix if clean else jnp.where(jnp.isfinite(matrix), matrix, 0.0))
-            values = sheet.evaluate(outputs, by_row, by_dataset, {*own, *inputs})
+            by_row |= {
+                s.input: sheet.predict(predicting[s.design].chunk(take), _pick(point, s.positions))
+                for s in self.scalars
+                if s.design
+            }
+            by_dataset = {s.input: point[s.positions[0]] for s in self.scalars if not s.design}
+            found = sheet.evaluate(terms, by_row, by_dataset, {*own, *inputs})
             weights = None if weight is None else take(weight, row_axis)
+            values = dict(zip(terms, sheet.weigh(list(found.values()), weights), strict=True))
+            sides = [s.design and summing[s.design].chunk(take) for s in self.scalars]
 
-            def total(node: Node, left: jax.Array | None, right: jax.Array | None) -> jax.Array:
-                if node.equals(0):
-                    return jnp.zeros((sums.columns(left), sums.columns(right), tile.width))
-                return sheet.sum(values[node], weights, left, right)
+            def total(node: Node, left: Design | None = None, right: Design | None = None) -> Sum:
+                return sheet.sum(values[node], left, right) if node in values else None
 
-            return self._assemble(total, matrices, len(point))
+            return (
+                total(self.value),
+                [total(node, side) for node, side in zip(self.slopes, sides, strict=True)],
+                [[total(node, sides[i], sides[j]) for j, node in enumerate(line)] for i, line in enumerate(self.bends)],
+            )
 
-        return lambda point: rows.sum_chunks(lambda take: of_chunk(point, take))
+        return lambda point: self._assemble(*rows.sum_chunks(partial(of_chunk, point)), *point.shape)
 
-    def _assemble(self, total: Callable[..., jax.Array], matrices: Sequence[jax.Array | None], size: int) -> Triple:
-        count = len(self.scalars)
-        lower = {(i, j): total(self.bends[i][j], matrices[i], matrices[j]) for i in range(count) for j in range(i + 1)}
-        blocks = [[lower[i, j] if j <= i else lower[j, i].swapaxes(0, 1) for j in range(count)] for i in range(count)]
-        if all(matrix is None for matrix in matrices):
+    def _assemble(self, value: Sum, slopes: list[Sum], bends: list[list[Sum]], size: int, width: int) -> Triple:
+        lengths = [len(scalar.positions) for scalar in self.scalars]
+
+        def block(i: int, j: int) -> jax.Array:
+            return filled(bends[i][j], lengths[i], lengths[j]) if j <= i else block(j, i).swapaxes(0, 1)
+
+        def filled(total: Sum, *shape: int) -> jax.Array:
+            return jnp.zeros((*shape, width)) if total is None else total.reshape(*shape, width)
+
+        count = len(lengths)
+        blocks = [[block(i, j) for j in range(count)] for i in range(count)]
+        if max(lengths) == 1:
             hessian = jnp.concatenate([block for line in blocks for block in line]).reshape(count, count, -1)
         else:
             hessian = jnp.concatenate([jnp.concatenate(line, 1) for line in blocks])
-        score = jnp.concatenate([total(node, m, None)[:, 0] for node, m in zip(self.slopes, matrices, strict=True)])
+        score = jnp.concatenate([filled(slope, length) for slope, length in zip(slopes, lengths, strict=True)])
         at = np.concatenate([scalar.positions for scalar in self.scalars])
         if at.tolist() != list(range(size)):
             score = jnp.zeros((size, score.shape[-1])).at[at].add(score)
             hessian = jnp.zeros((size, *score.shape)).at[np.ix_(at, at)].add(hessian)
-        return total(self.value, None, None)[0, 0], score, hessian
+        return filled(value), score, hessian
 
 
 def tune(density: Density) -> Tuned | None:

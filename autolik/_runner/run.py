@@ -24,7 +24,8 @@ from autolik._runner.staging import stage
 from autolik._runner.tiling import Tiling, plan
 from autolik._types import Floats, Ints
 
-_CPU_OPTIONS = {"xla_cpu_prefer_vector_width": 512}
+# The blocks keep the cores busy already, so XLA is not to split its loops among threads as well.
+_CPU_OPTIONS = {"xla_cpu_prefer_vector_width": 512, "xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
 _MOST_PROGRAMS = 32  # for each likelihood
 _MOST_MAPPED = 2**24  # values that are read from a memory-mapped file before their pages are let go
 
@@ -69,9 +70,11 @@ def _run_all(jobs: Sequence[Callable[[], Ints]], batch: Batch) -> None:
 
 
 def _blocks(tiling: Tiling, datasets: Ints) -> Iterator[Ints]:
-    tiles = -(-len(datasets) // tiling.width)
-    least = min(4, -(-256 // tiling.width))  # fewer are not worth a thread
-    size = min(tiling.tiles, max(-(-tiles // workers.threads()), least)) * tiling.width
+    """Of about one size, and as many for each thread."""
+    tiles, threads = -(-len(datasets) // tiling.width), workers.threads()
+    turns = -(-tiles // (tiling.tiles * threads))
+    least = min(4, -(-256 // tiling.width), tiling.tiles)  # fewer are not worth a thread
+    size = max(-(-tiles // (turns * threads)), least) * tiling.width
     return (datasets[start : start + size] for start in range(0, len(datasets), size))
 
 

@@ -1,24 +1,13 @@
 """Small symmetric matrices, one for each dataset of a tile: (p, p, datasets)."""
 
-from typing import TypeVar
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy.linalg import solve_triangular
 
-T = TypeVar("T")
+from autolik._compiler.fusion import once
 
 _MOST_UNROLLED = 12
-
-
-def once(tree: T) -> T:
-    """Have XLA compute these float arrays once and store them.
-
-    On a CPU it copies cheap arithmetic into every use, however long the chain. It does not copy a division, and this
-    one, by a one that it cannot see until then, vanishes in code generation.
-    """
-    return jax.tree.map(lambda array: array / jax.lax.optimization_barrier(jnp.ones((), array.dtype)), tree)
 
 
 def invert(matrix: jax.Array) -> tuple[jax.Array, jax.Array]:

@@ -13,9 +13,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from autolik._compiler.fusion import once
 from autolik._compiler.likelihood import Derivatives
 from autolik._parameters.box import Box
-from autolik._solver.linalg import diagonal, dot, identity, invert, once, times, total
+from autolik._solver.linalg import diagonal, dot, identity, invert, times, total
 from autolik._solver.trust_region import damped_step
 from autolik._types import NumpyOrJax
 

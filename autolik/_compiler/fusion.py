@@ -1,0 +1,30 @@
+"""Steers how XLA cuts a computation into loops on a CPU, where it makes a loop for each array that is stored."""
+
+from collections.abc import Sequence
+from typing import TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+T = TypeVar("T")
+
+
+def once(tree: T) -> T:
+    """Have XLA compute these float arrays once and store them.
+
+    It copies cheap arithmetic into every use, however long the chain. It does not copy a division, and this one, by a
+    one that it cannot see until then, vanishes in code generation.
+    """
+    return jax.tree.map(lambda array: array / lax.optimization_barrier(jnp.ones((), array.dtype)), tree)
+
+
+def together(arrays: Sequence[jax.Array]) -> Sequence[jax.Array]:
+    """Have XLA compute these arrays of one shape in one loop, in which they share their arithmetic.
+
+    Only a reduction can have several results. This one picks the last of two equal copies.
+    """
+    if jax.default_backend() != "cpu":
+        return arrays
+    copies = [lax.broadcast(array, (2,)) for array in arrays]
+    return lax.reduce(copies, [jnp.zeros((), array.dtype) for array in arrays], lambda _, last: last, (0,))
