@@ -256,7 +256,8 @@ class Model:
             For each data argument that is not a column of its own name: another name, a list of names, or a formula
             such as ``"~ age + C(race)"``. The last two label the parameters that are ``like`` that argument.
         optimizer
-            ``"newton"``, ``"scoring"``, ``"bhhh"``, ``"lbfgs"`` or any Optax optimizer. All end in the same checks.
+            ``"newton"``, ``"scoring"``, ``"bhhh"``, ``"lbfgs"`` or any Optax optimizer. ``"float32"`` takes Newton's
+            early steps in single precision. All end in float64, and in the same checks.
         restarts
             How many more starts to search from. The highest maximum is kept.
         firth

@@ -209,6 +209,35 @@ def test_a_square_is_not_expanded():
     assert check_on_columns(lambda v: -(v["y"] - v["a"]) * (v["y"] - v["a"]) / v["s"], SCALARS, [1e9, 2.0], y=y)
 
 
+SUMMARISED = {
+    "gamma": (lambda v: stats.gamma.logpdf(v["y"], v["a"], scale=v["s"]), [0.5, 1, 7]),
+    "beta": (lambda v: stats.beta.logpdf(v["y"], v["a"], v["s"]), [0.1, 0.5, 0.99]),
+    "Poisson": (lambda v: stats.poisson.logpmf(jnp.floor(v["y"]), v["y"] * v["s"] * v["a"]), [0.5, 2, 7.5]),
+    "von Mises": (lambda v: stats.vonmises.logpdf(v["y"] - v["a"], v["s"]) + jnp.sin(v["s"] - 2 * v["y"]), [-3, 0, 2]),
+    "two negatives": (lambda v: jnp.log(v["y"] / (v["a"] - v["s"])), [-1, -3]),
+    "untaken branch": (lambda v: jnp.where(v["a"] > 1, v["s"] * v["y"], v["s"] * jnp.log(v["y"])), [-1, 0, 2]),
+}
+
+
+@pytest.mark.parametrize("name", SUMMARISED)
+def test_statistics_are_found_behind_guards(name):
+    function, y = SUMMARISED[name]
+    assert all(key.isdigit() for key in check_on_columns(function, SCALARS, [1.5, 2.5], y=y).density.data)
+
+
+@pytest.mark.parametrize("name", SUMMARISED)
+def test_statistics_keep_the_edges_of_the_support(name):
+    function = SUMMARISED[name][0]
+    model = al.Model(lambda y, a, s: function({"y": y, "a": a, "s": s}), {"a": al.real(), "s": al.real()})
+    a, s = np.array(np.meshgrid([-1, 0, 0.5, 1, 2], [-2, 0.25, 1.5])).reshape(2, -1)
+    for y in [-1.0, 0.0, 0.5, 1.0, 3.0]:
+        with jax.enable_x64(True):
+            expected = np.array(function({"y": y, "a": a, "s": s}) + function({"y": 0.25, "a": a, "s": s}))
+        found, finite = model.loglik({"a": a, "s": s}, [y, 0.25]), np.isfinite(expected)
+        assert_allclose(found[finite], expected[finite], rtol=1e-6, atol=1e-12)  # betaln has six digits before JAX 0.12
+        assert not np.isfinite(found[~finite]).any()
+
+
 def test_powers_of_negative_numbers_and_of_zero():
     def function(v):
         return (v["a"] * v["y"]) ** v["k"] + abs(v["y"]) ** v["s"] + special.digamma(v["s"] + v["k"])

@@ -11,12 +11,13 @@ T = TypeVar("T")
 
 
 def once(tree: T) -> T:
-    """Have XLA compute these float arrays once and store them.
-
-    It copies cheap arithmetic into every use, however long the chain. It does not copy a division, and this one, by a
-    one that it cannot see until then, vanishes in code generation.
-    """
-    return jax.tree.map(lambda array: array / lax.optimization_barrier(jnp.ones((), array.dtype)), tree)
+    """Have XLA compute these float arrays once and store them. It would copy cheap arithmetic into every use."""
+    if jax.default_backend() != "cpu":
+        return tree
+    if jax.__version_info__ >= (0, 11):
+        return jax.tree.map(lax.optimization_barrier, tree)
+    # Here the barrier goes too soon. A division is not copied, and one by ones vanishes in code generation.
+    return jax.tree.map(lambda array: array / lax.optimization_barrier(jnp.ones_like(array)), tree)
 
 
 def together(arrays: Sequence[jax.Array]) -> Sequence[jax.Array]:

@@ -1,12 +1,14 @@
 """The objective of a tile of datasets: the weighted sum of a density over the rows, plus a prior."""
 
 from collections.abc import Callable
+from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial, reduce
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from autolik._compiler import general, graph, statistics, tuned
 from autolik._compiler.density import Density, Row
@@ -63,7 +65,7 @@ class Objective:
     its meaning for the solver: multiply by `unit` to undo that."""
 
     def __init__(self, likelihood: Likelihood, tile: Tile) -> None:
-        self.likelihood, self._tile = likelihood, tile
+        self.likelihood, self._density, self._tile = likelihood, likelihood.density, tile
         special = (FREQUENCY, WEIGHTS)
         shape = (tile.width, tile.rows)
         columns = tile.own | tile.shared
@@ -106,16 +108,25 @@ class Objective:
         found = graph.evaluate(list(density.faults.values()), {node: row[name] for name, node in density.data.items()})
         return {message: bad.any() for message, bad in zip(density.faults, found, strict=True)}
 
-    def evaluator(self) -> Evaluate:
-        """Derivatives in box coordinates, by the fastest path. Work that needs no parameters is done here, once."""
-        likelihood, density, rows = self.likelihood, self.likelihood.density, self.rows
-        if likelihood.summary:
-            sums = tuned.sum_rows(likelihood.summary[1], density.data, rows)
-            density, rows = likelihood.summary[0], rows.with_one_row({k: s[:, None] for k, s in sums.items()}, {})
-        fast = likelihood.tuned and likelihood.tuned.bind(rows)
+    def summarised(self) -> "Objective":
+        """The same function of the parameters, in which sufficient statistics stand for the rows, if there are any."""
+        if not self.likelihood.summary or self._density is not self.likelihood.density:
+            return self
+        short, (density, addends) = copy(self), self.likelihood.summary
+        sums = tuned.sum_rows(addends, self._density.data, self.rows)
+        short._density, short.rows = density, self.rows.with_one_row({k: s[:, None] for k, s in sums.items()}, {})
+        return short
+
+    def evaluator(self, dtype: Any = np.float64) -> Evaluate:
+        """Derivatives in box coordinates, by the fastest path. Work that needs no parameters is done here, once.
+
+        The tuned path works on its rows in `dtype`.
+        """
+        short = self.summarised()
+        fast = self.likelihood.tuned and self.likelihood.tuned.bind(short.rows, dtype)
 
         def evaluate(point: jax.Array) -> Derivatives:
-            parts = fast(point) if fast else _datasets_last(general.derivatives(density, rows, point.T))
+            parts = fast(point) if fast else _datasets_last(general.derivatives(short._density, short.rows, point.T))
             return self._with_prior(parts, point.T)
 
         return evaluate
@@ -128,7 +139,7 @@ class Objective:
         box = self.likelihood.layout.box
         chart = (lambda step, point, basis: box.move(point, basis @ step), point.T, jnp.moveaxis(basis, -1, 0))
         origin = jnp.zeros(point.T.shape)
-        parts = general.derivatives(self.likelihood.density, self.rows, origin, *chart)
+        parts = general.derivatives(self._density, self.rows, origin, *chart)
         return self._with_prior(_datasets_last(parts), origin, *chart)
 
     def _with_prior(self, parts: tuned.Triple, at: jax.Array, *chart: Any) -> Derivatives:
@@ -143,7 +154,7 @@ class Objective:
 
     def total(self, function: Callable[..., Any], *args: Any) -> Any:
         """`function(density, columns, weight, *args)`, added up over the chunks of each dataset, and the prior."""
-        sums = self.rows.sum_datasets(partial(function, self.likelihood.density), *args)
+        sums = self.rows.sum_datasets(partial(function, self._density), *args)
         if not self.likelihood.prior:
             return sums
         extra = self._prior_rows().sum_datasets(partial(function, self.likelihood.prior), *args)

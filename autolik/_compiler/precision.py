@@ -1,9 +1,10 @@
-"""Keeps single precision out of a trace, or says that it got in."""
+"""Keeps single precision out of a trace, or says that it got in. Evaluates a trace in another precision."""
 
 import sys
 import warnings
 import weakref
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeVar
 
 import jax
@@ -54,7 +55,7 @@ def in_float64(trace: Callable[[], tuple[Node, T]], role: str) -> tuple[Node, T]
 
 
 def _narrow(dtype: Any) -> bool:
-    return dtype is not None and jnp.issubdtype(dtype, jnp.floating) and dtype != np.float64
+    return _is_float(dtype) and dtype != np.float64
 
 
 def _loses_digits(node: Node) -> bool:
@@ -77,19 +78,23 @@ def _was_rounded(constant: Any) -> bool:
 
 
 def _widened(output: Node, inputs: list[jax.Array]) -> jax.Array:
-    def widen(value: Any) -> Any:
-        return value.astype(np.float64) if _narrow(value.dtype) else value
-
-    def bind(node: Node, args: Any) -> Any:
-        if next(graph.bodies(node.params), None):  # its body was traced for the narrow types
-            args = [value.astype(arg.dtype) for value, arg in zip(args, node.args, strict=True)]
-        elif node.primitive:
-            params = {key: np.dtype(float) if _is_narrow_type(value) else value for key, value in node.params.items()}
-            node = Node(node.op, node.shape, node.dtype, node.args, node.primitive, params)
-        return jax.tree.map(widen, graph.bind(node, args))
-
-    return graph.evaluate([output], dict(zip(output.inputs, inputs, strict=True)), bind)[0]
+    return graph.evaluate([output], dict(zip(output.inputs, inputs, strict=True)), partial(bind_in, np.float64))[0]
 
 
-def _is_narrow_type(value: Any) -> bool:
-    return isinstance(value, np.dtype) and _narrow(value)
+def bind_in(dtype: Any, node: Node, args: Any) -> Any:
+    """`graph.bind`, with this type for all floats."""
+    if next(graph.bodies(node.params), None):  # its body keeps the types that it was traced for
+        args = [value.astype(arg.dtype) for value, arg in zip(args, node.args, strict=True)]
+    elif node.primitive:
+        params = {key: np.dtype(dtype) if _is_float(value) else value for key, value in node.params.items()}
+        node = Node(node.op, node.shape, node.dtype, node.args, node.primitive, params)
+    return cast(dtype, graph.bind(node, args))
+
+
+def cast(dtype: Any, tree: T) -> T:
+    """The floats of a pytree, in this type."""
+    return jax.tree.map(lambda array: array.astype(dtype) if _is_float(array.dtype) else array, tree)
+
+
+def _is_float(dtype: Any) -> bool:
+    return isinstance(dtype, np.dtype) and jnp.issubdtype(dtype, jnp.floating)

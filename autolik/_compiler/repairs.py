@@ -45,7 +45,7 @@ def guard_logs(output: Node, params: Collection[Node]) -> Node:
     """
 
     def rule(node: Node) -> Node:
-        for factor, log in (node.args, node.args[::-1]) if node.op == "mul" else ():
+        for factor, log in (node.args, node.args[::-1]) if node.op == "mul" and not as_xlogy(node) else ():
             mixed = log.op in _NUDGES and log.depends_on(params) and not log.inputs.issubset(params)
             if mixed and factor.inputs and not factor.depends_on(params) and factor.shape == log.shape:
                 nudge = graph.call(lambda y, least=_NUDGES[log.op]: jnp.where(y == 0, least, 0.0), factor)
@@ -53,6 +53,16 @@ def guard_logs(output: Node, params: Collection[Node]) -> Node:
         return node
 
     return graph.rewrite([output], rule)[0]
+
+
+def as_xlogy(node: Node) -> tuple[Node, Node] | None:
+    """If the node is `xlogy` or `xlog1py`, its factor and its logarithm without the guard."""
+    for factor, log in (node.args, node.args[::-1]) if node.op == "mul" else ():
+        if log.op in _NUDGES and (guard := log.args[0]).op == "select_n":
+            product = special.xlogy if log.op == "log" else special.xlog1py
+            if graph.call(product, factor, guard.args[1]) is node:
+                return factor, graph.substitute([log], {guard: guard.args[1]})[0]
+    return None
 
 
 def _take_logs_directly(node: Node) -> Node:

@@ -1,72 +1,155 @@
 """Finds sufficient statistics: sums over the data that stand in for all the rows."""
 
+from collections.abc import Sequence
 from functools import reduce
 from operator import add
+from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 
 from autolik._compiler import graph
 from autolik._compiler.density import Density
-from autolik._compiler.graph import Node
+from autolik._compiler.graph import Node, call
+from autolik._compiler.repairs import as_xlogy
 
-Terms = list[tuple[Node, Node]]  # each a function of the parameters, times a function of the data
-
-_ONE = graph.constant(1)
+_ONE, _ALWAYS = graph.constant(1), graph.constant(True, bool)
 _MOST_TERMS = 32
+
+
+class Term(NamedTuple):
+    """A function of the parameters times a function of the data, where a condition on the parameters holds."""
+
+    factor: Node
+    addend: Node
+    condition: Node = _ALWAYS
+
+    def __neg__(self) -> "Term":
+        return self._replace(factor=-self.factor)
+
+    def only_if(self, condition: Node) -> "Term":
+        return self._replace(condition=call(jnp.logical_and, self.condition, condition))
+
+
+Terms = list[Term]
 
 
 def summarise(density: Density) -> tuple[Density, dict[str, Node]] | None:
     """A density of the statistics that equals the sum of this one, and what each row adds to each statistic."""
-    terms = _separate(density)
+    terms = _Separation(density).terms(density.output)
     if terms is None:
         return None
-    factors: dict[Node, list[Node]] = {}
-    for of_params, of_data in terms:
-        factors.setdefault(of_data, []).append(of_params)
-    addends = {str(i): of_data for i, of_data in enumerate(factors)}
-    sums = {name: graph.variable() for name in addends}
-    # A statistic of zero may belong to a branch that no row takes, whose factor need not be finite.
-    products = [
-        graph.call(lambda total, factor: jnp.where(total == 0, 0.0, total * factor), total, reduce(add, of_params))
-        for total, of_params in zip(sums.values(), factors.values(), strict=True)
-    ]
-    return Density(reduce(add, products), density.params, sums), addends
+    factors: dict[tuple[Node, Node], list[Node]] = {}
+    for term in terms:
+        factors.setdefault((term.addend, term.condition), []).append(term.factor)
+    sums = {addend: graph.variable() for addend, _ in factors}
+
+    def product(total: jax.Array, factor: jax.Array, condition: jax.Array) -> jax.Array:
+        # A statistic of zero may belong to a branch that no row takes, whose factor need not be finite.
+        counts = condition & (total != 0)
+        return _or_zero(counts, total) * _or_zero(counts, factor)
+
+    products = [call(product, sums[addend], reduce(add, parts), test) for (addend, test), parts in factors.items()]
+    names = list(map(str, range(len(sums))))
+    summary = Density(reduce(add, products), density.params, dict(zip(names, sums.values(), strict=True)))
+    return summary, dict(zip(names, sums, strict=True))
 
 
-def _separate(density: Density) -> Terms | None:
-    params, data = list(density.params.values()), list(density.data.values())
-    found: dict[Node, Terms | None] = {}
-    for node in graph.walk([density.output]):
-        terms: Terms | None = None
-        if node.shape or node.dtype != float:
-            pass
-        elif not node.depends_on(params):
-            terms = [(_ONE, node)] if node.inputs else [(node, _ONE)]
-        elif not node.depends_on(data):
-            terms = [(node, _ONE)]
-        else:
-            terms = _combine(node, [found[arg] for arg in node.args], params)
-        found[node] = terms if terms and len(terms) <= _MOST_TERMS else None
-    return found[density.output]
+class _Separation:
+    def __init__(self, density: Density) -> None:
+        self._params, self._data = frozenset(density.params.values()), frozenset(density.data.values())
+        self._known: dict[Node, Terms | None] = {}
+
+    def terms(self, output: Node) -> Terms | None:
+        for node in graph.walk([output], self._known):
+            terms = self._separate(node) if not node.shape and node.dtype == float else None
+            self._known[node] = terms if terms and len(terms) <= _MOST_TERMS else None
+        return self._known[output]
+
+    def _separate(self, node: Node) -> Terms | None:
+        if not node.depends_on(self._data):
+            return [Term(node, _ONE)]
+        if not node.depends_on(self._params):
+            return [Term(_ONE, node)]
+        if product := as_xlogy(node):
+            return _xlogy(*map(self.terms, product))
+        match node.op, [self._known[arg] for arg in node.args]:
+            case "add", [list(left), list(right)]:
+                return left + right
+            case "sub", [list(left), list(right)]:
+                return left + [-term for term in right]
+            case "neg", [list(terms)]:
+                return [-term for term in terms]
+            # A product of two sums stays whole: expanding (x - mu)**2 would cancel.
+            case "mul", ([list(terms), [Term(p, d, test)]] | [[Term(p, d, test)], list(terms)]) if test is _ALWAYS:
+                return [Term(q * p, e * d, condition) for q, e, condition in terms]
+            case "div", [list(terms), [Term(p, d, test)]] if test is _ALWAYS:
+                return [Term(q / p, e / d, condition) for q, e, condition in terms]
+            case "select_n", [_, *sides]:
+                return self._select(node.args[0], sides)
+            case "log", _:
+                return self._log(node.args[0])
+            case "sin" | "cos", [[Term() as one, Term() as other]]:
+                return _wave(node.op, one, other) or _wave(node.op, other, one)
+        return None
+
+    def _select(self, test: Node, sides: Sequence[Terms | None]) -> Terms | None:
+        if None in sides or (test.depends_on(self._params) and test.depends_on(self._data)):
+            return None
+        chosen = [(call(lambda t, k=k: t == k, test), term) for k, side in enumerate(sides) for term in side or ()]
+        chosen = [(taken, term) for taken, term in chosen if not term.factor.equals(0)]
+        if not test.depends_on(self._data):
+            return [term.only_if(taken) for taken, term in chosen]
+        return [term._replace(addend=call(_or_zero, taken, term.addend)) for taken, term in chosen]
+
+    def _log(self, argument: Node) -> Terms | None:
+        if argument.op == "select_n":
+            return self._select(argument.args[0], [self.terms(call(jnp.log, side)) for side in argument.args[1:]])
+        match self._known[argument]:
+            case [Term(p, d, test)] if test is _ALWAYS:
+                log_p, log_d = (call(lambda x: jnp.log(abs(x)), part) for part in (p, d))
+                negative = [
+                    Term(
+                        _ONE,
+                        call(lambda x, s=sign: _or_zero(s * x > 0, np.nan), d),
+                        call(lambda x, s=sign: s * x < 0, p),
+                    )
+                    for sign in (1, -1)
+                ]
+                return [Term(log_p, _ONE), Term(_ONE, log_d), *negative]
+        return None
 
 
-def _combine(node: Node, parts: list[Terms | None], params: list[Node]) -> Terms | None:
-    match node.op, parts:
-        case "add", [list(left), list(right)]:
-            return left + right
-        case "sub", [list(left), list(right)]:
-            return left + [(-p, d) for p, d in right]
-        case "neg", [list(terms)]:
-            return [(-p, d) for p, d in terms]
-        # A product of two sums stays whole: expanding (x - mu)**2 would cancel.
-        case "mul", ([list(terms), [(p, d)]] | [[(p, d)], list(terms)]):
-            return [(q * p, e * d) for q, e in terms]
-        case "div", [list(terms), [(p, d)]]:
-            return [(q / p, e / d) for q, e in terms]
-        case "select_n", [_, list(otherwise), list(chosen)] if not node.args[0].depends_on(params):
-            return [
-                (p, graph.call(lambda test, d, taken=taken: jnp.where(test == taken, d, 0.0), node.args[0], d))
-                for taken, terms in enumerate([otherwise, chosen])
-                for p, d in terms
-            ]
-    return None
+def _xlogy(factor: Terms | None, log: Terms | None) -> Terms | None:
+    """A product in which zero times a logarithm that is not finite is zero."""
+    if factor is None or log is None or len(factor) > 1 or factor[0].condition is not _ALWAYS:
+        return None
+    p, d, _ = factor[0]
+    terms = []
+    for q, e, condition in log:
+        term = Term(call(_times_log, p, q), call(_times_log, d, e), condition)
+        if p.inputs and e.inputs:  # the rows whose logarithm is not finite count only while p is not zero
+            finite = call(jnp.isfinite, term.addend)
+            rest = term._replace(addend=call(lambda ok, x: _or_zero(~ok, x), finite, term.addend))
+            terms.append(rest.only_if(call(lambda x: x != 0, p)))
+            term = term._replace(addend=call(_or_zero, finite, term.addend))
+        terms.append(term)
+    return terms
+
+
+def _wave(function: str, phase: Term, angle: Term) -> Terms | None:
+    """The sine or cosine of a function of the parameters plus a function of the data."""
+    if phase.addend.inputs or angle.factor.inputs or {phase.condition, angle.condition} != {_ALWAYS}:
+        return None
+    p, d = phase.factor * phase.addend, angle.factor * angle.addend
+    sin_p, cos_p, sin_d, cos_d = (call(wave, part) for part in (p, d) for wave in (jnp.sin, jnp.cos))
+    return [Term(sin_p, cos_d), Term(cos_p, sin_d)] if function == "sin" else [Term(cos_p, cos_d), -Term(sin_p, sin_d)]
+
+
+def _or_zero(kept: jax.Array, value: jax.Array | float) -> jax.Array:
+    return jnp.where(kept, value, 0.0)
+
+
+def _times_log(factor: jax.Array, log: jax.Array) -> jax.Array:
+    return factor * jnp.where((factor == 0) & ~jnp.isfinite(log), 0.0, log)

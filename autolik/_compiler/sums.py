@@ -4,14 +4,17 @@ In the subscripts, n is the row, t the dataset of the tile, and p and q the colu
 """
 
 from collections.abc import Collection, Mapping, Sequence
-from typing import Literal, NamedTuple
+from functools import partial
+from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from autolik._compiler import graph
 from autolik._compiler.fusion import once, together
 from autolik._compiler.graph import Node
+from autolik._compiler.precision import bind_in
 from autolik._compiler.rows import Take
 
 
@@ -24,6 +27,7 @@ class Sheet(NamedTuple):
     order: Literal["nt", "tn"]
     rows: int
     width: int
+    dtype: Any = np.float64
 
     def arrange(self, array: jax.Array) -> jax.Array:
         """From (datasets, rows, ...)."""
@@ -38,9 +42,10 @@ class Sheet(NamedTuple):
     ) -> dict[Node, jax.Array]:
         """Inputs and outputs have a dataset axis only if they depend on the `varying` inputs."""
         inputs = [*by_row, *by_dataset]
+        bind = graph.bind if self.dtype == np.float64 else partial(bind_in, self.dtype)
 
         def function(values: list[jax.Array]) -> list[jax.Array]:
-            return graph.evaluate(outputs, dict(zip(inputs, values, strict=True)))
+            return graph.evaluate(outputs, dict(zip(inputs, values, strict=True)), bind)
 
         def along_datasets(nodes: Sequence[Node]) -> list[int | None]:
             return [0 if node.depends_on(varying) else None for node in nodes]
@@ -73,7 +78,7 @@ class Sheet(NamedTuple):
         if side := left or right:
             return jnp.einsum(f"{side.datasets}pn,{self.order}->pt", side.by_column, values)
         # Down the rows, XLA's product with ones is several times faster than its sum.
-        return jnp.ones(self.rows) @ values if self.order == "nt" else values.sum(1)
+        return jnp.ones(self.rows, self.dtype) @ values if self.order == "nt" else values.sum(1)
 
 
 class Design(NamedTuple):

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +13,7 @@ from autolik._compiler import graph, sums
 from autolik._compiler.density import Density
 from autolik._compiler.general import is_reverse_only
 from autolik._compiler.graph import Node
+from autolik._compiler.precision import cast
 from autolik._compiler.predictors import Predictor, find_predictors
 from autolik._compiler.rows import Rows, Take
 from autolik._compiler.speedups import speed_up
@@ -43,8 +44,11 @@ class Tuned:
     slopes: list[Node]
     bends: list[list[Node]]  # the lower triangle
 
-    def bind(self, rows: Rows) -> Callable[[jax.Array], Triple]:
-        """Do once all that needs no parameters. Return the function from a point to value, gradient and Hessian."""
+    def bind(self, rows: Rows, dtype: Any) -> Callable[[jax.Array], Triple]:
+        """Do once all that needs no parameters. Return the function from a point to value, gradient and Hessian.
+
+        `dtype` is that of the work on each row.
+        """
         outputs = [self.value, *self.slopes, *(node for line in self.bends for node in line)]
         tile, data = rows.tile, self.density.data
         own = {data[name] for name in tile.own}
@@ -55,8 +59,9 @@ class Tuned:
         columns |= {data[name]: column for name, column in tile.shared.items()}
         needed = graph.frontier(outputs, inputs)
         hoisted = whole.evaluate([*needed, *designs], columns, {}, own)
-        weight = None if rows.weight is None else whole.arrange(rows.weight)
-        sheet, row_axis = whole._replace(rows=tile.chunk), whole.order.index("n")
+        hoisted = {node: cast(dtype, values) for node, values in hoisted.items()}
+        weight = None if rows.weight is None else whole.arrange(rows.weight).astype(dtype)
+        sheet, row_axis = whole._replace(rows=tile.chunk, dtype=dtype), whole.order.index("n")
 
         predicting = {node: Design.of(hoisted[node]) for node in designs}
         # An infinity in a row that does not count, or does not use this predictor, meets a derivative of zero.
@@ -85,7 +90,12 @@ class Tuned:
                 [[total(node, sides[i], sides[j]) for j, node in enumerate(line)] for i, line in enumerate(self.bends)],
             )
 
-        return lambda point: self._assemble(*rows.sum_chunks(partial(of_chunk, point)), *point.shape)
+        @jax.default_matmul_precision("highest")  # a GPU would otherwise round float32 to ten bits
+        def evaluate(point: jax.Array) -> Triple:
+            totals = rows.sum_chunks(partial(of_chunk, point.astype(dtype)))
+            return self._assemble(*cast(np.float64, totals), *point.shape)
+
+        return evaluate
 
     def _assemble(self, value: Sum, slopes: list[Sum], bends: list[list[Sum]], size: int, width: int) -> Triple:
         lengths = [len(scalar.positions) for scalar in self.scalars]

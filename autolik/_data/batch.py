@@ -26,20 +26,22 @@ class Stacked:
     def row_shape(self) -> Shape:
         return self.values.shape[2:]
 
+    def positions(self, datasets: Ints) -> Ints:
+        return datasets if self.origin is None else self.origin[datasets]
+
     def take(self, datasets: Ints) -> "Stacked":
-        return Stacked(self.values, datasets if self.origin is None else self.origin[datasets])
+        return type(self)(self.values, self.positions(datasets))
 
     def cells(self, datasets: Ints, rows: Ints) -> "Stacked":
-        at = datasets if self.origin is None else self.origin[datasets]
-        return Stacked(self.values[at, rows][:, None])
+        return Stacked(self.values[self.positions(datasets), rows][:, None])
 
     def read(self, datasets: Ints, lengths: Ints) -> NDArray[Any]:
-        at = datasets if self.origin is None else self.origin[datasets]
+        at = self.positions(datasets)
         return self.values[at[0] : at[-1] + 1] if (np.diff(at) == 1).all() else self.values[at]
 
     def blank(self, lengths: Ints) -> Mask:
         every = np.arange(len(lengths))
-        blank = _has_nan(self.values[every if self.origin is None else self.origin, 0], 1)
+        blank = _has_nan(self.values[self.positions(every), 0], 1)
         if blank.any():  # only those whose first row is missing are read in full
             blank[blank] = _has_nan(self.read(every[blank], lengths), 2).all(1)
         return blank
@@ -64,10 +66,11 @@ class Ragged:
 
     def read(self, datasets: Ints, lengths: Ints) -> NDArray[Any]:
         """Shorter datasets are padded with their own last row."""
-        if len(datasets) == 1 and lengths[0]:
-            return self.values[None, self.origin[datasets[0]] :][:, : lengths[0]]
+        first, length = self.origin[datasets], lengths[0]
+        if length and (lengths == length).all() and (np.diff(first) == length).all():
+            return self.values[first[0] : first[-1] + length].reshape(len(first), length, *self.row_shape)
         rows = np.minimum(np.arange(lengths.max()), lengths[:, None] - 1)
-        return self.values.take(self.origin[datasets, None] + rows, axis=0, mode="clip")
+        return self.values.take(first[:, None] + rows, axis=0, mode="clip")
 
     def blank(self, lengths: Ints) -> Mask:
         if not _has_nan(self.values.take(self.origin, axis=0, mode="clip"), 1).any():
@@ -94,6 +97,7 @@ class Batch:
     lengths: Ints
     given: Mapping[str, Floats] = field(default_factory=dict)  # (datasets, ...)
     single: bool = False  # it stems from one dataset, so that latency matters more than throughput
+    pieces: bool = False  # the datasets are the parts of one, equally long but for the last
     scalars: frozenset[str] = frozenset()  # columns that were given as one number
     labels: Mapping[str, Sequence[str]] = field(default_factory=dict)  # of the entries of a row, where they have any
     # Reads cluster labels, or the column of that name, from where the data came: a batch with that one column.
@@ -187,6 +191,7 @@ class Batch:
     def fingerprint(self) -> bytes:
         """Some of the values, by which to notice that the user has since put others in the same arrays."""
         arrays = [*(column.values for column in self.own.values()), *self.shared.values()]
+        arrays = [array for array in arrays if isinstance(array, np.ndarray)]  # JAX's cannot change
         # Each value that is read from a file can bring megabytes with it.
         steps = [array.size // (509 if mapped.mapping_of(array) is None else 31) + 1 for array in arrays]
         values = b"".join(array.flat[::step].tobytes() for array, step in zip(arrays, steps, strict=True))

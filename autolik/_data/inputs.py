@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from autolik._data.batch import CLUSTER
 from autolik._data.formulas import Formula
+from autolik._data.resident import is_resident
 from autolik._data.tables import (
     Labelled,
     as_series,
@@ -123,7 +124,7 @@ class Inputs:
         if isinstance(recipe, Picked) and not recipe.side_by_side:
             (name,) = recipe.names
             column = (self.own if name in self.own else self.shared)[name]
-            if name == argument or is_listed(values := plain(column)):
+            if name == argument or is_resident(column) or is_listed(values := plain(column)):
                 return column
             return Labelled(read_numbers(values, called(name)), entry_labels(column))  # now, to name it in a message
         columns, count, restore = self.rows(recipe)

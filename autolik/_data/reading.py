@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from autolik._data.batch import CLUSTER, FREQUENCY, WEIGHTS, Batch, Ragged, Stacked, end_to_end
 from autolik._data.inputs import Inputs, Wanted
 from autolik._data.keys import Groups, label_codes
+from autolik._data.resident import Resident, is_resident
 from autolik._data.tables import (
     as_series,
     called,
@@ -103,13 +104,15 @@ def _read_batch(inputs: Inputs, read: Callable[[Any, str], Datasets | None]) -> 
     scalars = frozenset(name for name, array in shared.items() if not array.ndim)
     shared = {name: _down_rows(array, int(length.max())) for name, array in shared.items()}
     for name, column in list(own.items()):
-        if len(own) > 1 and len(length) > 1 and isinstance(column, Stacked) and not column.values.strides[0]:
+        if len(own) > 1 and len(length) > 1 and type(column) is Stacked and not column.values.strides[0]:
             shared[name] = own.pop(name).values[0]  # a broadcast
     return Batch(own, shared, length, scalars=scalars, labels=_labels(columns | common))
 
 
 def _read_datasets(values: Any, name: str) -> Datasets | None:
     """None if the column is the same for all datasets."""
+    if is_resident(values) and (values.ndim == 2 or name not in (FREQUENCY, WEIGHTS)):
+        return Resident(values), np.full(len(values), values.shape[1])
     if is_listed(values := plain(values)):
         parts = [_numbers(part, name) for part in values]
         if not parts:

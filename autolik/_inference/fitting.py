@@ -27,7 +27,7 @@ _SLAB_STATE = 2**25  # the solver's
 _SLAB_DATA = 2**26  # so that later passes over a file find it in the system's cache
 _LEAST_IN_SLAB = 1024  # datasets, however long, to keep all cores busy
 
-_OPTIMIZERS = {"newton": None, "scoring": Scoring, "bhhh": outer_product, "lbfgs": "lbfgs"}
+_OPTIMIZERS = {"newton": None, "float32": np.float32, "scoring": Scoring, "bhhh": outer_product, "lbfgs": "lbfgs"}
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,6 @@
 """Feeds blocks of a batch to a compiled kernel, on every core or device."""
 
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 from itertools import cycle
@@ -13,9 +12,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from autolik._compiler.fusion import once
 from autolik._compiler.likelihood import Likelihood, Objective
 from autolik._compiler.rows import Tile
 from autolik._data.batch import Batch
+from autolik._data.resident import Resident
 from autolik._runner import workers
 from autolik._runner.packing import Packing, pack
 from autolik._runner.progress import progress
@@ -59,9 +60,9 @@ def run(kernel: Callable[..., Any], likelihood: Likelihood, batch: Batch, *args:
 
 def _run_all(jobs: Sequence[Callable[[], Ints]], batch: Batch) -> None:
     read = 0
-    with ThreadPoolExecutor(workers.threads()) as pool, progress(len(batch)) as advance:
+    with progress(len(batch)) as advance:
         # On Ctrl-C, `map` cancels the blocks that have not begun.
-        for datasets in pool.map(lambda job: job(), jobs):
+        for datasets in workers.pool(workers.threads()).map(lambda job: job(), jobs):
             advance(len(datasets))
             read += int(batch.lengths[datasets].sum()) * batch.row_size
             if read > _MOST_MAPPED:
@@ -73,8 +74,7 @@ def _blocks(tiling: Tiling, datasets: Ints) -> Iterator[Ints]:
     """Of about one size, and as many for each thread."""
     tiles, threads = -(-len(datasets) // tiling.width), workers.threads()
     turns = -(-tiles // (tiling.tiles * threads))
-    least = min(4, -(-256 // tiling.width), tiling.tiles)  # fewer are not worth a thread
-    size = max(-(-tiles // (turns * threads)), least) * tiling.width
+    size = -(-tiles // (turns * threads)) * tiling.width
     return (datasets[start : start + size] for start in range(0, len(datasets), size))
 
 
@@ -106,7 +106,12 @@ class _Program:
         lengths = batch.lengths[at]
         small = (dict(batch.given), batch.lengths if tiling.padded else None, args)
         with stage() as room, jax.enable_x64(True):
-            own: Any = {name: room.place(c.read(filled, lengths), size, tiling.rows) for name, c in batch.own.items()}
+            own: Any = {
+                name: column.block(filled, size, tiling.rows)
+                if isinstance(column, Resident)
+                else room.place(column.read(filled, lengths), size, tiling.rows)
+                for name, column in batch.own.items()
+            }
             shared: Any = {
                 name: room.place(c[None, : tiling.rows], 1, tiling.rows)[0] for name, c in batch.shared.items()
             }
@@ -128,7 +133,7 @@ def _over_tiles(of_tile: Callable[..., Any], count: jax.Array, block: Tile, pack
 
     def of_one(i: jax.Array) -> Any:
         own, part = jax.tree.map(lambda array: lax.dynamic_slice_in_dim(array, i * width, width), (block.own, packed))
-        return of_tile(replace(block, own=own), packing, part)
+        return of_tile(replace(block, own=once(own)), packing, part)
 
     def fill(i: jax.Array, results: jax.Array) -> jax.Array:
         return lax.dynamic_update_slice_in_dim(results, of_one(i)[1], i * width, 0)

@@ -43,8 +43,10 @@ def plan(batch: Batch, likelihood: Likelihood) -> Iterator[tuple[Tiling, Ints]]:
     """Each tiling that the batch needs, and the datasets that use it."""
     shapes, joint = batch.row_shapes, likelihood.joint
     columns = sum(math.prod(shapes[name]) for name in batch.own) or 1
-    tile = partial(_tiling, columns, likelihood, CPU if jax.default_backend() == "cpu" else ACCELERATOR, batch.single)
-    if batch.single and not joint:
+    tile = partial(_tiling, columns, likelihood, _budget(), batch.single)
+    if batch.pieces:
+        yield tile(piece_rows(batch), exact=True)._replace(padded=True), np.arange(len(batch))
+    elif batch.single and not joint:
         least = min(_LONE_ROWS, _round_up(2**17 // columns, 2))
         yield tile(_round_up(max(int(batch.lengths[0]), least), 2), exact=False), np.arange(len(batch))
     elif not batch.ragged:
@@ -57,6 +59,15 @@ def plan(batch: Batch, likelihood: Likelihood) -> Iterator[tuple[Tiling, Ints]]:
         sizes, firsts = np.unique(padded, return_index=True)
         for size, datasets in zip(sizes.tolist(), np.split(order, starts[firsts][1:]), strict=True):
             yield tile(size, exact=joint), datasets
+
+
+def piece_rows(batch: Batch) -> int:
+    """The length into which to cut a tall dataset: one chunk."""
+    return _round_up(max(_budget().chunk * 4 // max(sum(map(math.prod, batch.row_shapes.values())), 4), 1024), 2)
+
+
+def _budget() -> Budget:
+    return CPU if jax.default_backend() == "cpu" else ACCELERATOR
 
 
 def _round_up(length: int, base: int) -> int:
@@ -74,7 +85,7 @@ def _tiling(columns: int, likelihood: Likelihood, budget: Budget, single: bool, 
     light = likelihood.summary or rows <= 16
     width = min(budget.width * (4 if light else 1), budget.tile // (rows * columns), budget.chunk * 4 // parameters**2)
     if columns > _FEW_COLUMNS and budget is CPU:  # whole datasets stay in the cache from one step to the next
-        width = min(width, budget.chunk // rows)
+        width = min(width, budget.chunk * 8 // (rows * columns))
     width = 1 if single else 1 << max(width, 1).bit_length() - 1
     # Each chunk adds to a whole Hessian, so many parameters call for long chunks.
     target = max(min(budget.chunk // min(width, budget.width), 4 * budget.chunk // columns), parameters)

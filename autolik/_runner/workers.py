@@ -1,7 +1,9 @@
 """The threads and devices that a job may use."""
 
 import os
+from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
+from functools import cache
 from typing import Any
 
 import jax
@@ -18,6 +20,12 @@ def devices() -> list[Any]:
     if chosen is None or isinstance(chosen, str):
         return jax.local_devices(backend=chosen)
     return [chosen]
+
+
+@cache
+def pool(size: int) -> ThreadPoolExecutor:
+    """Kept, since starting threads takes as long as a small job."""
+    return ThreadPoolExecutor(size, "autolik")
 
 
 def threads() -> int:

@@ -14,20 +14,22 @@ from autolik._search.problem import Curvature, Problem, Totals, begin, conclude
 from autolik._search.rescue import best, rescue
 from autolik._search.starts import propose
 from autolik._solver.newton import Climb, Search, Stop
-from autolik._types import Floats
+from autolik._types import Floats, Ints
 
 _MOST_STEPS = 50
 _MOST_APPROACH_STEPS = 200
+_MOST_ROUGH_STEPS = 20
+_ROUGH_TOLERANCE = 0.02
+_FEW_DATASETS = 256
 _RESCUED_ENTRIES = 2**16  # datasets times entries of a matrix, at once
 _WORK_PER_CALL = 2e9  # rows times entries of a matrix, between chances for Ctrl-C
-_THINNING = 31  # a prime, so as not to fall in step with a design that repeats
 
 
 @np.errstate(all="ignore")  # the search goes where values overflow, and checks them itself
 def maximise(
     problem: Problem, start: Floats, optimizer: Curvature | Any = None, restarts: int = 0, record: Record | None = None
 ) -> tuple[Outcome, Totals]:
-    """`optimizer` is None for Newton's method, a function for another curvature, or one of Optax's.
+    """`optimizer` is None for Newton's method, `np.float32` to begin in that, a function for another curvature, or one of Optax's.
 
     A start that holds NaN gives `bad_start`.
     """
@@ -58,7 +60,12 @@ def _climb(problem: Problem, start: Floats, optimizer: Any, record: Record | Non
     search = begin(start)
     if record:
         record(start, search.steps)
-    if callable(optimizer):
+    if optimizer is np.float32:
+        near = _iterate(problem, search, _MOST_ROUGH_STEPS, record, dtype=np.float32, tolerance=_ROUGH_TOLERANCE)[0]
+        # Where rounding kept the search from a maximum, it may also have led it astray.
+        point = np.where((near.stop == Stop.CONVERGED)[:, None], near.estimate, start)
+        search = begin(point)._replace(steps=near.search.steps)
+    elif callable(optimizer):
         near = _iterate(
             problem, search, _MOST_APPROACH_STEPS, record, curvature=optimizer, tolerance=1e-3, patient=True
         )
@@ -67,23 +74,20 @@ def _climb(problem: Problem, start: Floats, optimizer: Any, record: Record | Non
         point, steps = descend(problem, start, optimizer, record)
         search = begin(point)._replace(steps=steps)
     elif not record and tall.applies(problem.likelihood, problem.batch):
-        search = _head_start(problem, search)
+        search = begin(tall.head_start(problem.likelihood, problem.batch, search, problem.rules(search, _MOST_STEPS)))
     return _iterate(problem, search, _MOST_STEPS, record)
 
 
-def _head_start(problem: Problem, search: Search) -> Search:
-    """The maximum for a thin sample of the rows, if the start is clearly worse for them."""
-    at_start, found = (problem.climb(search, steps, every=_THINNING)[0] for steps in (0, _MOST_STEPS))
-    better = found.derivatives.value[0] - at_start.derivatives.value[0] > 5 * problem.free.sum()
-    return begin(found.estimate) if better and found.stop[0] == Stop.CONVERGED else search
-
-
 def _iterate(problem: Problem, search: Search, steps: int, record: Record | None, **rules: Any) -> tuple[Climb, Totals]:
-    """At first each tile leaves its slowest few datasets behind. Those are then finished together."""
+    """Each tile leaves its slowest few datasets behind. Those then go on together, until few are left."""
     work = float(problem.batch.lengths.max()) * search.point.shape[1] ** 2
     stride = 1 if record else int(np.clip(_WORK_PER_CALL / work, 6, steps))
     last = search.steps + steps
-    climb, totals = problem.climb(search, stride, leave_stragglers=len(problem) > 256 and not record, **rules)
+
+    def attempt(some: Problem, search: Search, steps: int | Ints) -> tuple[Climb, Totals]:
+        return some.climb(search, steps, leave_stragglers=len(some) > _FEW_DATASETS and not record, **rules)
+
+    climb, totals = attempt(problem, search, stride)
     while True:
         if record:
             record(climb.search.point, climb.search.steps)
@@ -91,7 +95,7 @@ def _iterate(problem: Problem, search: Search, steps: int, record: Record | None
         if not len(left):
             return climb, totals
         resumed = take(climb.search, left)
-        put(climb, left, problem[left].climb(resumed, np.minimum(stride, last[left] - resumed.steps), **rules)[0])
+        put(climb, left, attempt(problem[left], resumed, np.minimum(stride, last[left] - resumed.steps))[0])
 
 
 def _only(record: Record | None, datasets: Any, search: Search) -> Record | None:

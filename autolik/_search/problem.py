@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -58,6 +59,15 @@ class Problem:
     def run(self, kernel: Callable[..., Any], *args: Any, **options: Any) -> Any:
         return run(kernel, self.likelihood, self.batch, *args, **options)
 
+    def rules(
+        self,
+        search: Search,
+        steps: int | Ints,
+        tolerance: float | Floats = newton.TOLERANCE,
+        patient: bool | Mask = False,
+    ) -> Rules:
+        return Rules(self.free, search.steps + steps, np.full(len(self), tolerance), np.full(len(self), patient))
+
     def climb(
         self,
         search: Search,
@@ -69,16 +79,15 @@ class Problem:
         basis: Floats | None = None,
         curvature: Curvature | None = None,
         surrogate: Surrogate | None = None,
-        every: int = 1,
+        dtype: Any = np.float64,
     ) -> tuple[Climb, Totals]:
-        """Take up to `steps` more steps. With none, this evaluates. `every` thins the rows of a tall dataset."""
-        rules = Rules(self.free, search.steps + steps, np.full(len(self), tolerance), np.full(len(self), patient))
+        """Take up to `steps` more steps. With none, this evaluates."""
+        rules = self.rules(search, steps, tolerance, patient)
         if basis is None and not (curvature or surrogate) and tall.applies(self.likelihood, self.batch):
-            climb, totals = tall.climb(self.likelihood, tall.pieces(self.batch, every), search, rules)
+            climb, totals = tall.climb(self.likelihood, self.batch, search, rules, dtype)
             return climb, Totals(*totals)
-        return self.run(
-            _climb, search, rules, np.full(len(self), leave_stragglers), basis, curvature=curvature, surrogate=surrogate
-        )
+        options = {"curvature": curvature, "surrogate": surrogate, "dtype": dtype}
+        return self.run(_climb, search, rules, np.full(len(self), leave_stragglers), basis, **options)
 
     def values(self, points: Floats) -> tuple[Floats, Floats]:
         """The objective and its rounding error at (datasets, k, coordinates). Minus infinity where it is not finite."""
@@ -130,10 +139,11 @@ def _climb(
     *,
     curvature: Curvature | None,
     surrogate: Surrogate | None,
+    dtype: Any,
 ) -> tuple[Climb, Totals]:
     rules = rules._replace(last_step=jnp.where(objective.valid, rules.last_step, 0))
     search, rules, basis = jax.tree.map(lambda array: jnp.moveaxis(array, 0, -1), (search, rules, basis))
-    exact = objective.evaluator() if basis is None else lambda point: objective.along(basis, point)
+    exact = objective.evaluator(dtype) if basis is None else partial(objective.summarised().along, basis)
 
     def evaluate(point: jax.Array) -> Derivatives:
         found = surrogate(objective, point.T, rules.free.T) if surrogate else exact(point)
@@ -145,6 +155,8 @@ def _climb(
 
 
 def _values(objective: Objective, points: jax.Array, count: jax.Array) -> jax.Array:
+    objective = objective.summarised()
+
     def fill(k: jax.Array, found: jax.Array) -> jax.Array:
         return found.at[..., k].set(jnp.stack(objective.value_and_noise(points[:, k]), 1))
 

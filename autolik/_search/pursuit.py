@@ -1,5 +1,6 @@
 """Follows a search to its end, in short rounds, and watches how the objective changes shape on the way."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -19,8 +20,16 @@ _BLUR = 0.03  # float64 cannot place a peak whose value or position it rounds by
 _EXTREME = 1e60
 
 
-def pursue(problem: Problem, point: Floats, rounds: int | Ints = MOST_ROUNDS) -> Outcome:
-    """Ends in a regular maximum, a drift to a bound or to infinity, a pole, or else `not_converged`."""
+def pursue(
+    problem: Problem,
+    point: Floats,
+    rounds: int | Ints = MOST_ROUNDS,
+    rounds_left: Callable[[Outcome], int | Ints] = lambda outcome: MOST_ROUNDS,
+) -> Outcome:
+    """Ends in a regular maximum, a drift to a bound or to infinity, a pole, or else `not_converged`.
+
+    `rounds_left` may cut searches short, in view of how they all stand.
+    """
     here, search, datasets = survey(problem, point), begin(point), np.arange(len(problem))
     outcome, was_running = None, np.zeros(point.shape, bool)
     rounds = np.broadcast_to(rounds, len(problem))
@@ -40,6 +49,7 @@ def pursue(problem: Problem, point: Floats, rounds: int | Ints = MOST_ROUNDS) ->
             put(outcome, datasets, found)
         if finished.all():
             break
+        rounds = np.minimum(rounds, turn + rounds_left(outcome))
         problem, datasets = problem[~finished], datasets[~finished]
         here, search, was_running = take((there, climb.search._replace(point=there.point), running), ~finished)
     assert outcome is not None

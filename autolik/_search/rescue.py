@@ -10,13 +10,15 @@ from autolik._search.starts import propose
 from autolik._types import Floats, Ints
 
 _PROPOSALS = 3
+_ROUNDS_ALONE = 6
+# Most other searches end in the same pole, and slowly. One that leads to a maximum shows it soon.
 _ROUNDS_AFTER_POLE = 4
 _TIE = 1e-6
 _CLEARLY = 0.01  # a search that only wandered far along a level ridge is no pole
 
 
 def rescue(problem: Problem, start: Floats, stopped: Floats) -> Outcome:
-    outcome = pursue(problem, stopped)
+    outcome = pursue(problem, stopped, _ROUNDS_ALONE)
     if (unsettled := ~outcome.is_maximum).any():
         put(outcome, unsettled, _try_elsewhere(problem[unsettled], start[unsettled], take(outcome, unsettled)))
     return outcome
@@ -24,13 +26,7 @@ def rescue(problem: Problem, start: Floats, stopped: Floats) -> Outcome:
 
 def _try_elsewhere(problem: Problem, start: Floats, first: Outcome) -> Outcome:
     """Search again from other starts. The highest result stands, but any maximum is preferred to a pole."""
-    layout = problem.likelihood.layout
-    centre = np.where(problem.free, layout.to_box(layout.centre), start)
-    starts = np.concatenate([centre, *propose(problem, start, _PROPOSALS)])
-    # Most other searches end in the same pole, and slowly. One that leads to a maximum shows it soon.
-    rounds = np.tile(np.where(first.unbounded, _ROUNDS_AFTER_POLE, MOST_ROUNDS), _PROPOSALS + 1)
-    tries = join(first, pursue(problem.repeated(_PROPOSALS + 1), starts, rounds))
-
+    tries = _race(problem, start, first)
     leader, pole = (best(tries, len(problem), among) for among in (~tries.unbounded, tries.unbounded))
     on_top = ~tries.unbounded[pole] | (
         (tries.merit[leader] > tries.merit[pole] - _CLEARLY) & (tries.noise[leader] < _CLEARLY)
@@ -43,6 +39,25 @@ def _try_elsewhere(problem: Problem, start: Floats, first: Outcome) -> Outcome:
     beaten = (tries.merit[pole] > tries.merit[leader] + _CLEARLY) | (tries.status[leader] == Status.NOT_CONVERGED)
     chosen = np.where(tries.unbounded[pole] & beaten, np.where(tries.is_maximum[peak], peak, pole), leader)
     return take(tries, chosen)._replace(steps=tries.steps.reshape(-1, len(problem)).sum(0))
+
+
+def _race(problem: Problem, start: Floats, first: Outcome) -> Outcome:
+    """The first search, continued where it has found nothing yet, and then those from the other starts."""
+    layout, going = problem.likelihood.layout, np.flatnonzero(first.status == Status.NOT_CONVERGED)
+    centre = np.where(problem.free, layout.to_box(layout.centre), start)
+    starts = np.concatenate([first.last[going], centre, *propose(problem, start, _PROPOSALS)])
+    datasets = np.r_[going, np.tile(np.arange(len(problem)), _PROPOSALS + 1)]
+
+    def rounds_left(found: Outcome) -> Ints:
+        pole = np.full(len(problem), -np.inf)
+        np.maximum.at(pole, datasets[found.unbounded], found.merit[found.unbounded])
+        return np.where(found.merit < pole[datasets], _ROUNDS_AFTER_POLE, MOST_ROUNDS)
+
+    rounds = np.where(first.unbounded[datasets], _ROUNDS_AFTER_POLE, MOST_ROUNDS)
+    found = pursue(problem[datasets], starts, rounds, rounds_left)
+    found.steps[: len(going)] += first.steps[going]
+    put(first, going, take(found, np.arange(len(going))))
+    return join(first, take(found, np.arange(len(going), len(datasets))))
 
 
 def best(tries: Outcome, datasets: int, among: np.ndarray) -> Ints:

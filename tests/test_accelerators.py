@@ -1,0 +1,73 @@
+"""What is built for accelerators, on whichever device there is."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from densities import LOGISTIC, NORMAL, assert_normal_fit, close, logistic_data, logistic_solution, normal
+from scipy import stats
+
+import autolik as al
+from autolik._data import resident
+from autolik._runner import tiling
+
+
+@pytest.fixture
+def on_device(monkeypatch):
+    """Makes JAX arrays that count as an accelerator's, in their own precision."""
+    monkeypatch.setattr(resident, "HOST", None)
+
+    def put(array):
+        with jax.enable_x64(True):
+            return jnp.asarray(array)
+
+    return put
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_device_arrays_stay_on_the_device(rng, on_device, monkeypatch, dtype):
+    xs = rng.normal(3, 2, (70, 131)).astype(dtype)
+    xs[1], xs[2] = np.nan, 1
+    monkeypatch.delattr(resident.Stacked, "read")
+    monkeypatch.delattr(resident.Resident, "read")
+    with pytest.warns(al.FitWarning):
+        fits = NORMAL.fit_many({"value": on_device(xs)}, columns={"x": "value"})
+    assert list(fits.status[:4]) == ["converged", "invalid_data", "no_maximum", "converged"]
+    close(fits.params["mu"][3:], xs[3:].astype(float).mean(1), 1e-10)
+    close(fits.params["sigma"][3:], xs[3:].astype(float).std(1), 1e-10)
+
+
+def test_inference_on_device_arrays(rng, on_device):
+    xs, kept = rng.normal(3, 2, (4, 40)), rng.random((4, 40)) < 0.7
+    model = al.Model(lambda x, skip, mu: ~skip * normal(x, mu, 2), {"mu": al.real()})
+    fits = model.fit_many({"x": on_device(xs), "skip": on_device(~kept)})
+    mean, error = np.mean(xs, 1, where=kept), 2 / np.sqrt(kept.sum(1))
+    close(fits.ci(method="profile")["mu"], stats.norm.interval(0.95, mean, error), 1e-5)
+    refits = fits[2].bootstrap(4000, seed=0).params["mu"]
+    close(refits.std(), xs[2, kept[2]].std() / np.sqrt(kept[2].sum()), 0.1)
+
+
+def test_float32_steps_end_in_the_float64_answer(rng):
+    data = logistic_data(rng)
+    beta, inverse = logistic_solution(**data)
+    fit = LOGISTIC.fit(data, optimizer="float32", trace=True)
+    close(fit.params["beta"], beta, 1e-9)
+    close(fit.cov, inverse)
+    first = np.linalg.solve(data["x"].T @ data["x"] / 4, data["x"].T @ (data["y"] - 0.5))
+    step = fit.trace.params["beta"][1]
+    assert 1e-12 < abs(step / np.linalg.norm(step) - first / np.linalg.norm(first)).max() < 1e-5
+
+
+@pytest.mark.parametrize(("offset", "unit"), [(0, 1), (1e9, 1), (0, 1e-60), (0, 1e60)])
+def test_data_that_float32_cannot_hold_cost_only_time(rng, offset, unit):
+    xs = offset + unit * rng.normal(3, 2, (3, 50))
+    fits = NORMAL.fit_many(xs, optimizer="float32")
+    for fit, x in zip(fits, xs, strict=True):
+        assert_normal_fit(fit, x)
+
+
+def test_an_accelerators_tiles_give_the_same_answers(rng, monkeypatch):
+    monkeypatch.setattr(tiling, "_budget", lambda: tiling.ACCELERATOR)
+    xs = rng.normal(3, 2, (40_000, 12))
+    close(NORMAL.fit_many(xs).params["sigma"], xs.std(1), 1e-9)
+    close(NORMAL.fit_many([xs[0], xs[1, :5]]).params["sigma"], [xs[0].std(), xs[1, :5].std()], 1e-9)
