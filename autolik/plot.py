@@ -4,22 +4,16 @@ Each function draws on the matplotlib axes `ax`, or on a new figure, and returns
 it does not apply. matplotlib is imported only when a new figure is needed.
 """
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 from scipy.special import chdtri, erf, ndtri
 
-from autolik._compiler.density import Row
-from autolik._compiler.likelihood import Objective
 from autolik._fit import Fit
+from autolik._inference.fitted_rows import FittedRows
 from autolik._inference.intervals import normal_quantile
-from autolik._inference.response import Response
-from autolik._inference.sample import Sample
-from autolik._quadrature import quantile, rule
 from autolik._study import Study
 from autolik._types import Floats
 
@@ -32,9 +26,6 @@ _CURVE_POINTS = 400
 _GRID_POINTS = 71
 _MARGIN = 1.25  # how far a grid reaches past the widest interval, in the root of the fall
 _MOST_BARS = 60
-_MOST_ROWS = 1000  # that a fitted curve is averaged over
-_MOST_JITTERS = 100  # of one row that stands for many
-_VISIBLE = 1e-3  # an error in a probability that would show
 
 
 # The data beside the fitted distribution
@@ -45,14 +36,14 @@ def fit_over_data(fit: Fit, *, ax: "Axes | None" = None) -> "Axes":
 
     With covariates, the fitted distribution is averaged over the rows. The model needs a scalar ``response``.
     """
-    fitted = _Fitted.of(fit, "fit_over_data")
+    fitted = _fitted_rows(fit, "fit_over_data")
     typical, support = fitted.typical_rows(), fitted.response.support
     typical.require_normalised()
     bars = _Histogram.of(fitted.observed, fitted.weights, step=1.0 if support.discrete else None)
     low, high = bars.edges[[0, -1]] + np.ptp(bars.edges) * np.array([-0.1, 0.1])
     grid = np.linspace(max(low, support.low), min(high, support.high), _CURVE_POINTS)
     at = np.round(grid) if support.discrete else grid
-    heights = np.average(typical.each_row(_density, at[None]), 0, typical.weights)
+    heights = np.average(typical.density(at[None]), 0, typical.weights)
     at, first = np.unique(at, return_index=True)
 
     ax = _axes(ax)
@@ -72,7 +63,7 @@ def qq(fit: Fit, *, ax: "Axes | None" = None, seed: Any = 0) -> "Axes":
     With covariates every row has its own distribution, so its quantile residual ``Φ⁻¹(F(y))`` is set against the
     normal. For a discrete response, `seed` places each residual within its step of F, as Dunn and Smyth do.
     """
-    fitted = _Fitted.of(fit, "qq")
+    fitted = _fitted_rows(fit, "qq")
     if fitted.has_covariates:
         fitted.require_normalised()
         observed, shares = _ranked(*fitted.residuals(np.random.default_rng(seed)))
@@ -81,7 +72,7 @@ def qq(fit: Fit, *, ax: "Axes | None" = None, seed: Any = 0) -> "Axes":
         typical = fitted.typical_rows()
         typical.require_normalised()
         observed, shares = _ranked(fitted.observed, fitted.weights)
-        expected, labels = typical.each_row(_quantiles, shares[None])[0], ("fitted quantile", fitted.name)
+        expected, labels = typical.quantiles(shares[None])[0], ("fitted quantile", fitted.name)
 
     ax = _axes(ax)
     ax.plot(expected, observed, "o", markersize=4, label="data")
@@ -233,6 +224,14 @@ def _require_one(fit: Fit, plot: str) -> None:
         raise ValueError(f"{plot} has nothing to draw, since the fit failed. {fit.explain()}")
 
 
+def _fitted_rows(fit: Fit, plot: str) -> FittedRows:
+    _require_one(fit, plot)
+    rows = FittedRows.of(fit._analysis.sample, fit._estimates.evaluable, plot)
+    if fit._estimates.no_estimate.any():
+        raise ValueError(f"{plot} needs an estimate of every parameter. {fit.explain()}")
+    return rows
+
+
 def _free(fit: Fit) -> list[str]:
     return [name for name, free in zip(fit.names, fit._estimates.free[0], strict=True) if free]
 
@@ -294,110 +293,7 @@ def _grid(fit: Fit, x: str, y: str, z: float) -> list[Floats]:
     return list(np.broadcast_arrays(across.points(), up._replace(centre=ridge, unit=narrowing * up.unit).points()))
 
 
-# The fitted distribution
-
-
-@dataclass(frozen=True)
-class _Fitted:
-    """The rows that count in a fit, each as a dataset of its own."""
-
-    response: Response
-    point: Floats
-    rows: Sample
-    weights: Floats
-
-    @classmethod
-    def of(cls, fit: Fit, plot: str) -> "_Fitted":
-        _require_one(fit, plot)
-        sample = fit._analysis.sample
-        response = Response.of(sample.specification, plot)
-        if not response.is_scalar:
-            raise ValueError(f"{plot} needs a response that is one number, as in response={{'x': al.real()}}")
-        if fit._estimates.no_estimate.any():
-            raise ValueError(f"{plot} needs an estimate of every parameter. {fit.explain()}")
-        weights = sample.run(_row_weights)[0, : sample.batch.lengths[0]]
-        rows, weights = replace(sample, batch=sample.batch.cells())[weights > 0], weights[weights > 0]
-        # Sampling weights have no natural size, and must not pass for a number of observations.
-        return cls(response, fit._estimates.evaluable, rows, weights / (weights.mean() if sample.weighted else 1))
-
-    @property
-    def name(self) -> str:
-        return self.response.names[0]
-
-    @property
-    def observed(self) -> Floats:
-        return self.rows.batch.column(self.name).ravel().astype(float)
-
-    @property
-    def has_covariates(self) -> bool:
-        return bool(self.rows.likelihood(self.rows.layout.flat, prior=False).density.data.keys() - {self.name})
-
-    def typical_rows(self) -> "_Fitted":
-        """Few enough rows to average over. With no covariates, one stands for all."""
-        if self.has_covariates and len(self.weights) <= _MOST_ROWS:
-            return self
-        count = _MOST_ROWS if self.has_covariates else 1
-        chosen = np.random.default_rng(0).choice(len(self.weights), count, p=self.weights / self.weights.sum())
-        return replace(self, rows=self.rows[chosen], weights=np.ones(count))
-
-    def each_row(self, function: "_OfRow", argument: Floats) -> Floats:
-        """`function` of each row's distribution, and of an argument with a first axis for the rows or of length one."""
-        point, argument = (np.broadcast_to(a, (len(self.weights), a.shape[1])) for a in (self.point, argument))
-        return self.rows.run(_each_row, point, argument, response=self.response, function=function)
-
-    def mass(self, low: Any, high: Any) -> Floats:
-        return self.each_row(_mass, np.column_stack(np.broadcast_arrays(low, high)))
-
-    def require_normalised(self) -> None:
-        if not (abs(self.mass(self.response.support.low, self.response.support.high) - 1) < _VISIBLE).all():
-            raise ValueError(
-                f"the fitted density does not integrate to 1 over {self.name}, so it cannot be set beside the data. "
-                "It may lack a constant, or some rows may be censored"
-            )
-
-    def residuals(self, rng: np.random.Generator) -> tuple[Floats, Floats]:
-        """Quantile residuals and their weights. Each comes from the smaller tail, which keeps its digits."""
-        support, y, weights = self.response.support, self.observed, self.weights
-        below, above = self.mass(support.low, y), self.mass(y, support.high)
-        if support.discrete:  # both tails hold the observed value, whose probability is now split between them
-            repeats = np.clip(np.round(weights), 1, _MOST_JITTERS).astype(int)
-            own = self.each_row(_density, y[:, None])[:, 0]
-            below, above, own, weights = np.repeat([below, above, own, weights / repeats], repeats, 1)
-            split = rng.uniform(size=len(own))
-            below, above = below - split * own, above - (1 - split) * own
-        return np.where(below < above, ndtri(below), -ndtri(above)), weights
-
-
-_LogDensity = Callable[[jax.Array], jax.Array]
-_OfRow = Callable[[_LogDensity, Response, jax.Array], jax.Array]
-
-
-def _row_weights(objective: Objective) -> jax.Array:
-    return objective.rows.weights() * objective.unit[:, None]
-
-
-def _each_row(
-    objective: Objective, point: jax.Array, argument: jax.Array, *, response: Response, function: _OfRow
-) -> jax.Array:
-    def of_row(columns: Row, point: jax.Array, argument: jax.Array) -> jax.Array:
-        row = {name: column[0] for name, column in columns.items()}
-        return function(lambda y: objective.likelihood.density(point, row | {response.names[0]: y}), response, argument)
-
-    return jax.vmap(of_row)(objective.rows.each(dict), point, argument)
-
-
-def _density(logpdf: _LogDensity, response: Response, y: jax.Array) -> jax.Array:
-    return jnp.nan_to_num(jnp.exp(jax.vmap(logpdf)(y)), posinf=np.nan)  # NaN lies outside the support
-
-
-def _mass(logpdf: _LogDensity, response: Response, ends: jax.Array) -> jax.Array:
-    nodes, log_weights, _ = rule(logpdf, ends[0], ends[1], discrete=response.support.discrete)
-    return jnp.nansum(jnp.exp(log_weights + jax.vmap(logpdf)(nodes)))
-
-
-def _quantiles(logpdf: _LogDensity, response: Response, shares: jax.Array) -> jax.Array:
-    support = response.support
-    return quantile(logpdf, support.low, support.high, shares, discrete=support.discrete)
+# Drawing
 
 
 def _ranked(values: Floats, weights: Floats) -> tuple[Floats, Floats]:
@@ -405,9 +301,6 @@ def _ranked(values: Floats, weights: Floats) -> tuple[Floats, Floats]:
     distinct, which = np.unique(values, return_inverse=True)
     totals = np.bincount(which, weights)
     return distinct, (np.cumsum(totals) - totals / 2) / totals.sum()
-
-
-# Drawing
 
 
 @dataclass(frozen=True)

@@ -34,6 +34,21 @@ def test_new_values_starts_lengths_and_batch_sizes_compile_nothing(rng, caplog):
     assert not compiles(lambda: model.fit_many(rng.exponential(size=(200, 20)), start={"rate": 3}))
 
 
+def test_a_derived_quantity_compiles_once_but_follows_what_it_closes_over(caplog):
+    fit = al.Model(lambda x, rate: jnp.log(rate) - rate * x, {"rate": al.positive()}).fit([1, 2, 3])
+    factor = [2.0]
+
+    def scaled_mean(rate):
+        return factor[0] / rate
+
+    fit.derive(scaled_mean).ci(method="profile")
+    with jax.log_compiles():
+        fit.derive(scaled_mean).ci(method="profile")
+    assert "Compiling" not in caplog.text
+    factor[0] = 3.0
+    assert fit.derive(scaled_mean).value == pytest.approx(6)
+
+
 def test_the_least_recently_used_code_is_dropped(monkeypatch):
     monkeypatch.setattr(retention, "MOST_EXECUTABLES", 2)
     traces = []

@@ -40,6 +40,15 @@ class Density:
     data: Mapping[str, Node]
     faults: Mapping[str, Node] = field(default_factory=dict)  # by message: whether this row is unusable
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Density) and self._parts() == other._parts()
+
+    def __hash__(self) -> int:
+        return hash(self.output)
+
+    def _parts(self) -> list[Any]:
+        return [self.output, *(list(nodes.items()) for nodes in (self.params, self.data, self.faults))]
+
     def inputs(self, point: jax.Array, row: Row) -> dict[Node, jax.Array]:
         given = {node: row[name] for name, node in self.data.items()}
         for node, span in self.spans().items():
@@ -59,8 +68,10 @@ class Density:
 
 def trace(function: Callable[..., Any], role: str, layout: Layout, arguments: Sequence[Argument] = ()) -> Density:
     """Trace `function(**parameters, **data)`. `role` is its name in messages."""
-    params = {name: graph.variable((span.stop - span.start,) if domain.shape else ()) for name, domain, span in layout}
-    data = {argument.name: graph.variable(argument.shape) for argument in arguments}
+    params = {
+        name: graph.named(name, (span.stop - span.start,) if domain.shape else ()) for name, domain, span in layout
+    }
+    data = {argument.name: graph.named(argument.name, argument.shape) for argument in arguments}
     values = graph.call(lambda given: {name: layout.value(name, jnp.ravel(at)) for name, at in given.items()}, params)
     designs = {domain.like for domain in layout.domains}
     thin = [argument.name for argument in arguments if argument.shape[-1:] == (1,) and argument.name not in designs]

@@ -74,6 +74,11 @@ def variable(shape: Shape = (), dtype: Any = np.float64) -> Node:
     return node
 
 
+def named(name: str, shape: Shape) -> Node:
+    """The same input each time, so that tracing a function again gives the same nodes."""
+    return _KNOWN.setdefault((name, shape), variable(shape))
+
+
 def constant(value: Any, dtype: Any = np.float64) -> Node:
     if is_key(dtype):
         wrap = partial(jax.random.wrap_key_data, impl=jax.random.key_impl(value))

@@ -79,7 +79,7 @@ class Tuned:
             found = sheet.evaluate(terms, by_row, by_dataset, {*own, *inputs})
             weights = None if weight is None else take(weight, row_axis)
             values = dict(zip(terms, sheet.weigh(list(found.values()), weights), strict=True))
-            sides = [s.design and summing[s.design].chunk(take) for s in self.scalars]
+            sides = [summing[s.design].chunk(take) if s.design else None for s in self.scalars]
 
             def total(node: Node, left: Design | None = None, right: Design | None = None) -> Sum:
                 return sheet.sum(values[node], left, right) if node in values else None
@@ -90,9 +90,10 @@ class Tuned:
                 [[total(node, sides[i], sides[j]) for j, node in enumerate(line)] for i, line in enumerate(self.bends)],
             )
 
-        @jax.default_matmul_precision("highest")  # a GPU would otherwise round float32 to ten bits
         def evaluate(point: jax.Array) -> Triple:
-            totals = rows.sum_chunks(partial(of_chunk, point.astype(dtype)))
+            # A GPU would round float32 to ten bits. In float64 the setting would only slow a CPU down.
+            with jax.default_matmul_precision("highest" if dtype == np.float32 else None):
+                totals = rows.sum_chunks(partial(of_chunk, point.astype(dtype)))
             return self._assemble(*cast(np.float64, totals), *point.shape)
 
         return evaluate

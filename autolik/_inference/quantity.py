@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import jax
@@ -20,6 +21,9 @@ from autolik._search.specification import arguments, by_name
 from autolik._types import Floats, Ints, Shape
 
 _ENTRY = "<entry>"
+
+# A function is traced at each use, since what it closes over may have changed. An equal trace finds its compiled code.
+_likelihood = lru_cache(16)(Likelihood)
 
 
 @dataclass(frozen=True)
@@ -64,7 +68,7 @@ class Quantity:
         cases = {name: array[datasets] for name, array in arrays.items()} | {
             _ENTRY: np.tile(np.arange(float(size)), count)
         }
-        return cls(layout, entry, cases, datasets, shapes[-1], Likelihood(layout.flat, density))
+        return cls(layout, entry, cases, datasets, shapes[-1], _likelihood(layout.flat, density))
 
     def evaluate(self, flat: Floats, cases: Ints | slice = slice(None)) -> tuple[Floats, Floats]:
         """The value and the gradient of each case, at a point for each."""
@@ -85,7 +89,8 @@ class Quantity:
 
         wanted = [Argument(name, values.shape[1:]) for name, values in self.given.items()]
         with jax.enable_x64(True):
-            return trace(pull, "the function", layout, [*wanted, Argument("<target>", ()), Argument("<slack>", ())])
+            density = trace(pull, "the function", layout, [*wanted, Argument("<target>", ()), Argument("<slack>", ())])
+        return _likelihood(layout, density).density
 
 
 def _value_and_gradient(objective: Objective, point: jax.Array) -> tuple[jax.Array, jax.Array]:

@@ -29,9 +29,8 @@ _WORK_PER_CALL = 2e9  # rows times entries of a matrix, between chances for Ctrl
 def maximise(
     problem: Problem, start: Floats, optimizer: Curvature | Any = None, restarts: int = 0, record: Record | None = None
 ) -> tuple[Outcome, Totals]:
-    """`optimizer` is None for Newton's method, `np.float32` to begin in that, a function for another curvature, or one of Optax's.
-
-    A start that holds NaN gives `bad_start`.
+    """`optimizer` is None for Newton's method, `np.float32` to take its early steps in that type, a function for
+    another curvature, or one of Optax's. A start that holds NaN gives `bad_start`.
     """
     # Autodiff takes a wrong slope at exactly zero in formulas built from abs and max, as NumPyro's logits are.
     start = np.where(problem.free & (start == 0), 1e-200, start)
@@ -60,6 +59,8 @@ def _climb(problem: Problem, start: Floats, optimizer: Any, record: Record | Non
     search = begin(start)
     if record:
         record(start, search.steps)
+    elif optimizer in (None, np.float32) and tall.applies(problem.likelihood, problem.batch):
+        search = begin(tall.head_start(problem.likelihood, problem.batch, search, problem.rules(search, _MOST_STEPS)))
     if optimizer is np.float32:
         near = _iterate(problem, search, _MOST_ROUGH_STEPS, record, dtype=np.float32, tolerance=_ROUGH_TOLERANCE)[0]
         # Where rounding kept the search from a maximum, it may also have led it astray.
@@ -68,13 +69,11 @@ def _climb(problem: Problem, start: Floats, optimizer: Any, record: Record | Non
     elif callable(optimizer):
         near = _iterate(
             problem, search, _MOST_APPROACH_STEPS, record, curvature=optimizer, tolerance=1e-3, patient=True
-        )
-        search = begin(near[0].search.point)._replace(steps=near[0].search.steps)
+        )[0]
+        search = begin(near.search.point)._replace(steps=near.search.steps)
     elif optimizer is not None:
         point, steps = descend(problem, start, optimizer, record)
         search = begin(point)._replace(steps=steps)
-    elif not record and tall.applies(problem.likelihood, problem.batch):
-        search = begin(tall.head_start(problem.likelihood, problem.batch, search, problem.rules(search, _MOST_STEPS)))
     return _iterate(problem, search, _MOST_STEPS, record)
 
 

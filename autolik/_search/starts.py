@@ -70,7 +70,7 @@ def _value(kind: Ints, *ingredients: Floats) -> Floats:
     real = [mean + normal * spread] * 3 + [normal / 4] * 2 + [old * near] * 2 + [below, above, normal / spread]
     real += [np.log(abs(mean)) + normal / 4, np.sign(normal) * any_size, 0 * normal]
     size = [spread, spread, spread**2, abs(mean), 1 / abs(mean), 1 / spread, least * fraction, 2 * above, any_size]
-    size += [1, 3] + [np.minimum(old - low, high - old)] * 2
+    size += [np.ones(1), np.full(1, 3.0)] + [np.minimum(old - low, high - old)] * 2
     anywhere, distance = (np.empty(old.shape) for _ in range(2))
     for k in range(_KINDS):
         for chosen, pool in [(anywhere, real), (distance, size)]:

@@ -1,0 +1,126 @@
+"""The distribution that a fit gives each row's response, to set beside the data."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from scipy.special import ndtri
+
+from autolik._compiler.density import Row
+from autolik._compiler.likelihood import Objective
+from autolik._inference.response import Response
+from autolik._inference.sample import Sample
+from autolik._quadrature import quantile, rule
+from autolik._types import Floats
+
+_MOST_ROWS = 1000  # that a fitted curve is averaged over
+_MOST_JITTERS = 100  # of one row that stands for many
+_VISIBLE = 1e-3  # an error in a probability that would show
+
+
+@dataclass(frozen=True)
+class FittedRows:
+    """The rows that count in a fit, each as a dataset of its own."""
+
+    response: Response
+    point: Floats
+    rows: Sample
+    weights: Floats
+
+    @classmethod
+    def of(cls, sample: Sample, point: Floats, plot: str) -> "FittedRows":
+        response = Response.of(sample.specification, plot)
+        if not response.is_scalar:
+            raise ValueError(f"{plot} needs a response that is one number, as in response={{'x': al.real()}}")
+        weights = sample.run(_row_weights)[0, : sample.batch.lengths[0]]
+        rows, weights = replace(sample, batch=sample.batch.cells())[weights > 0], weights[weights > 0]
+        # Sampling weights have no natural size, and must not pass for a number of observations.
+        return cls(response, point, rows, weights / (weights.mean() if sample.weighted else 1))
+
+    @property
+    def name(self) -> str:
+        return self.response.names[0]
+
+    @property
+    def observed(self) -> Floats:
+        return self.rows.batch.column(self.name).ravel().astype(float)
+
+    @property
+    def has_covariates(self) -> bool:
+        return bool(self.rows.likelihood(self.rows.layout.flat, prior=False).density.data.keys() - {self.name})
+
+    def typical_rows(self) -> "FittedRows":
+        """Few enough rows to average over. With no covariates, one stands for all."""
+        if self.has_covariates and len(self.weights) <= _MOST_ROWS:
+            return self
+        count = _MOST_ROWS if self.has_covariates else 1
+        chosen = np.random.default_rng(0).choice(len(self.weights), count, p=self.weights / self.weights.sum())
+        return replace(self, rows=self.rows[chosen], weights=np.ones(count))
+
+    def _each_row(self, function: "_OfRow", argument: Floats) -> Floats:
+        """`function` of each row's distribution, and of an argument with a first axis for the rows or of length one."""
+        point, argument = (np.broadcast_to(a, (len(self.weights), a.shape[1])) for a in (self.point, argument))
+        return self.rows.run(_each_row, point, argument, response=self.response, function=function)
+
+    def density(self, y: Floats) -> Floats:
+        return self._each_row(_density, y)
+
+    def quantiles(self, shares: Floats) -> Floats:
+        return self._each_row(_quantiles, shares)
+
+    def mass(self, low: Any, high: Any) -> Floats:
+        return self._each_row(_mass, np.column_stack(np.broadcast_arrays(low, high)))
+
+    def require_normalised(self) -> None:
+        if not (abs(self.mass(self.response.support.low, self.response.support.high) - 1) < _VISIBLE).all():
+            raise ValueError(
+                f"the fitted density does not integrate to 1 over {self.name}, so it cannot be set beside the data. "
+                "It may lack a constant, or some rows may be censored"
+            )
+
+    def residuals(self, rng: np.random.Generator) -> tuple[Floats, Floats]:
+        """Quantile residuals and their weights. Each comes from the smaller tail, which keeps its digits."""
+        support, y, weights = self.response.support, self.observed, self.weights
+        below, above = self.mass(support.low, y), self.mass(y, support.high)
+        if support.discrete:  # both tails hold the observed value, whose probability is now split between them
+            repeats = np.clip(np.round(weights), 1, _MOST_JITTERS).astype(int)
+            own = self.density(y[:, None])[:, 0]
+            below, above, own, weights = np.repeat([below, above, own, weights / repeats], repeats, 1)
+            split = rng.uniform(size=len(own))
+            below, above = below - split * own, above - (1 - split) * own
+        return np.where(below < above, ndtri(below), -ndtri(above)), weights
+
+
+_LogDensity = Callable[[jax.Array], jax.Array]
+_OfRow = Callable[[_LogDensity, Response, jax.Array], jax.Array]
+
+
+def _row_weights(objective: Objective) -> jax.Array:
+    return objective.rows.weights() * objective.unit[:, None]
+
+
+def _each_row(
+    objective: Objective, point: jax.Array, argument: jax.Array, *, response: Response, function: _OfRow
+) -> jax.Array:
+    def of_row(columns: Row, point: jax.Array, argument: jax.Array) -> jax.Array:
+        row = {name: column[0] for name, column in columns.items()}
+        return function(lambda y: objective.likelihood.density(point, row | {response.names[0]: y}), response, argument)
+
+    return jax.vmap(of_row)(objective.rows.each(dict), point, argument)
+
+
+def _density(logpdf: _LogDensity, response: Response, y: jax.Array) -> jax.Array:
+    return jnp.nan_to_num(jnp.exp(jax.vmap(logpdf)(y)), posinf=np.nan)  # NaN lies outside the support
+
+
+def _mass(logpdf: _LogDensity, response: Response, ends: jax.Array) -> jax.Array:
+    nodes, log_weights, _ = rule(logpdf, ends[0], ends[1], discrete=response.support.discrete)
+    return jnp.nansum(jnp.exp(log_weights + jax.vmap(logpdf)(nodes)))
+
+
+def _quantiles(logpdf: _LogDensity, response: Response, shares: jax.Array) -> jax.Array:
+    support = response.support
+    return quantile(logpdf, support.low, support.high, shares, discrete=support.discrete)
