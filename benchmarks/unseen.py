@@ -177,3 +177,141 @@ def bivariate_normal(rng, count):
 
     x = rng.multivariate_normal([0.5, -0.5], [[1, 0.6], [0.6, 2]], (count, 100))
     return logpdf, {"mean": [0, 0], "sd": [1, 1], "z": 0}, {"x": x}
+
+
+@workload(2_000, "sigma")
+def lognormal_survival(rng, count):
+    def logpdf(time, event, age, treated, b0, b1, b2, sigma):
+        z = (jnp.log(time) - b0 - b1 * age - b2 * treated) / sigma
+        return event * (stats.norm.logpdf(z) - jnp.log(sigma * time)) + (1 - event) * stats.norm.logsf(z)
+
+    age, treated = rng.normal(size=(count, 250)), rng.integers(0, 2, (count, 250))
+    life = np.exp(1 - 0.3 * age + 0.5 * treated + 0.8 * rng.normal(size=age.shape))
+    data = {"time": np.minimum(life, 6), "event": life < 6, "age": age, "treated": treated}
+    return logpdf, {"b0": 0, "b1": 0, "b2": 0, "sigma": 1}, data
+
+
+@workload(1_000, "gaps")
+def ordered_logit(rng, count):
+    def logpdf(y, x, beta, first, gaps):
+        cuts = first + jnp.concatenate([jnp.zeros(1), jnp.cumsum(gaps)])
+        below = jnp.concatenate([jnp.zeros(1), jax.nn.sigmoid(cuts - x @ beta), jnp.ones(1)])
+        return jnp.log(jnp.diff(below)[y.astype(int)])
+
+    x = rng.normal(size=(400, 3))
+    y = np.digitize(x @ [0.8, -0.5, 0.2] + rng.logistic(size=(count, 400)), [-1.5, 0, 1.5])
+    return logpdf, {"beta": [0] * 3, "first": -1, "gaps": [1, 1]}, {"y": y}, {"x": x}
+
+
+@workload(1_000, "precision")
+def beta_regression(rng, count):
+    def logpdf(y, x, beta, precision):
+        mean = special.expit(jnp.inner(x, beta))
+        return stats.beta.logpdf(y, mean * precision, (1 - mean) * precision)
+
+    x = design(rng, 150, 3)
+    mean = 1 / (1 + np.exp(-x @ [0.3, 0.5, -0.4]))
+    return logpdf, {"beta": [0] * 3, "precision": 5}, {"y": rng.beta(20 * mean, 20 - 20 * mean, (count, 150))}, {"x": x}
+
+
+@workload(200, "scale shape")
+def pareto_long(rng, count):
+    def logpdf(x, scale, shape):
+        return jnp.log((1 + shape * x / scale) ** (-1 / shape - 1) / scale)
+
+    return logpdf, {"scale": 1, "shape": 0.1}, {"x": 8 * rng.pareto(4, (count, 5_000))}
+
+
+@workload(4_000, "a b")
+def beta_binomial(rng, count):
+    trials = rng.integers(10, 60, (count, 60))
+    data = {"k": rng.binomial(trials, rng.beta(2, 4, trials.shape)), "trials": trials}
+    return lambda k, trials, a, b: stats.betabinom.logpmf(k, trials, a, b), {"a": 1, "b": 1}, data
+
+
+@workload(20_000, "scale")
+def cauchy_small(rng, count):
+    x = 0.5 + rng.standard_cauchy((count, 25))
+    return lambda x, loc, scale: stats.cauchy.logpdf(x, loc, scale), {"loc": 0, "scale": 1}, {"x": x}
+
+
+@workload(2_000, "amplitude lifetime")
+def two_decays(rng, count):
+    def logpdf(counts, t, amplitude, lifetime):
+        return stats.poisson.logpmf(counts, jnp.sum(amplitude * jnp.exp(-t / lifetime)))
+
+    t = np.linspace(0, 12, 256)
+    counts = rng.poisson(800 * np.exp(-t / 0.5) + 300 * np.exp(-t / 3), (count, 256))
+    return logpdf, {"amplitude": [500, 500], "lifetime": [0.3, 2]}, {"counts": counts}, {"t": t}
+
+
+@workload(10_000, "noise signal")
+def rician(rng, count):
+    def logpdf(x, signal, noise):
+        z = x * signal / noise**2
+        return jnp.log(x / noise**2) - (x**2 + signal**2) / (2 * noise**2) + jnp.log(special.i0e(z)) + z
+
+    x = np.hypot(4 + rng.normal(size=(count, 40)), rng.normal(size=(count, 40)))
+    return logpdf, {"signal": 3, "noise": 1.5}, {"x": x}
+
+
+@workload(2_000, "alpha")
+def dirichlet(rng, count):
+    x = rng.dirichlet([1, 2, 3, 4, 5], (count, 200))
+    return lambda x, alpha: stats.dirichlet.logpdf(x, alpha), {"alpha": [1] * 5}, {"x": x}
+
+
+@workload(100, "scale")
+def numpyro_robust_regression(rng, count):
+    from numpyro import distributions
+
+    def logpdf(y, x, beta, scale):
+        return distributions.StudentT(4.0, jnp.einsum("i,i", x, beta), scale).log_prob(y)
+
+    x = design(rng, count, 2_000, 8)
+    y = x @ np.linspace(-0.5, 0.5, 8) + rng.standard_t(4, (count, 2_000))
+    return logpdf, {"beta": [0] * 8, "scale": 2}, {"y": y, "x": x}
+
+
+@workload(500)
+def group_effects(rng, count):
+    def logpdf(y, group, u, effect, slope):
+        return stats.poisson.logpmf(y, jnp.exp(effect[group.astype(int)] + slope * u))
+
+    group, u = np.arange(600.0) % 20, rng.normal(size=600)
+    y = rng.poisson(np.exp(1.5 + 0.03 * group + 0.2 * u), (count, 600))
+    return logpdf, {"effect": [1] * 20, "slope": 0}, {"y": y}, {"group": group, "u": u}
+
+
+@workload(100)
+def numpyro_wide_logistic(rng, count):
+    from numpyro import distributions
+
+    x = design(rng, 2_000, 40)
+    y = rng.logistic(size=(count, 2_000)) < 0.15 * rng.normal(size=(count, 40)) @ x.T
+    return (
+        lambda y, x, beta: distributions.Bernoulli(logits=x @ beta).log_prob(y),
+        {"beta": [0.01] * 40},
+        {"y": y},
+        {"x": x},
+    )
+
+
+@workload(5_000, "width")
+def psychometric(rng, count):
+    def logpdf(correct, level, threshold, width):
+        return stats.binom.logpmf(correct, 40, 0.5 + 0.48 * stats.norm.cdf(level, threshold, width))
+
+    level = np.linspace(-3, 3, 12)
+    correct = rng.binomial(40, 0.5 + 0.48 / (1 + np.exp(-1.7 * (level - 0.3))), (count, 12))
+    return logpdf, {"threshold": 0, "width": 1.5}, {"correct": correct}, {"level": level}
+
+
+@workload(2_000, "sigma")
+def polynomial_trend(rng, count):
+    def logpdf(y, t, coefficients, growth, sigma):
+        return stats.norm.logpdf(y, jnp.polyval(coefficients, t), sigma * jnp.exp(growth * t))
+
+    t = np.linspace(-1, 1, 120)
+    y = np.polyval([1, -0.5, 0.3, 1], t) + 0.4 * np.exp(0.5 * t) * rng.normal(size=(count, 120))
+    return logpdf, {"coefficients": [0] * 4, "growth": 0, "sigma": 1}, {"y": y}, {"t": t}
