@@ -332,7 +332,7 @@ def _fit(sample: Sample, options: Options, axes: Axes) -> Fit:
 
 
 def _checked(fit: Fit) -> Fit:
-    if not np.all(fit.converged):
+    if (fit._estimates.status != Status.CONVERGED).any():
         warn(
             fit.explain()
             if fit._single

@@ -124,12 +124,36 @@ def _apply(node: Node, operands: Callable[[], list[Entries]]) -> Any:
         case "dot_general" if not params["dimension_numbers"][1][0] and {a.dtype for a in node.args} == {node.dtype}:
             left, right = operands()
             return np.tensordot(left, right, params["dimension_numbers"][0])
+        case "rev":
+            return np.flip(operands()[0], params["dimensions"])
+        case "cumsum" if not params["reverse"]:
+            return np.cumsum(operands()[0], params["axis"])
+        case "dynamic_slice" | "gather" if _is_plain_lookup(node):
+            return _look_up(node, operands()[0])
         case "cholesky" if len(node.shape) == 2:
             return _cholesky(operands()[0])
         case "triangular_solve" if len(node.shape) == 2 and not params["unit_diagonal"]:
             matrix, right = operands()
             return _solve_triangular(matrix, right, params["left_side"], params["lower"], params["transpose_a"])
     return None
+
+
+def _is_plain_lookup(node: Node) -> bool:
+    fill = node.params.get("fill_value")
+    few = math.prod(node.shape) * math.prod(node.args[0].shape) <= _MOST_ENTRIES
+    return few and node.dtype == np.float64 and (fill is None or math.isnan(fill))
+
+
+def _look_up(node: Node, table: Entries) -> list[Node]:
+    """Choices among the entries, which vectorise as a gather does not. The lookup itself says which to choose."""
+    numbered = graph.constant(np.arange(table.size).reshape(table.shape))
+    assert node.primitive
+    positions = graph.apply(node.primitive, (numbered, *node.args[1:]), node.params, node.shape, node.dtype)
+
+    def choose(position: jax.Array, *cases: jax.Array) -> jax.Array:
+        return jax.lax.select_n(jnp.nan_to_num(position, nan=len(cases)).astype(np.int32), *cases, jnp.array(np.nan))
+
+    return [graph.call(choose, position, *table.ravel()) for position in _split(positions).ravel()]
 
 
 def _cholesky(matrix: Entries) -> Entries:

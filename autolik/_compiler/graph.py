@@ -1,5 +1,6 @@
 """Traced computations as graphs of expressions, in which equal expressions are one node."""
 
+import os
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -56,6 +57,7 @@ CONTROL_FLOW = ("cond", "scan", "while")
 
 _MUL_PARAMS = jax.make_jaxpr(jax.lax.mul)(1.0, 1.0).eqns[0].params  # they differ between versions of JAX
 _KNOWN: WeakValueDictionary[object, Node] = WeakValueDictionary()
+_KEPT_WHOLE = ("log_ndtr", "_betaln")  # JAX's own, which are replaced later
 _CALLS = {"jit": "jaxpr", "closed_call": "call_jaxpr", "remat2": "jaxpr", "checkpoint": "jaxpr"}
 # With these parameters, a primitive that keeps the shape and type does nothing.
 _IDLE: dict[str, dict[str, Any]] = {
@@ -157,7 +159,7 @@ def splice(closed: Any, args: Sequence[Node], calls: Mapping[str, str] = _CALLS)
 
     for eqn in jaxpr.eqns:
         operands, kinds = [read(var) for var in eqn.invars], [(var.aval.shape, var.aval.dtype) for var in eqn.outvars]
-        if eqn.primitive.name in calls:
+        if eqn.primitive.name in calls and library_function(eqn.params) not in _KEPT_WHOLE:
             outputs = splice(eqn.params[calls[eqn.primitive.name]], operands, calls)
         elif eqn.primitive.multiple_results:
             several = apply(eqn.primitive, operands, eqn.params, (), None)
@@ -166,6 +168,15 @@ def splice(closed: Any, args: Sequence[Node], calls: Mapping[str, str] = _CALLS)
             outputs = [apply(eqn.primitive, operands, eqn.params, *kinds[0])]
         nodes.update(zip(eqn.outvars, outputs, strict=True))
     return [read(var) for var in jaxpr.outvars]
+
+
+def library_function(params: Mapping[str, Any]) -> str | None:
+    """The name of what a call runs, if that is one of JAX's own functions."""
+    body = params.get("call_jaxpr") or params.get("jaxpr")
+    name, _, place = (
+        (getattr(body, "jaxpr", body).debug_info.func_src_info or "").partition(" at ") if body else 3 * [""]
+    )
+    return name if place.startswith(jax.__path__[0] + os.sep) else None
 
 
 def open_custom_rule(node: Node) -> Node:

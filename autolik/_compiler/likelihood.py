@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from autolik._compiler import general, graph, statistics, tuned
+from autolik._compiler import binding, general, graph, statistics, tuned
 from autolik._compiler.density import Density, Row
 from autolik._compiler.entries import by_entries
 from autolik._compiler.rounding import value_and_noise
@@ -113,7 +113,7 @@ class Objective:
         if not self.likelihood.summary or self._density is not self.likelihood.density:
             return self
         short, (density, addends) = copy(self), self.likelihood.summary
-        sums = tuned.sum_rows(addends, self._density.data, self.rows)
+        sums = binding.sum_rows(addends, self._density.data, self.rows)
         short._density, short.rows = density, self.rows.with_one_row({k: s[:, None] for k, s in sums.items()}, {})
         return short
 
@@ -123,7 +123,7 @@ class Objective:
         The tuned path works on its rows in `dtype`.
         """
         short = self.summarised()
-        fast = self.likelihood.tuned and self.likelihood.tuned.bind(short.rows, dtype)
+        fast = self.likelihood.tuned and binding.bind(self.likelihood.tuned, short.rows, dtype)
 
         def evaluate(point: jax.Array) -> Derivatives:
             parts = fast(point) if fast else _datasets_last(general.derivatives(short._density, short.rows, point.T))
@@ -142,7 +142,7 @@ class Objective:
         parts = general.derivatives(self._density, self.rows, origin, *chart)
         return self._with_prior(_datasets_last(parts), origin, *chart)
 
-    def _with_prior(self, parts: tuned.Triple, at: jax.Array, *chart: Any) -> Derivatives:
+    def _with_prior(self, parts: binding.Triple, at: jax.Array, *chart: Any) -> Derivatives:
         value, score, hessian = parts
         if self.likelihood.prior:
             extra = _datasets_last(general.derivatives(self.likelihood.prior, self._prior_rows(), at, *chart))
@@ -186,6 +186,6 @@ class Objective:
         return jax.vmap(prior)(point, self.rows.tile.given) if prior else jnp.zeros(len(point))
 
 
-def _datasets_last(parts: tuned.Triple) -> tuned.Triple:
+def _datasets_last(parts: binding.Triple) -> binding.Triple:
     value, score, hessian = parts
     return value, score.T, hessian.T

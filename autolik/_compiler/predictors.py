@@ -51,6 +51,8 @@ def _keeps_affine(node: Node, varying: list[Node]) -> bool:
         return False
     if node.op in ("mul", "dot_general"):
         return len(varying) == 1
+    if node.op == "polynomial":
+        return node.args[0] not in varying
     if node.op == "div" or (node.op in _LOOKUPS and np.prod(node.args[0].shape) <= _MOST_LOOKUP_ENTRIES):
         return varying == [node.args[0]] and node.args[0] not in node.args[1:]
     if node.op == "select_n":  # the side not taken must not multiply by data, which need not be finite there

@@ -1,6 +1,5 @@
 """Rewrites that come before differentiation, where JAX would give no answer or a wrong one."""
 
-import inspect
 from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -14,6 +13,8 @@ from jax.scipy import special as jax_special
 from autolik import special
 from autolik._compiler import graph
 from autolik._compiler.graph import Node
+from autolik.special._gamma_ratios import log_abs_beta
+from autolik.special._normal import log_ndtr
 
 # The logarithms of primitives that JAX cannot differentiate twice.
 _LOGS: dict[str, Callable[..., jax.Array]] = {
@@ -26,16 +27,20 @@ _COMPLEMENTS: dict[str, Callable[..., jax.Array]] = {
     "igammac": special.log_gammainc,
     "regularized_incomplete_beta": special.log_betaincc,
 }
-# JAX's own have NaN derivatives at 0 log 0.
-_PRODUCTS = {"xlogy": special.xlogy, "xlog1py": special.xlog1py}
+# JAX's own products have NaN derivatives at 0 log 0. The others' derivatives are slow, or poor in the tails.
+_REPLACEMENTS: dict[str | None, Callable[..., jax.Array]] = {
+    "xlogy": special.xlogy,
+    "xlog1py": special.xlog1py,
+    "log_ndtr": log_ndtr,
+    "_betaln": log_abs_beta,
+}
 _NUDGES = {"log": 1e-100, "log1p": 2.0**-53}
-_PRODUCTS_SOURCE = inspect.getfile(inspect.unwrap(jax_special.xlogy))
 
 
 def mend_functions(outputs: list[Node]) -> list[Node]:
     for rule in (_take_logs_directly, _replace_function):
         outputs = graph.rewrite(outputs, rule)
-    return _replace_betaln(outputs)
+    return outputs if jax.__version_info__ >= (0, 12) else _replace_betaln(outputs)
 
 
 def guard_logs(output: Node, params: Collection[Node]) -> Node:
@@ -91,10 +96,8 @@ def _log_of_tail(p: Node, complement: bool) -> Node | None:
 def _replace_function(node: Node) -> Node:
     if node.op in _LOGS:
         return _call(lambda *args: jnp.exp(_LOGS[node.op](*args)), node)
-    if node.op == "result" and node.args[0].op == "custom_jvp_call":
-        origin = node.args[0].params["call_jaxpr"].jaxpr.debug_info
-        if origin.func_name in _PRODUCTS and _PRODUCTS_SOURCE in origin.func_src_info:
-            return _call(_PRODUCTS[origin.func_name], node.args[0])
+    if node.op == "result" and (better := _REPLACEMENTS.get(graph.library_function(node.args[0].params))):
+        return _call(better, node.args[0])
     return _rewrite_bodies(node, lambda outputs, _: mend_functions(outputs)) if node.op in graph.CONTROL_FLOW else node
 
 
@@ -118,10 +121,10 @@ def _rewrite_bodies(node: Node, change: Callable[[list[Node], list[Node]], list[
 
 
 def _replace_betaln(outputs: list[Node]) -> list[Node]:
-    """Before JAX 0.12, betaln is good to only six digits. It begins by ordering its arguments."""
+    """Before JAX 0.12, betaln has only six digits, and is inlined. It begins by ordering its arguments."""
     for node in list(graph.walk(outputs)):
         if node.op == "min" and node.dtype == np.float64 and "lgamma" in graph.operations(outputs):
-            outputs = graph.substitute(outputs, {_call(jax_special.betaln, node): _call(special.log_beta, node)})
+            outputs = graph.substitute(outputs, {_call(jax_special.betaln, node): _call(log_abs_beta, node)})
     return outputs
 
 

@@ -1,6 +1,7 @@
 """Estimates how much of a log-density's value is rounding error."""
 
 from collections.abc import Sequence
+from functools import partial
 from itertools import count
 from typing import Any
 
@@ -12,6 +13,7 @@ from autolik._compiler import graph
 from autolik._compiler.density import Density, Row
 from autolik._compiler.general import is_reverse_only
 from autolik._compiler.graph import Node
+from autolik._compiler.speedups import with_fast_gamma
 
 _ROUNDED = {"add", "sub", "mul", "div", "pow", "exp", "log", "log1p", "lgamma", "dot_general", "reduce_sum"}
 _GOLDEN_RATIO = (1 + 5**0.5) / 2
@@ -27,7 +29,9 @@ def value_and_noise(density: Density, point: jax.Array, row: Row) -> tuple[jax.A
         value = density(point, row)
         return value, eps * abs(value)
 
-    def perturbed(error: jax.Array) -> jax.Array:
+    given = density.inputs(point, row)
+
+    def perturbed(inputs: list[jax.Array], error: jax.Array) -> jax.Array:
         turns = count(1)
 
         def bind(node: Node, args: Sequence[Any]) -> Any:
@@ -36,9 +40,12 @@ def value_and_noise(density: Density, point: jax.Array, row: Row) -> tuple[jax.A
                 return exact
             return _off_by(exact, error * (1 + 4 * (next(turns) * _GOLDEN_RATIO % 1)))  # unequal, so as not to cancel
 
-        return graph.evaluate([density.output], density.inputs(point, row), bind)[0]
+        return graph.evaluate([density.output], dict(zip(given, inputs, strict=True)), bind)[0]
 
-    value, change = jax.jvp(perturbed, (0.0,), (1.0,))
+    def with_change(inputs: list[jax.Array]) -> tuple[jax.Array, jax.Array]:
+        return jax.jvp(partial(perturbed, inputs), (0.0,), (1.0,))
+
+    value, change = graph.evaluate(with_fast_gamma(graph.call(with_change, list(given))), given)
     return value, eps * (abs(value) + jnp.where(jnp.isnan(change), 0.0, abs(change)))
 
 

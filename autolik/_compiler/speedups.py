@@ -33,8 +33,15 @@ def speed_up(outputs: Sequence[Node], params: Sequence[Node]) -> list[Node]:
     return graph.rewrite(outputs, faster, exact)
 
 
+def with_fast_gamma(outputs: Sequence[Node]) -> list[Node]:
+    """Only the rewrites that matter most, for code that runs seldom."""
+    return graph.rewrite(outputs, _faster_function)
+
+
 def _faster_function(node: Node) -> Node:
     match node.op, node.args:
+        case _ if node.dtype != np.float64:
+            pass
         case "lgamma", [x]:
             return _call(_stirling.lgamma, x)
         case "digamma", [x]:

@@ -95,8 +95,13 @@ class _Separation:
         return None
 
     def _select(self, test: Node, sides: Sequence[Terms | None]) -> Terms | None:
-        if None in sides or (test.depends_on(self._params) and test.depends_on(self._data)):
+        if None in sides:
             return None
+        if test.depends_on(self._params) and test.depends_on(self._data):
+            if test.op != "and" or test.dtype != bool:
+                return None
+            first, second = sorted(test.args, key=lambda part: part.depends_on(self._params))
+            return self._select(first, [sides[0], self._select(second, sides)])
         chosen = [(call(lambda t, k=k: t == k, test), term) for k, side in enumerate(sides) for term in side or ()]
         chosen = [(taken, term) for taken, term in chosen if not term.factor.equals(0)]
         if not test.depends_on(self._data):

@@ -1,9 +1,10 @@
 """Evaluates expressions of one observation over a tile, and sums them over its rows.
 
-In the subscripts, n is the row, t the dataset of the tile, and p and q the columns of a design.
+In the subscripts, n is the row, t the dataset of the tile, and p and q the columns of a design. A design is (p, n),
+or (t, p, n) where each dataset has its own.
 """
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 from typing import Any, Literal, NamedTuple
 
@@ -16,6 +17,10 @@ from autolik._compiler.fusion import once, together
 from autolik._compiler.graph import Node
 from autolik._compiler.precision import bind_in
 from autolik._compiler.rows import Take
+
+Summer = Callable[[jax.Array, Take], jax.Array]  # of the values for one chunk of rows
+
+_MOST_PAIRED = 2**19
 
 
 class Sheet(NamedTuple):
@@ -66,41 +71,38 @@ class Sheet(NamedTuple):
             [weighted(v if v.ndim == 2 else self.arrange(jnp.broadcast_to(v, shape)), weight) for v in values]
         )
 
-    def predict(self, design: "Design", coefficients: jax.Array) -> jax.Array:
-        return jnp.einsum(f"{design.datasets}pn,pt->{self.order}", design.by_column, coefficients)
+    def predict(self, design: jax.Array, coefficients: jax.Array) -> jax.Array:
+        return jnp.einsum(f"{_datasets(design)}pn,pt->{self.order}", design, coefficients)
 
-    def sum(self, values: jax.Array, left: "Design | None", right: "Design | None") -> jax.Array:
-        """The sum over rows of left * values * right, with an axis for each design and then t."""
-        if left and right and (left.datasets or right.datasets):
-            return jnp.moveaxis(once((left.by_column * values[:, None]) @ right.by_row), 0, -1)
-        if left and right:
-            return jnp.einsum(f"pn,qn,{self.order}->pqt", left.by_column, right.by_column, values)
-        if side := left or right:
-            return jnp.einsum(f"{side.datasets}pn,{self.order}->pt", side.by_column, values)
+    def summer(self, left: jax.Array | None, right: jax.Array | None) -> Summer:
+        """Prepare the sum over rows of left * values * right. It has an axis for each design, and then t."""
+        if left is not None and right is not None:
+            return self._gram(left, right)
+        if (design := right if left is None else left) is not None:
+            return lambda values, take: jnp.einsum(f"{_datasets(design)}pn,{self.order}->pt", take(design, -1), values)
         # Down the rows, XLA's product with ones is several times faster than its sum.
-        return jnp.ones(self.rows, self.dtype) @ values if self.order == "nt" else values.sum(1)
+        return lambda values, _: jnp.ones(self.rows, self.dtype) @ values if self.order == "nt" else values.sum(1)
 
+    def _gram(self, left: jax.Array, right: jax.Array) -> Summer:
+        (p, rows), q = left.shape[-2:], right.shape[-2]
+        if self.order == "tn" or self.width == 1 or p * q * rows > _MOST_PAIRED:
+            by_row = right.mT  # stored both ways round, so that the product need transpose neither
 
-class Design(NamedTuple):
-    """The covariates of a predictor, stored both ways round so that no product has to transpose them."""
+            def of_each(values: jax.Array, take: Take) -> jax.Array:
+                scaled = take(left, -1) * self.arrange(values)[:, None]
+                return jnp.moveaxis(once(scaled @ take(by_row, -2)), 0, -1)
 
-    by_row: jax.Array  # (n, p), or (t, n, p) where each dataset has its own
-    by_column: jax.Array
-
-    @classmethod
-    def of(cls, matrix: jax.Array) -> "Design":
-        return cls(matrix, matrix.mT)
-
-    @property
-    def datasets(self) -> str:
-        return "t" * (self.by_row.ndim - 2)
-
-    def chunk(self, take: Take) -> "Design":
-        return Design(take(self.by_row, -2), take(self.by_column, -1))
-
-    def finite(self) -> "Design":
-        return Design(*(jnp.where(jnp.isfinite(matrix), matrix, 0.0) for matrix in self))
+            return of_each
+        # The datasets share each distinct product of two columns.
+        entries = np.indices((p, q)).reshape(2, -1)
+        (i, j), pair = np.unique(np.sort(entries, 0) if left is right else entries, axis=1, return_inverse=True)
+        products = left[i] * right[j]
+        return lambda values, take: (take(products, -1) @ values)[pair.reshape(p, q)]
 
 
 def weighted(values: jax.Array, weight: jax.Array | None) -> jax.Array:
     return values if weight is None else jnp.where(weight > 0, weight * values, 0.0)
+
+
+def _datasets(design: jax.Array) -> str:
+    return "t" * (design.ndim - 2)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -36,8 +37,7 @@ class Stacked:
         return Stacked(self.values[self.positions(datasets), rows][:, None])
 
     def read(self, datasets: Ints, lengths: Ints) -> NDArray[Any]:
-        at = self.positions(datasets)
-        return self.values[at[0] : at[-1] + 1] if (np.diff(at) == 1).all() else self.values[at]
+        return self.values[as_slice(self.positions(datasets))]
 
     def blank(self, lengths: Ints) -> Mask:
         every = np.arange(len(lengths))
@@ -86,6 +86,12 @@ def end_to_end(rows: NDArray[Any], lengths: Ints) -> Stacked | Ragged:
     return Ragged(rows, np.cumsum(lengths) - lengths)
 
 
+def as_slice(positions: Ints) -> slice | Ints:
+    """A slice, which copies nothing, if they are consecutive."""
+    consecutive = len(positions) == 1 or (positions[1:] - positions[:-1] == 1).all()
+    return slice(positions[0], positions[-1] + 1) if consecutive else positions
+
+
 def _has_nan(values: NDArray[Any], leading: int) -> Mask:
     return np.isnan(values).any(tuple(range(leading, values.ndim)))
 
@@ -111,7 +117,7 @@ class Batch:
     def ragged(self) -> bool:
         return any(isinstance(column, Ragged) for column in self.own.values())
 
-    @property
+    @cached_property
     def row_shapes(self) -> dict[str, Shape]:
         own = {name: column.row_shape for name, column in self.own.items()}
         return own | {name: column.shape[1:] for name, column in self.shared.items()}

@@ -22,7 +22,8 @@ class Labelled:
 
 def is_a(value: Any, module: str, *names: str) -> bool:
     """`isinstance` for an optional library: if it is not imported, nothing is of its types."""
-    return isinstance(value, tuple(getattr(sys.modules.get(module), name, ()) for name in names))
+    library = sys.modules.get(module)
+    return library is not None and isinstance(value, tuple(getattr(library, name, ()) for name in names))
 
 
 def is_dask(value: Any) -> bool:

@@ -18,6 +18,8 @@ from autolik._parameters.values import Values, read_values, require_inside
 from autolik._search.outcome import Status, take
 from autolik._types import Floats, Ints, Mask
 
+Method = Literal["maximum likelihood", "Firth", "Cox-Snell"]
+
 
 class FitWarning(UserWarning):
     """Some result is missing or needs care, such as a fit whose status is not ``converged``."""
@@ -40,7 +42,7 @@ class Analysis:
     estimates: Estimates
     layout: Layout
     weighted: bool
-    method: Literal["maximum likelihood", "Firth", "Cox-Snell"] = "maximum likelihood"
+    method: Method = "maximum likelihood"
     covariance_kind: str = "observed"
     penalised: bool = False
     source: Sample | None = None
@@ -51,8 +53,10 @@ class Analysis:
     @classmethod
     def of(cls, sample: Sample, estimates: Estimates, firth: bool) -> "Analysis":
         kind, penalised = "sandwich" if sample.weighted else "observed", sample.specification.log_prior is not None
-        found = cls(estimates, sample.layout, sample.weighted, "maximum likelihood", kind, penalised, sample)
-        return replace(found, method="Firth" if firth else found.method, fingerprint=sample.batch.fingerprint())
+        method: Method = "Firth" if firth else "maximum likelihood"
+        return cls(
+            estimates, sample.layout, sample.weighted, method, kind, penalised, sample, sample.batch.fingerprint()
+        )
 
     def __len__(self) -> int:
         return len(self.estimates.status)

@@ -141,7 +141,7 @@ def refit(sample: Sample, start: Floats, free: Mask, firth: bool = False, **sear
     """From flat starts, with the same entries free in every dataset."""
     if firth:
         bias.response_for(sample, "firth=True")
-    estimates = sample.maximise(sample.layout.holding(~free), start, np.broadcast_to(free, start.shape), **search)
+    estimates = sample.maximise(sample.layout.holding(~free), start, np.full(start.shape, free), **search)
     if firth:
         return bias.firth(sample, estimates, start)
     return covariance.sandwich(sample, estimates) if sample.weighted else estimates

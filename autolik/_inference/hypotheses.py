@@ -29,10 +29,9 @@ def wald(estimates: Estimates, null: Values) -> Floats:
 def restricted(sample: Sample, estimates: Estimates, null: Values) -> Estimates:
     """The fits with the null's entries held."""
     start, held = np.where(null.given, null.flat, estimates.last), null.given | ~estimates.free[0]
-    for _, domain, span in sample.layout:
-        if held[span].any() and not held[span].all():
-            fits = sample.layout.contains(start, strictly=True)[:, span].all(1, keepdims=True)
-            start[:, span] = np.where(fits, start[:, span], domain.complete(start[:, span], held[span]))
+    inside, completed = sample.layout.contains(start, strictly=True), sample.layout.complete(start, held)
+    for _, _, span in sample.layout:
+        start[:, span] = np.where(inside[:, span].all(1, keepdims=True), start[:, span], completed[:, span])
     start[np.isnan(estimates.objective)] = np.nan
     return sample.maximise(sample.layout.holding(held), start, estimates.free & ~held)
 

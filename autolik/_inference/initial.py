@@ -50,7 +50,7 @@ class Initial:
     def start(self, sample: Sample) -> Floats:
         """Each dataset's flat start, NaN if it was given a bad one."""
         layout, count, known = sample.layout, len(sample.batch), self.fixed.given
-        start = np.tile(layout.centre, (count, 1))
+        start = np.full((count, layout.size), layout.centre)
         guessed = np.zeros(start.shape, bool)
         for source in self.sources:
             if isinstance(source, Values):
@@ -63,9 +63,5 @@ class Initial:
                 start[:, span] = np.where(good, guess[:, span], start[:, span])
                 guessed[:, span] |= good
 
-        start[:, self.fixed.given] = self.fixed.flat[:, self.fixed.given]
-        for _, domain, span in layout:
-            if known[span].any() and not known[span].all():
-                start[:, span] = domain.complete(start[:, span], known[span])
-        start[~np.broadcast_to(self.usable, count)] = np.nan
-        return start
+        start = layout.complete(np.where(self.fixed.given, self.fixed.flat, start), known)
+        return start if self.usable.all() else np.where(self.usable[:, None], start, np.nan)

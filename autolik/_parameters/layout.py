@@ -64,6 +64,15 @@ class Layout:
             return _between(flat, self.bounds.low, self.bounds.high, strictly)
         return _join([_contains(domain, flat[..., span], strictly) for name, domain, span in self])
 
+    def complete(self, flat: Floats, known: Mask) -> Floats:
+        """Rows of flat values whose tied entries that are not known have made room for those that are."""
+        for name, domain, span in self:
+            if name in self.tied | self.untied and known[span].any() and not known[span].all():
+                flat = flat.copy()
+                with np.errstate(all="ignore"):
+                    flat[:, span] = domain.complete(flat[:, span], known[span])
+        return flat
+
     # Box coordinates
 
     @cached_property

@@ -44,7 +44,7 @@ def _read_one(key: str, value: Any, layout: Layout, role: str, batch: bool) -> t
         domain, span, shape = None, slice(at := layout.labels.index(key), at + 1), ()
     else:
         raise ValueError(f"{role} names {key!r}, which {_why_unknown(key, layout)}")
-    array = array if array.ndim else np.broadcast_to(array, shape)
+    array = array if array.ndim else np.full(shape, array)
     if array.shape != shape and not (batch and array.shape[1:] == shape):
         each = ", or that with a leading batch axis" if batch else ""
         raise ValueError(f"{role}[{key!r}] has shape {array.shape}, but needs shape {shape}{each}")
@@ -68,12 +68,10 @@ def require_inside(flat: Floats, given: Mask, layout: Layout, role: str, *, stri
     """Which rows keep to their domains, or can once their other entries are chosen. A lone row must."""
     if not given.any():
         return np.ones(len(flat), bool)
-    flat = flat.copy()
-    for _, domain, span in layout:
-        if given[span].any() and not given[span].all():
-            with np.errstate(all="ignore"):
-                flat[:, span] = domain.complete(flat[:, span], given[span])
+    flat = layout.complete(flat, given)
     inside = layout.contains(flat, strictly=strictly)
+    if inside.all():
+        return np.ones(len(flat), bool)
     for name, domain, span in layout:
         tied = type(domain) is not Domain
         if not (tied and given[span].any()):

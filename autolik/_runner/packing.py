@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import accumulate
 from typing import Any
 
@@ -25,14 +26,18 @@ class Packing:
         return cls(structure, tuple((leaf.shape[1:], leaf.dtype) for leaf in leaves))
 
     def unpack(self, matrix: NumpyOrJax) -> Any:
-        return jax.tree.unflatten(
-            self.structure, [part.astype(kind[1]) for part, kind in zip(self.parts(matrix), self.kinds, strict=True)]
-        )
+        leaves = [part.astype(dtype) for part, (_, dtype) in zip(self.parts(matrix), self.kinds, strict=True)]
+        return self.structure.unflatten(leaves)
 
     def parts(self, matrix: NumpyOrJax) -> list[NumpyOrJax]:
+        return [matrix[:, columns].reshape(len(matrix), *shape) for columns, shape in self._places]
+
+    @cached_property
+    def _places(self) -> list[tuple[slice, Shape]]:
         ends = list(accumulate(math.prod(shape) for shape, _ in self.kinds))
-        spans = zip([0, *ends], ends, self.kinds, strict=False)
-        return [matrix[:, first:end].reshape(len(matrix), *shape) for first, end, (shape, _) in spans]
+        return [
+            (slice(first, end), shape) for first, end, (shape, _) in zip([0, *ends], ends, self.kinds, strict=False)
+        ]
 
 
 def pack(leaves: list[NumpyOrJax], xp: Any) -> NumpyOrJax:

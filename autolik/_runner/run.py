@@ -15,7 +15,7 @@ from jax import lax
 from autolik._compiler.fusion import once
 from autolik._compiler.likelihood import Likelihood, Objective
 from autolik._compiler.rows import Tile
-from autolik._data.batch import Batch
+from autolik._data.batch import Batch, as_slice
 from autolik._data.resident import Resident
 from autolik._runner import workers
 from autolik._runner.packing import Packing, pack
@@ -31,22 +31,25 @@ _MOST_PROGRAMS = 32  # for each likelihood
 _MOST_MAPPED = 2**24  # values that are read from a memory-mapped file before their pages are let go
 
 
-def run(kernel: Callable[..., Any], likelihood: Likelihood, batch: Batch, *args: Any, **options: Any) -> Any:
+def run(
+    kernel: Callable[..., Any], likelihood: Likelihood, batch: Batch, *args: Any, narrow: bool = False, **options: Any
+) -> Any:
     """`kernel(objective, *args, **options)` on each tile of the batch.
 
     `args` and the result are pytrees of NumPy arrays with a leading dataset axis. `options` are compiled in.
     """
     key = (kernel, *options.items())
     if key not in likelihood.compiled:
-        for stale in list(likelihood.compiled)[
-            :-_MOST_PROGRAMS
-        ]:  # options such as an Optax optimizer may be new each time
+        # Options such as an Optax optimizer may be new each time.
+        for stale in list(likelihood.compiled)[:-_MOST_PROGRAMS]:
             likelihood.compiled.pop(stale, None)
     program = likelihood.compiled.get(key) or likelihood.compiled.setdefault(
         key, _Program(partial(kernel, **options), likelihood)
     )
     results = _Results(len(batch))
-    blocks = [(tiling, block) for tiling, datasets in plan(batch, likelihood) for block in _blocks(tiling, datasets)]
+    blocks = [
+        (tiling, block) for tiling, datasets in plan(batch, likelihood, narrow) for block in _blocks(tiling, datasets)
+    ]
     jobs = [
         partial(program, *block, batch, args, results, device)
         for block, device in zip(blocks, cycle(workers.devices()), strict=False)
@@ -101,8 +104,8 @@ class _Program:
         device: Any,
     ) -> Ints:
         size, tiles = tiling.tiles * tiling.width, -(-len(datasets) // tiling.width)
-        filled = np.concatenate([datasets, np.full(tiles * tiling.width - len(datasets), datasets[-1])])
-        at = _as_slice(filled)
+        filled = datasets.take(np.arange(tiles * tiling.width), mode="clip")
+        at = as_slice(filled)
         lengths = batch.lengths[at]
         small = (dict(batch.given), batch.lengths if tiling.padded else None, args)
         with stage() as room, jax.enable_x64(True):
@@ -155,11 +158,6 @@ class _Results:
             if self.tree is None:
                 self._leaves = [np.empty((self._count, *shape), dtype) for shape, dtype in packing.kinds]
                 self.tree = jax.tree.unflatten(packing.structure, self._leaves)
-        at = _as_slice(datasets)
+        at = as_slice(datasets)
         for whole, part in zip(self._leaves, packing.parts(packed[: len(datasets)]), strict=True):
             whole[at] = part
-
-
-def _as_slice(datasets: Ints) -> slice | Ints:
-    consecutive = len(datasets) == 1 or (datasets[1:] - datasets[:-1] == 1).all()
-    return slice(datasets[0], datasets[-1] + 1) if consecutive else datasets

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from functools import partial
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 import jax
@@ -39,11 +39,12 @@ _FEW_COLUMNS = 4
 _LONE_ROWS = 2048  # all shorter single datasets share one compilation
 
 
-def plan(batch: Batch, likelihood: Likelihood) -> Iterator[tuple[Tiling, Ints]]:
-    """Each tiling that the batch needs, and the datasets that use it."""
-    shapes, joint = batch.row_shapes, likelihood.joint
+def plan(batch: Batch, likelihood: Likelihood, narrow: bool) -> Iterator[tuple[Tiling, Ints]]:
+    """Each tiling that the batch needs, and the datasets that use it. `narrow` suits a kernel that few need."""
+    shapes, joint, budget = batch.row_shapes, likelihood.joint, _budget()
     columns = sum(math.prod(shapes[name]) for name in batch.own) or 1
-    tile = partial(_tiling, columns, likelihood, _budget(), batch.single)
+    widest = 1 if batch.single else budget.width // 4 if narrow else math.inf
+    tile = partial(_tiling, budget, columns, likelihood.layout.size, joint, bool(likelihood.summary), widest)
     if batch.pieces:
         yield tile(piece_rows(batch), exact=True)._replace(padded=True), np.arange(len(batch))
     elif batch.single and not joint:
@@ -63,7 +64,8 @@ def plan(batch: Batch, likelihood: Likelihood) -> Iterator[tuple[Tiling, Ints]]:
 
 def piece_rows(batch: Batch) -> int:
     """The length into which to cut a tall dataset: one chunk."""
-    return _round_up(max(_budget().chunk * 4 // max(sum(map(math.prod, batch.row_shapes.values())), 4), 1024), 2)
+    columns = sum(map(math.prod, batch.row_shapes.values()))
+    return _round_up(max(_budget().chunk * 4 // max(columns, _FEW_COLUMNS), 1024), 2)
 
 
 def _budget() -> Budget:
@@ -78,23 +80,27 @@ def _round_up(length: int, base: int) -> int:
     return 2 ** (bits + (base == 4 and bits % 2))
 
 
-def _tiling(columns: int, likelihood: Likelihood, budget: Budget, single: bool, rows: int, exact: bool) -> Tiling:
+@lru_cache
+def _tiling(
+    budget: Budget, columns: int, parameters: int, joint: bool, summarised: bool, widest: float, rows: int, exact: bool
+) -> Tiling:
     """`exact` says that all datasets have just so many rows."""
-    parameters = likelihood.layout.size
+    # The solver's matrices stay in the cache, unless that leaves too few datasets to vectorise over.
+    matrices = max(budget.chunk * 4 // parameters**2, min(16, budget.chunk * 32 // parameters**2))
     # With little to do for each row, the solver's own steps are the cost, and wider tiles share it.
-    light = likelihood.summary or rows <= 16
-    width = min(budget.width * (4 if light else 1), budget.tile // (rows * columns), budget.chunk * 4 // parameters**2)
+    light = summarised or rows <= 16
+    width = min(budget.width * (4 if light else 1), budget.tile // (rows * columns), matrices)
     if columns > _FEW_COLUMNS and budget is CPU:  # whole datasets stay in the cache from one step to the next
         width = min(width, budget.chunk * 8 // (rows * columns))
-    width = 1 if single else 1 << max(width, 1).bit_length() - 1
+    width = 1 << int(max(min(width, widest), 1)).bit_length() - 1
     # Each chunk adds to a whole Hessian, so many parameters call for long chunks.
     target = max(min(budget.chunk // min(width, budget.width), 4 * budget.chunk // columns), parameters)
     if not exact:  # chunks of mere padding are skipped
         target = min(target, max(rows // (8 if rows <= _LONE_ROWS else 2), 16))
-    pieces = 1 if likelihood.joint else max(1, round(rows / target))
+    pieces = 1 if joint else max(1, round(rows / target))
     # Prefer a count that leaves no padding.
     pieces = next((count for count in range(pieces, 2 * pieces + 1) if rows % count == 0), pieces)
     chunk = -(-rows // pieces)
     per_dataset = chunk * pieces * columns + 4 * parameters**2
-    tiles = 1 if single else max(1, min(budget.block // per_dataset, _MOST_IN_BLOCK) // width)
+    tiles = 1 if widest == 1 else max(1, min(budget.block // per_dataset, _MOST_IN_BLOCK) // width)
     return Tiling(chunk * pieces, chunk, width, tiles, padded=not exact or chunk * pieces != rows)

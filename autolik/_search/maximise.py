@@ -35,6 +35,8 @@ def maximise(
     # Autodiff takes a wrong slope at exactly zero in formulas built from abs and max, as NumPyro's logits are.
     start = np.where(problem.free & (start == 0), 1e-200, start)
     climb, totals = _climb(problem, start, optimizer, record)
+    if not restarts and (climb.stop == Stop.CONVERGED).all():
+        return conclude(climb), totals
     usable = totals.valid & ~np.isnan(start).any(1)
     if (lost := usable & (climb.stop == Stop.NOT_FINITE)).any():
         start[lost] = propose(problem[lost], start[lost], 1)[0]
@@ -80,7 +82,7 @@ def _climb(problem: Problem, start: Floats, optimizer: Any, record: Record | Non
 def _iterate(problem: Problem, search: Search, steps: int, record: Record | None, **rules: Any) -> tuple[Climb, Totals]:
     """Each tile leaves its slowest few datasets behind. Those then go on together, until few are left."""
     work = float(problem.batch.lengths.max()) * search.point.shape[1] ** 2
-    stride = 1 if record else int(np.clip(_WORK_PER_CALL / work, 6, steps))
+    stride = 1 if record else min(max(int(_WORK_PER_CALL / work), 6), steps)
     last = search.steps + steps
 
     def attempt(some: Problem, search: Search, steps: int | Ints) -> tuple[Climb, Totals]:
@@ -90,9 +92,9 @@ def _iterate(problem: Problem, search: Search, steps: int, record: Record | None
     while True:
         if record:
             record(climb.search.point, climb.search.steps)
-        left = np.flatnonzero((climb.stop == Stop.NOT_YET) & (climb.search.steps < last) & totals.valid)
-        if not len(left):
+        if not (left := (climb.stop == Stop.NOT_YET) & (climb.search.steps < last) & totals.valid).any():
             return climb, totals
+        left = np.flatnonzero(left)
         resumed = take(climb.search, left)
         put(climb, left, attempt(problem[left], resumed, np.minimum(stride, last[left] - resumed.steps))[0])
 

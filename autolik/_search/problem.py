@@ -87,7 +87,9 @@ class Problem:
             climb, totals = tall.climb(self.likelihood, self.batch, search, rules, dtype)
             return climb, Totals(*totals)
         options = {"curvature": curvature, "surrogate": surrogate, "dtype": dtype}
-        return self.run(_climb, search, rules, np.full(len(self), leave_stragglers), basis, **options)
+        return self.run(
+            _climb, search, rules, np.full(len(self), leave_stragglers), basis, narrow=basis is not None, **options
+        )
 
     def values(self, points: Floats) -> tuple[Floats, Floats]:
         """The objective and its rounding error at (datasets, k, coordinates). Minus infinity where it is not finite."""
@@ -95,7 +97,9 @@ class Problem:
         for first in range(0, points.shape[1], POINTS_PER_CALL):
             some = points[:, first : first + POINTS_PER_CALL]
             padded = np.pad(some, [(0, 0), (0, POINTS_PER_CALL - some.shape[1]), (0, 0)])
-            parts.append(self.run(_values, padded, np.full(len(self), some.shape[1]))[..., : some.shape[1]])
+            parts.append(
+                self.run(_values, padded, np.full(len(self), some.shape[1]), narrow=True)[..., : some.shape[1]]
+            )
         value, noise = np.concatenate(parts, -1).swapaxes(0, 1)
         finite = np.isfinite(value) & np.isfinite(points).all(-1)
         return np.where(finite, value, -np.inf), np.where(finite, noise, 0.0)
@@ -108,7 +112,7 @@ class Problem:
 
 
 def begin(point: Floats) -> Search:
-    return Search(point, np.zeros_like(point), np.zeros(len(point)), np.zeros(len(point), int))
+    return Search(point, np.zeros(point.shape), np.zeros(len(point)), np.zeros(len(point), int))
 
 
 def conclude(climb: Climb) -> Outcome:

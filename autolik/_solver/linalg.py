@@ -8,22 +8,24 @@ from jax.scipy.linalg import solve_triangular
 from autolik._compiler.fusion import once
 
 _MOST_UNROLLED = 12
+_MOST_SWEPT = 32
 
 
 def invert(matrix: jax.Array) -> tuple[jax.Array, jax.Array]:
     """The inverse and the pivots of elimination. A matrix is positive definite if all its pivots are positive."""
     size = len(matrix)
-    if size > _MOST_UNROLLED:
+    if size > _MOST_SWEPT:
         return jax.vmap(_by_cholesky, -1, -1)(matrix)
+
     # Gauss-Jordan sweeps work across the tile, where LAPACK would be called once for each dataset.
-    pivots = []
-    for k in range(size):
+    def sweep(matrix: jax.Array, k: jax.Array) -> tuple[jax.Array, jax.Array]:
         column, is_k = matrix[k], (np.arange(size) == k)[:, None]
-        pivots.append(column[k])
         line = jnp.where(is_k, -1.0, column)
         rest = jnp.where(is_k | is_k[:, None], 0.0, matrix)
-        matrix = once(rest - line * (line * (1 / column[k]))[:, None])
-    return -matrix, jnp.stack(pivots)
+        return once(rest - line * (line * (1 / column[k]))[:, None]), column[k]
+
+    matrix, pivots = jax.lax.scan(sweep, matrix, jnp.arange(size, dtype=np.uint32))
+    return -matrix, pivots
 
 
 def _by_cholesky(matrix: jax.Array) -> tuple[jax.Array, jax.Array]:

@@ -12,17 +12,19 @@ from autolik.special._stirling import HALF_LOG_TWO_PI, STIRLING_FROM, stirling_r
 def log_beta(a: ArrayLike, b: ArrayLike) -> Array:
     """``log(Γ(a) Γ(b) / Γ(a + b))`` for positive `a` and `b`, however unequal; NaN otherwise."""
     a, b = as_floats(a, b)
+    return jnp.where((a > 0) & (b > 0), log_abs_beta(a, b), jnp.nan)
+
+
+def log_abs_beta(a: Array, b: Array) -> Array:
+    """`log_beta` for arguments of either sign."""
     small, large = swap_if(a > b, a, b)
-    ratio = small / large
-    # No term grows faster than log(large), which is what keeps a huge argument accurate.
-    return (
-        (small - 0.5) * jnp.log(small)
-        - small * jnp.log(large)
-        - (small + (small - 0.5) * ratio) * log1p_ratio(ratio)
-        + HALF_LOG_TWO_PI
-        + stirling_error(small)
-        + (stirling_error(large) - stirling_error(small + large))
-    )
+    far = (large >= STIRLING_FROM) & (small > 0)
+    by_definition = lax.lgamma(jnp.where(far, 1, large)) - lax.lgamma(jnp.where(far, 1, small + large))
+    step, z = jnp.where(far, small, 0), jnp.where(far, large, STIRLING_FROM)
+    # No term grows faster than log(z), which is what keeps a huge argument accurate.
+    leading = step - step * jnp.log(z + step) - (z - 0.5) * jnp.log1p(step / z)
+    by_series = leading + (stirling_remainder(1 / z) - stirling_remainder(1 / (z + step)))
+    return lax.lgamma(small) + jnp.where(far, by_series, by_definition)
 
 
 def log_rising(y: ArrayLike, dispersion: ArrayLike) -> Array:
