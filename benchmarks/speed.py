@@ -21,6 +21,7 @@ PEERS = {"vmap Newton": jax_fitters.newton} | (
     {"Optimistix": jax_fitters.optimistix} if find_spec("optimistix") else {}
 )
 LOOP_SECONDS = 2
+PAUSE = 0.3  # XLA frees its working memory after a call has returned, which would hold up the next fitter
 
 
 def in_jax(works):
@@ -29,6 +30,7 @@ def in_jax(works):
     times, answers = {label: [] for label in fitters}, {}
     for work in works:
         for label, fit in fitters.items():
+            time.sleep(PAUSE)
             began = time.perf_counter()
             answers[label] = fit(work)
             times[label].append(time.perf_counter() - began)

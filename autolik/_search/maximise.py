@@ -9,9 +9,9 @@ import numpy as np
 from autolik._compiler.likelihood import Objective
 from autolik._search import tall
 from autolik._search.optimizers import Record, descend
-from autolik._search.outcome import Outcome, Status, join, put, take
+from autolik._search.outcome import Outcome, Status, put, take
 from autolik._search.problem import Curvature, Problem, Totals, begin, conclude
-from autolik._search.rescue import best, rescue
+from autolik._search.rescue import rescue, restart
 from autolik._search.starts import propose
 from autolik._solver.newton import Climb, Search, Stop
 from autolik._types import Floats, Ints
@@ -20,6 +20,7 @@ _MOST_STEPS = 50
 _MOST_APPROACH_STEPS = 200
 _MOST_ROUGH_STEPS = 20
 _ROUGH_TOLERANCE = 0.02
+_HEAD_START_TOLERANCE = 0.5
 _FEW_DATASETS = 256
 _RESCUED_ENTRIES = 2**16  # datasets times entries of a matrix, at once
 _WORK_PER_CALL = 2e9  # rows times entries of a matrix, between chances for Ctrl-C
@@ -49,7 +50,14 @@ def maximise(
         found = rescue(problem[some], start[some], outcome.last[some])
         put(outcome, some, found._replace(steps=found.steps + outcome.steps[some]))
     if restarts and usable.any():
-        put(outcome, usable, _restart(problem[usable], start[usable], take(outcome, usable), optimizer, restarts))
+        found = restart(
+            problem[usable],
+            start[usable],
+            take(outcome, usable),
+            restarts,
+            lambda some, points: conclude(_climb(some, points, optimizer, None)[0]),
+        )
+        put(outcome, usable, found)
 
     if len(nowhere := failed[~(outcome.value[failed] > -np.inf)]):
         outcome.status[nowhere] = np.where(problem[nowhere].run(_has_infinity), Status.INVALID_DATA, Status.BAD_START)
@@ -62,7 +70,8 @@ def _climb(problem: Problem, start: Floats, optimizer: Any, record: Record | Non
     if record:
         record(start, search.steps)
     elif optimizer in (None, np.float32) and tall.applies(problem.likelihood, problem.batch):
-        search = begin(tall.head_start(problem.likelihood, problem.batch, search, problem.rules(search, _MOST_STEPS)))
+        rules = problem.rules(search, _MOST_STEPS, _HEAD_START_TOLERANCE)
+        search = begin(tall.head_start(problem.likelihood, problem.batch, search, rules))
     if optimizer is np.float32:
         near = _iterate(problem, search, _MOST_ROUGH_STEPS, record, dtype=np.float32, tolerance=_ROUGH_TOLERANCE)[0]
         # Where rounding kept the search from a maximum, it may also have led it astray.
@@ -108,12 +117,6 @@ def _only(record: Record | None, datasets: Any, search: Search) -> Record | None
         record(*whole)  # type: ignore[misc]
 
     return record and some
-
-
-def _restart(problem: Problem, start: Floats, first: Outcome, optimizer: Any, restarts: int) -> Outcome:
-    starts = np.concatenate(propose(problem, start, restarts, generations=1))
-    tries = join(first, conclude(_climb(problem.repeated(restarts), starts, optimizer, None)[0]))
-    return take(tries, best(tries, len(problem), tries.is_maximum))
 
 
 def _has_infinity(objective: Objective) -> jax.Array:

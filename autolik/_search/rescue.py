@@ -1,5 +1,8 @@
 """What becomes of the fits that the solver could not certify."""
 
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
 
 from autolik._search.examination import examine
@@ -10,6 +13,7 @@ from autolik._search.starts import propose
 from autolik._types import Floats, Ints
 
 _PROPOSALS = 3
+_RESTARTS = 16
 _ROUNDS_ALONE = 6
 # Most other searches end in the same pole, and slowly. One that leads to a maximum shows it soon.
 _ROUNDS_AFTER_POLE = 4
@@ -21,13 +25,26 @@ def rescue(problem: Problem, start: Floats, stopped: Floats) -> Outcome:
     outcome = pursue(problem, stopped, _ROUNDS_ALONE)
     if (unsettled := ~outcome.is_maximum).any():
         put(outcome, unsettled, _try_elsewhere(problem[unsettled], start[unsettled], take(outcome, unsettled)))
+        # A maximum that only another start led to is often one of several.
+        if (lucky := unsettled & (outcome.status == Status.CONVERGED)).any():
+            search = partial(pursue, rounds=_ROUNDS_ALONE)
+            put(outcome, lucky, restart(problem[lucky], outcome.last[lucky], take(outcome, lucky), _RESTARTS, search))
     return outcome
+
+
+def restart(
+    problem: Problem, base: Floats, first: Outcome, count: int, search: Callable[[Problem, Floats], Outcome]
+) -> Outcome:
+    """The highest maximum of the first search and of so many more, from starts around a base point."""
+    starts = np.concatenate(propose(problem, base, count, generations=1))
+    tries = join(first, search(problem.repeated(count), starts))
+    return _choose(tries, _best(tries, len(problem), tries.is_maximum))
 
 
 def _try_elsewhere(problem: Problem, start: Floats, first: Outcome) -> Outcome:
     """Search again from other starts. The highest result stands, but any maximum is preferred to a pole."""
     tries = _race(problem, start, first)
-    leader, pole = (best(tries, len(problem), among) for among in (~tries.unbounded, tries.unbounded))
+    leader, pole = (_best(tries, len(problem), among) for among in (~tries.unbounded, tries.unbounded))
     on_top = ~tries.unbounded[pole] | (
         (tries.merit[leader] > tries.merit[pole] - _CLEARLY) & (tries.noise[leader] < _CLEARLY)
     )
@@ -35,10 +52,14 @@ def _try_elsewhere(problem: Problem, start: Floats, first: Outcome) -> Outcome:
     if stuck.any():
         put(tries, leader[stuck], examine(problem[stuck], take(tries, leader[stuck])))
 
-    pole, peak = (best(tries, len(problem), among) for among in (tries.unbounded, tries.is_maximum))
+    pole, peak = (_best(tries, len(problem), among) for among in (tries.unbounded, tries.is_maximum))
     beaten = (tries.merit[pole] > tries.merit[leader] + _CLEARLY) | (tries.status[leader] == Status.NOT_CONVERGED)
     chosen = np.where(tries.unbounded[pole] & beaten, np.where(tries.is_maximum[peak], peak, pole), leader)
-    return take(tries, chosen)._replace(steps=tries.steps.reshape(-1, len(problem)).sum(0))
+    return _choose(tries, chosen)
+
+
+def _choose(tries: Outcome, chosen: Ints) -> Outcome:
+    return take(tries, chosen)._replace(steps=tries.steps.reshape(-1, len(chosen)).sum(0))
 
 
 def _race(problem: Problem, start: Floats, first: Outcome) -> Outcome:
@@ -60,7 +81,7 @@ def _race(problem: Problem, start: Floats, first: Outcome) -> Outcome:
     return join(first, take(found, np.arange(len(going), len(datasets))))
 
 
-def best(tries: Outcome, datasets: int, among: np.ndarray) -> Ints:
+def _best(tries: Outcome, datasets: int, among: np.ndarray) -> Ints:
     """The position of each dataset's highest try, with tries stacked one whole batch after another.
 
     Of those that tie, it is the first with the best status.
