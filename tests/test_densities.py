@@ -126,8 +126,32 @@ def test_zero_log_zero_has_a_slope_inside_cond():
     assert model.score({"a": 0}, [0, 1])["a"] == 3
 
 
+def assert_derivatives(function, exact, points, rtol):
+    """The value and two derivatives of a function of one number, as a fit sees it."""
+    model = al.Model(lambda x, a: x * function(a), REAL)
+    at = {"a": np.array(points, float)}
+    found = [model.loglik(at, [1]), model.score(at, [1])["a"], -model.information(at, [1]).ravel()]
+    with mpmath.workdps(120):
+        expected = [[float(mpmath.diff(exact, mpmath.mpf(point), order)) for point in points] for order in range(3)]
+    np.testing.assert_allclose(found, expected, rtol=rtol)
+
+
 def test_betaln_has_all_its_digits():
-    close(al.Model(lambda x, a: special.betaln(a, x), POSITIVE).loglik({"a": 2}, [10]), -np.log(110), 1e-14)
+    points = [-2.5, -0.3, 1e-8, 2, 9, 1e4, 1e12]
+    assert_derivatives(lambda a: special.betaln(a, 10.0), lambda a: mpmath.log(abs(mpmath.beta(a, 10))), points, 1e-12)
+
+
+def test_log_ndtr_keeps_its_digits_in_both_tails():
+    points = [-1e8, -300, -20, -4, -0.5, 0, 1e-9, 0.7, 3, 8, 15]
+    assert_derivatives(special.log_ndtr, lambda z: mpmath.log(mpmath.ncdf(z)), points, 1e-13)
+    model = al.Model(lambda x, a: special.log_ndtr(x - a), REAL)
+    assert [model.loglik({"a": 1}, [np.inf]), model.loglik({"a": 1}, [-np.inf])] == [0, -np.inf]
+    assert model.information({"a": 1}, [np.inf]) == 0
+
+
+def test_log1p_and_the_logistic_function_keep_their_digits():
+    assert_derivatives(jnp.log1p, mpmath.log1p, [-1 + 1e-15, -0.3, -1e-17, 1e-200, 3e-16, 1e-8, 5, 1e18], 1e-15)
+    assert_derivatives(jax.nn.sigmoid, lambda z: 1 / (1 + mpmath.exp(-z)), [-600, -30, -1, 0.5], 1e-14)
 
 
 @pytest.mark.parametrize(

@@ -150,6 +150,28 @@ def test_regression_with_a_thousand_coefficients(rng):
     close(fit.crlb["beta"], np.diag(inverse))
 
 
+@pytest.mark.parametrize("size", [6, 20, 70])
+def test_many_regressions_on_one_design(rng, size):
+    x, y = rng.normal(size=(300, size)), rng.normal(size=(40, 300))
+    model = al.Model(
+        lambda y, x, beta, sigma: normal(y, x @ beta, sigma), {"beta": al.real(size), "sigma": al.positive()}
+    )
+    fits, inverse = model.fit_many(y, shared={"x": x}), np.linalg.inv(x.T @ x)
+    close(fits.params["beta"], y @ x @ inverse, 1e-8)
+    close(fits.cov[:, :-1, :-1], inverse * np.mean((y - y @ x @ inverse @ x.T) ** 2, 1)[:, None, None])
+
+
+@pytest.mark.parametrize("optimizer", ["newton", "float32"])
+def test_a_tall_dataset_with_weights_and_gaps(rng, optimizer):
+    data, frequency = logistic_data(rng, 1_000_003), rng.integers(3, size=1_000_003)
+    data["x"][-5:] = np.nan
+    fit = LOGISTIC.fit(data, frequency=frequency, missing="drop", optimizer=optimizer)
+    beta, inverse = logistic_solution(data["y"][:-5], data["x"][:-5], frequency[:-5])
+    close(fit.params["beta"], beta, 1e-9)
+    close(fit.cov, inverse)
+    assert fit.n == frequency[:-5].sum()
+
+
 def test_a_thousand_group_means(rng):
     y, group = rng.normal(size=(3, 1000)), np.tile(np.arange(1000), 3)
     model = al.Model(lambda y, group, beta: normal(y, beta[group], 1), {"beta": al.real(1000)})

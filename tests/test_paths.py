@@ -214,6 +214,10 @@ SUMMARISED = {
     "beta": (lambda v: stats.beta.logpdf(v["y"], v["a"], v["s"]), [0.1, 0.5, 0.99]),
     "Poisson": (lambda v: stats.poisson.logpmf(jnp.floor(v["y"]), v["y"] * v["s"] * v["a"]), [0.5, 2, 7.5]),
     "von Mises": (lambda v: stats.vonmises.logpdf(v["y"] - v["a"], v["s"]) + jnp.sin(v["s"] - 2 * v["y"]), [-3, 0, 2]),
+    "Dirichlet": (
+        lambda v: special.xlogy(jnp.stack([v["a"], v["s"]], -1) - 1, jnp.array([v["y"], 1 - v["y"]])).sum(-1),
+        [0.1, 0.7],
+    ),
     "two negatives": (lambda v: jnp.log(v["y"] / (v["a"] - v["s"])), [-1, -3]),
     "untaken branch": (lambda v: jnp.where(v["a"] > 1, v["s"] * v["y"], v["s"] * jnp.log(v["y"])), [-1, 0, 2]),
 }
@@ -260,7 +264,13 @@ ARRAYS = {
         (i + 1) * jnp.sin(solve(v, left_side=bool(i & 1), lower=bool(i & 2), transpose_a=bool(i & 4)) @ v["x"][:2])[0]
         for i in range(8)
     ),
-    "no rule": lambda v: jnp.logaddexp(jnp.cumsum(v["w"] * v["x"]), jnp.sort(v["w"])).min(),
+    "lookups": lambda v: (
+        jnp.diff(jnp.tanh(jnp.cumsum(v["w"] * v["x"][0])))[(v["x"][1] > 0).astype(int)]
+        * jnp.take(jnp.exp(v["w"]), jnp.argsort(v["x"])[:2]).prod()
+        * v["w"].reshape(2, 2)[(v["x"][2] > 0).astype(int), 1]
+    ),
+    "polynomial": lambda v: jnp.sin(jnp.polyval(v["w"], v["x"][0])) + jnp.polyval(v["x"], v["w"][0]),
+    "no rule": lambda v: jnp.logaddexp(jnp.cumprod(v["w"] * v["x"]), jnp.sort(v["w"])).min(),
 }
 
 
