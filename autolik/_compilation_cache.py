@@ -11,7 +11,7 @@ def keep_compiled(folder: str | os.PathLike[str] = "~/.cache/autolik") -> Path:
     """Store compiled code in a folder, so that later processes that call this skip compiling the same models.
 
     This turns on JAX's persistent cache for the whole process. Whoever can write to the folder can run code as you, so
-    it is made private, and refused if it is already open to others.
+    it is made private, and refused if others can already write to it.
     """
     path = Path(folder).expanduser()
     path.mkdir(mode=0o700, parents=True, exist_ok=True)

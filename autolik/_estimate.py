@@ -63,7 +63,7 @@ def estimate(model: Model, data: Any, start: Mapping[str, Any]) -> Estimate:
 
         point, zero = layout.to_box(initial)[:, None], jnp.zeros(1, int)
         search = Search(
-            jnp.where(point == 0, float(np.finfo(point.dtype).tiny) ** 0.6, point),
+            jnp.where(point == 0, float(np.finfo(point.dtype).tiny) ** 0.6, point),  # as NEAR_ZERO, in any precision
             jnp.zeros_like(point),
             jnp.zeros(1),
             zero,

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from autolik._arrays import take
 from autolik._data.axes import Axes
 from autolik._inference import hypotheses, intervals, naming
 from autolik._inference.analysis import Analysis
@@ -17,7 +18,7 @@ from autolik._parameters.layout import Layout
 from autolik._report import explanation, export, summary
 from autolik._report.table import Table
 from autolik._results import Derived, Test
-from autolik._search.outcome import Status, take
+from autolik._search.outcome import Status
 from autolik._types import Floats
 
 if TYPE_CHECKING:
@@ -53,7 +54,7 @@ class Fit:
     @property
     def crlb(self) -> dict[str, Any]:
         """Cramér-Rao bounds on variance at the estimate, by name: the diagonal of the inverse information."""
-        return self._by_name(self._variances(self._unless_weighted(self._estimates.inverse_information)))
+        return self._by_name(self._variances(self._analysis.unless_weighted(self._estimates.inverse_information)))
 
     @property
     def last(self) -> dict[str, Any]:
@@ -84,17 +85,16 @@ class Fit:
 
     @property
     def aic(self) -> Any:
-        return self._criterion(2.0)
+        return self._shown(self._analysis.aic)
 
     @property
     def bic(self) -> Any:
-        return self._criterion(np.log(np.maximum(self._estimates.n, 1e-300)))
+        return self._shown(self._analysis.bic)
 
     @cached_property
     def n(self) -> Any:
         """The number of observations, each counted as often as its frequency says."""
-        count = self._estimates.n
-        return self._shown(count.astype(int) if (abs(count) < 2**53).all() and (count % 1 == 0).all() else count)
+        return self._shown(self._estimates.observations)
 
     @property
     def iterations(self) -> Any:
@@ -218,8 +218,7 @@ class Fit:
 
     def to_xarray(self) -> "xr.Dataset":
         """Every number of the fit, on the batch's own coordinates and a ``parameter`` dimension."""
-        fields = {name: np.ravel(getattr(self, name)) for name in ("loglik", "aic", "bic", "n", "iterations", "status")}
-        return export.fit_dataset(self._analysis, self._axes, fields)
+        return export.fit_dataset(self._analysis, self._axes)
 
     def __repr__(self) -> str:
         return str(self.summary())
@@ -275,9 +274,3 @@ class Fit:
 
     def _variances(self, covariance: Floats) -> dict[str, Floats]:
         return naming.variances(self._layout, self._estimates.masked(covariance))
-
-    def _unless_weighted(self, array: Floats) -> Floats:
-        return np.full_like(array, np.nan) if self._analysis.weighted else array
-
-    def _criterion(self, penalty: float | Floats) -> Any:
-        return self._shown(self._unless_weighted(penalty * self._estimates.free.sum(1) - 2 * self._estimates.loglik))

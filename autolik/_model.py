@@ -3,29 +3,30 @@
 import copy
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from autolik import _distributed
 from autolik._data.axes import Axes
-from autolik._data.reading import Wanted, match_columns, read_one
+from autolik._data.inputs import Wanted
+from autolik._data.reading import match_columns, read_one
 from autolik._data.source import Source
 from autolik._fit import Fit
 from autolik._inference import conditioning, fitting, simulation
-from autolik._inference.analysis import Analysis, warn
+from autolik._inference.analysis import Analysis
 from autolik._inference.bounds import Bounds, Setting
 from autolik._inference.evaluation import evaluate, read_params, score_by_name
 from autolik._inference.fitting import Options
 from autolik._inference.sample import Sample
+from autolik._inference.warning import warn
 from autolik._parameters.domains import Domain
 from autolik._report.explanation import tally
 from autolik._search.outcome import Status
 from autolik._search.specification import Specification
 from autolik._types import Floats
 
-Values = Mapping[str, Any]
+ByName = Mapping[str, Any]
 
 
 class Model:
@@ -66,7 +67,7 @@ class Model:
         logpdf: Callable[..., Any],
         params: Mapping[str, Domain],
         *,
-        start: Values | Callable[..., Values] | None = None,
+        start: ByName | Callable[..., ByName] | None = None,
         response: Mapping[str, Domain] | None = None,
         sample: Callable[..., Any] | None = None,
         log_prior: Callable[..., Any] | None = None,
@@ -93,7 +94,7 @@ class Model:
 
     def censored(self) -> "Model":
         """A model whose response is given as ``low`` and ``high``. Equal: exact. Infinite: open."""
-        return self._with(replace(conditioning.censored(self._specification), censored=True))
+        return self._with(conditioning.censored(self._specification))
 
     def truncated(self, low: float | str = -math.inf, high: float | str = math.inf) -> "Model":
         """A model conditioned on its response lying in a range, given as numbers or as column names."""
@@ -107,26 +108,26 @@ class Model:
     # At given parameter values. A leading axis on any of them gives a batch of answers.
 
     def loglik(
-        self, params: Values, data: Any, *, frequency: Any = None, missing: str = "raise", columns: Values | None = None
+        self, params: ByName, data: Any, *, frequency: Any = None, missing: str = "raise", columns: ByName | None = None
     ) -> Any:
         """The log-likelihood, without any `log_prior`."""
         return self._evaluate(0, params, data, frequency, missing, columns)[0]
 
     def score(
-        self, params: Values, data: Any, *, frequency: Any = None, missing: str = "raise", columns: Values | None = None
+        self, params: ByName, data: Any, *, frequency: Any = None, missing: str = "raise", columns: ByName | None = None
     ) -> dict[str, Any]:
         """The gradient of the log-likelihood, by name."""
         score, sample = self._evaluate(1, params, data, frequency, missing, columns)
         return score_by_name(score, sample.layout)
 
     def information(
-        self, params: Values, data: Any, *, frequency: Any = None, missing: str = "raise", columns: Values | None = None
+        self, params: ByName, data: Any, *, frequency: Any = None, missing: str = "raise", columns: ByName | None = None
     ) -> Any:
         """The observed Fisher information: minus the Hessian of the log-likelihood."""
         return self._evaluate(2, params, data, frequency, missing, columns)[0]
 
     def _evaluate(
-        self, order: int, params: Values, data: Any, frequency: Any, missing: str, columns: Values | None
+        self, order: int, params: ByName, data: Any, frequency: Any, missing: str, columns: ByName | None
     ) -> tuple[Floats, Sample]:
         batch = read_one(data, self._specification.wanted, frequency, columns=columns)
         sample = Sample.of(self._specification, batch, missing)
@@ -140,11 +141,11 @@ class Model:
 
     def expected_information(
         self,
-        params: Values,
+        params: ByName,
         n: Any = None,
         *,
         data: Any = None,
-        columns: Values | None = None,
+        columns: ByName | None = None,
         seed: Any = 0,
         return_error: bool = False,
     ) -> Any:
@@ -159,11 +160,11 @@ class Model:
 
     def crlb(
         self,
-        params: Values,
+        params: ByName,
         n: Any = None,
         *,
         data: Any = None,
-        columns: Values | None = None,
+        columns: ByName | None = None,
         fixed: Any = None,
         of: Callable[..., Any] | None = None,
         seed: Any = 0,
@@ -181,11 +182,11 @@ class Model:
 
     def sample_size(
         self,
-        params: Values,
+        params: ByName,
         se: Any,
         *,
         data: Any = None,
-        columns: Values | None = None,
+        columns: ByName | None = None,
         fixed: Any = None,
         of: Callable[..., Any] | None = None,
     ) -> Any:
@@ -199,11 +200,11 @@ class Model:
 
     def simulate(
         self,
-        params: Values,
+        params: ByName,
         n: int | None = None,
         *,
         data: Any = None,
-        columns: Values | None = None,
+        columns: ByName | None = None,
         datasets: int | None = None,
         seed: Any = None,
     ) -> Any:
@@ -215,7 +216,7 @@ class Model:
         responses = simulation.simulate(setting.design, setting.response, setting.point, n, each, seed)
         return simulation.as_data(setting.design, responses, many=setting.batched or datasets is not None)
 
-    def _covariates(self, data: Any, columns: Values | None) -> Any:
+    def _covariates(self, data: Any, columns: ByName | None) -> Any:
         if data is None or columns is None:
             return data
         required, optional = self._specification.wanted
@@ -227,12 +228,12 @@ class Model:
         self,
         data: Any,
         *,
-        start: Values | Callable[..., Values] | None = None,
-        fixed: Values | None = None,
+        start: ByName | Callable[..., ByName] | None = None,
+        fixed: ByName | None = None,
         frequency: Any = None,
         weights: Any = None,
         missing: str = "raise",
-        columns: Values | None = None,
+        columns: ByName | None = None,
         optimizer: Any = "newton",
         restarts: int = 0,
         firth: bool = False,
@@ -275,13 +276,13 @@ class Model:
         *,
         by: Any = None,
         dim: Any = None,
-        shared: Values | None = None,
-        start: Values | Callable[..., Values] | None = None,
-        fixed: Values | None = None,
+        shared: ByName | None = None,
+        start: ByName | Callable[..., ByName] | None = None,
+        fixed: ByName | None = None,
         frequency: Any = None,
         weights: Any = None,
         missing: str = "raise",
-        columns: Values | None = None,
+        columns: ByName | None = None,
         optimizer: Any = "newton",
         restarts: int = 0,
         firth: bool = False,

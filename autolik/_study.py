@@ -11,7 +11,7 @@ from autolik._data.axes import Axes
 from autolik._inference import intervals
 from autolik._inference.analysis import Analysis
 from autolik._inference.bounds import Bounds, Setting
-from autolik._inference.fitting import refit
+from autolik._inference.fitting import fit_from
 from autolik._inference.sample import Sample
 from autolik._inference.simulation import simulate, with_responses
 from autolik._model import Model
@@ -98,7 +98,7 @@ def study(
         sample = with_responses(
             setting.design, simulate(setting.design, setting.response, setting.point, size, replicates, rng)
         )
-        mle = Analysis.of(sample, refit(sample, np.tile(start, (replicates, 1)), setting.free), firth=False)
+        mle = Analysis.of(sample, fit_from(sample, np.tile(start, (replicates, 1)), setting.free), firth=False)
         low, high = intervals.wald(mle.estimates.shown, mle.estimates.errors, level)
         covered = ((low <= point) & (point <= high)).astype(float)  # a fit with no interval is a miss
         results = {"mle": mle.estimates.shown} | {name: _apply(one, mle) for name, one in (estimators or {}).items()}

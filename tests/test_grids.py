@@ -141,13 +141,13 @@ def test_weights_and_clusters(field):
 def test_the_sea_never_reaches_the_solver(field, monkeypatch):
     field = field.where(field.y == 20)
     field[0, 1, 0] = np.nan
-    refit, searched = fitting.refit, []
+    fit_from, searched = fitting.fit_from, []
 
     def spy(sample, *args, **options):
         searched.append(len(sample.batch))
-        return refit(sample, *args, **options)
+        return fit_from(sample, *args, **options)
 
-    monkeypatch.setattr(fitting, "refit", spy)
+    monkeypatch.setattr(fitting, "fit_from", spy)
     with pytest.warns(al.FitWarning, match="3 converged, 6 invalid_data"):
         fits = NORMAL.fit_many(field, dim="time", missing="drop", start={"mu": field.mean("time")})
     close(fits.params["mu"][1], field[:, 1].mean("time"), 1e-9)

@@ -19,6 +19,8 @@ from autolik._data.batch import FREQUENCY, WEIGHTS
 from autolik._parameters.layout import Layout
 from autolik._types import NumpyOrJax
 
+MISSING = "has a missing value (NaN)"
+
 
 class Derivatives(NamedTuple):
     """The objective at a point, with the dataset axis last."""
@@ -95,7 +97,7 @@ class Objective:
         self.table = rows  # a row for each observation, even in a joint likelihood
         self.rows = rows.as_one_row() if likelihood.joint else rows
 
-        faults = {f"{name.strip('<>')!r} has a missing value (NaN)": gap for name, gap in missing.items()}
+        faults = {f"{name.strip('<>')!r} {MISSING}": gap for name, gap in missing.items()}
         faults |= {f"{name.strip('<>')} is negative or infinite": (f < 0) | jnp.isinf(f) for name, f in factors.items()}
         faults |= self.rows.each(self._row_faults)
         # For each way in which data can be unusable, the rows that are: (datasets, rows).

@@ -1,9 +1,8 @@
 """Rewrites that come after differentiation, and trade slow primitives for fast ones."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial, reduce
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +10,7 @@ import numpy as np
 
 from autolik._compiler import graph
 from autolik._compiler.entries import write_out
-from autolik._compiler.graph import Node
+from autolik._compiler.graph import Node, call
 from autolik.special import _stirling
 
 _PI_REMAINDER = math.sin(math.pi)  # what the float lacks of pi
@@ -43,26 +42,26 @@ def _faster_function(node: Node) -> Node:
         case _ if node.dtype != np.float64:
             pass
         case "lgamma", [x]:
-            return _call(_stirling.lgamma, x)
+            return call(_stirling.lgamma, x)
         case "digamma", [x]:
-            return _call(_stirling.digamma, x)
+            return call(_stirling.digamma, x)
         case "polygamma", [order, x] if order.equals(1) and x.shape == node.shape:
-            return _call(_stirling.trigamma, x)
+            return call(_stirling.trigamma, x)
     return node
 
 
 def _faster_elementary(node: Node) -> Node:
     match node.op, node.args:
         case "pow", [base, Node(op="constant", shape=(), value=exponent)] if abs(exponent) < 64 and exponent % 1 == 0:
-            return _call(partial(jax.lax.integer_pow, y=int(exponent)), base)
+            return call(partial(jax.lax.integer_pow, y=int(exponent)), base)
         case "pow", [base, exponent] if exponent.dtype == np.float64:
-            return _call(_power, base, exponent)
+            return call(_power, base, exponent)
         case "log1p", [x]:
-            return _call(_log1p, x)
+            return call(_log1p, x)
         case "logistic", [x]:
-            return _call(_logistic, x)
+            return call(_logistic, x)
         case "sin" | "cos", [angle]:
-            return _call(partial(_wave, odd=node.op == "sin"), angle)
+            return call(partial(_wave, odd=node.op == "sin"), angle)
     return node
 
 
@@ -99,13 +98,9 @@ def _share_reciprocals(node: Node) -> Node:
     """Derivatives divide by the same few values again and again."""
     match node.op, node.args:
         case "div", [top, bottom] if bottom.inputs and not top.equals(1):
-            return top * _call(jnp.reciprocal, bottom)
+            return top * call(jnp.reciprocal, bottom)
         case "div", [_, bottom] if bottom.inputs and bottom.shape == node.shape:
-            return _call(jnp.reciprocal, bottom)
+            return call(jnp.reciprocal, bottom)
         case "integer_pow", [base] if node.params["y"] < -1:
-            return _call(lambda x: jnp.reciprocal(x) ** -node.params["y"], base)
+            return call(lambda x: jnp.reciprocal(x) ** -node.params["y"], base)
     return node
-
-
-def _call(function: Callable[..., Any], *args: Node) -> Node:
-    return graph.call(function, *args)

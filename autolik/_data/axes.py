@@ -59,7 +59,7 @@ class Axes:
         view.flags.writeable = False
         return view[()]
 
-    def flatten(self, values: Any, role: str = "values") -> Any:
+    def flatten(self, values: Any, role: str) -> Any:
         """The reverse of `show` for each value in a mapping, which may or may not have an entry for each dataset."""
         if not isinstance(values, Mapping):
             return values

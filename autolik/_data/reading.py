@@ -25,8 +25,6 @@ from autolik._data.tables import (
 )
 from autolik._types import Ints
 
-__all__ = ["Wanted", "match_columns", "outline", "read_groups", "read_keys", "read_many", "read_one", "read_rows"]
-
 Datasets = tuple[Stacked | Ragged, Ints]  # a column of a batch, and its datasets' lengths
 
 

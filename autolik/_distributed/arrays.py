@@ -17,13 +17,13 @@ from autolik._data.grids import Grid, cells
 from autolik._data.inputs import Inputs
 from autolik._data.reading import outline, read_many
 from autolik._data.tables import Labelled, is_dask, plain
-from autolik._distributed.job import Job, once, settle_formulas
-from autolik._fit import Fit
+from autolik._distributed.job import Job, sent_once, settle_formulas
 from autolik._inference.analysis import Analysis
 from autolik._inference.estimates import Estimates
 from autolik._inference.fitting import Options
 from autolik._inference.sample import Sample
 from autolik._report import export
+from autolik._report.export import fit_dataset
 from autolik._search.specification import Specification
 from autolik._types import Ints, Shape
 
@@ -48,7 +48,7 @@ class ChunkedGrid:
         }
 
         def blocks_of(inputs: Inputs) -> list[Any]:
-            common, read = once(inputs), delayed(_inputs)
+            common, read = sent_once(inputs), delayed(_inputs)
             return [read(common, part, _shape(at), grid.rows) for part, at in zip(parts, self._blocks, strict=True)]
 
         inputs = Inputs(empty, shared, grid.inputs.recipes)
@@ -72,7 +72,7 @@ class ChunkedGrid:
         return export.on_axes(self.axes, variables, template.drop_dims("dataset").coords)
 
     def _tasks(self, function: Any, *args: Any) -> list[Any]:
-        job, task = once(self._job), delayed(function)
+        job, task = sent_once(self._job), delayed(function)
         pairs = zip(self._batches, self._blocks, strict=True)
         return [task(job, batch, block, self.axes.shape, *args) for batch, block in pairs]
 
@@ -123,5 +123,5 @@ def _records(job: Job, batch: Batch, block: Block, shape: Shape, dtype: np.dtype
 
 
 def _dataset(job: Job, estimates: Estimates) -> "xr.Dataset":
-    found = Fit(job.analysis(estimates), Axes.numbered(len(estimates.status))).to_xarray()
+    found = fit_dataset(job.analysis(estimates), Axes.numbered(len(estimates.status)))
     return found.assign(n=found.n.astype(float))  # whether it is whole is known only once all blocks are done

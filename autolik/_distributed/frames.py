@@ -17,12 +17,12 @@ from autolik._data.keys import Groups
 from autolik._data.reading import outline, read_groups, read_keys
 from autolik._data.source import Source
 from autolik._data.tables import is_dask
-from autolik._distributed.job import Job, once, settle_formulas
-from autolik._fit import Fit
+from autolik._distributed.job import Job, sent_once, settle_formulas
 from autolik._inference.analysis import Analysis
 from autolik._inference.estimates import Estimates
 from autolik._inference.fitting import Options
 from autolik._inference.sample import Sample
+from autolik._report.export import fit_frame
 from autolik._search.specification import Specification
 from autolik._types import Ints
 
@@ -47,24 +47,24 @@ class PartitionedFrame:
         self.axes, self._index = Axes(), None
         if not lazy or options.has_arrays:
             self.axes = Groups.of(read_keys(frame[self._by].drop_duplicates(split_out=1).compute(), self._by)).axes
-            self._index = once(_index(self.axes))
+            self._index = sent_once(_index(self.axes))
 
         inputs = _inputs(Inputs(inputs.own, inputs.shared, inputs.recipes), self._meta)
-        inputs = settle_formulas(inputs, [delayed(_inputs)(once(inputs), part) for part in frame.to_delayed()])
+        inputs = settle_formulas(inputs, [delayed(_inputs)(sent_once(inputs), part) for part in frame.to_delayed()])
         sample = Sample.of(specification, outline(inputs, leading=1), missing)
         self._job = Job.of(sample, options.along(self.axes), None if self._index is None else self.axes.size)
 
         numbered = frame.map_partitions(_numbered, meta=_numbered(self._meta))
-        common, read = once(inputs), delayed(_read, nout=3)
+        common, read = sent_once(inputs), delayed(_read, nout=3)
         self._parts = [read(common, part, self._by, self._index) for part in numbered.shuffle(self._by).to_delayed()]
 
     def fit(self) -> Analysis:
-        job, task = once(self._job), delayed(_fit)
+        job, task = sent_once(self._job), delayed(_fit)
         fitted = compute(*(task(job, batch, datasets) for batch, datasets, _ in self._parts))
         return self._job.gather(fitted, [batch for batch, _, _ in self._parts], self._read_whole)
 
     def lazy(self) -> Any:
-        job, task = once(self._job), delayed(_table)
+        job, task = sent_once(self._job), delayed(_table)
         meta = _table(self._job, None, np.zeros(0, int), self._meta[self._by])
         return dd.from_delayed([task(job, *part) for part in self._parts], meta, verify_meta=False)
 
@@ -107,6 +107,6 @@ def _fit(job: Job, batch: Batch | None, datasets: Ints) -> tuple[Ints, Estimates
 
 def _table(job: Job, batch: Batch | None, datasets: Ints, keys: pd.DataFrame) -> pd.DataFrame:
     """The keys come straight from the data, so that every partition has them in the same types."""
-    table = Fit(job.analysis(_fit(job, batch, datasets)[1]), Axes()).to_frame()
+    table = fit_frame(job.analysis(_fit(job, batch, datasets)[1]), Axes())
     keys = keys.iloc[np.repeat(np.arange(len(keys)), job.template.layout.size)].reset_index(drop=True)
     return pd.concat([keys.rename(columns={name: f"{name}_" for name in table}), table], axis=1)

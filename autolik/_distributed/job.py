@@ -11,6 +11,7 @@ import numpy as np
 from dask.base import compute
 from dask.delayed import delayed
 
+from autolik._arrays import put
 from autolik._data.batch import Batch
 from autolik._data.formulas import Formula
 from autolik._data.inputs import Inputs
@@ -22,14 +23,13 @@ from autolik._inference.fitting import Options
 from autolik._inference.initial import Initial
 from autolik._inference.sample import Sample
 from autolik._runner.workers import IN_TASK
-from autolik._search.outcome import put
 from autolik._types import Ints
 
 _KEPT = 32  # models, starts and optimizers on each worker
 _REVIVING = Lock()
 
 
-class Resident:
+class PerProcess:
     """A value that each process unpickles once. Compiled code is found by identity, so a copy would compile again."""
 
     def __init__(self, value: Any, pickled: bytes = b"") -> None:
@@ -40,24 +40,24 @@ class Resident:
         return _revive, (self._pickled or cloudpickle.dumps(self.value),)
 
 
-def _revive(pickled: bytes) -> Resident:
+def _revive(pickled: bytes) -> PerProcess:
     with _REVIVING:
         return _unpickle(pickled)
 
 
 @lru_cache(_KEPT)
-def _unpickle(pickled: bytes) -> Resident:
-    return Resident(cloudpickle.loads(pickled), pickled)
+def _unpickle(pickled: bytes) -> PerProcess:
+    return PerProcess(cloudpickle.loads(pickled), pickled)
 
 
 @dataclass(frozen=True)
 class Job:
-    model: Resident
-    optimizer: Resident
-    starts: tuple[Any, ...]  # values, or resident functions
+    model: PerProcess
+    optimizer: PerProcess
+    starts: tuple[Any, ...]  # values, or functions
     initial: Initial
     options: Options
-    missing: str
+    drop_missing: bool
     template: Analysis  # of no datasets
 
     @classmethod
@@ -66,24 +66,24 @@ class Job:
         if options.trace:
             raise ValueError("trace=True does not work on Dask collections: trace a part of the data in memory")
         initial = options.checked(outline, count)
-        starts = tuple(Resident(start) if callable(start) else start for start in initial.sources)
+        starts = tuple(PerProcess(start) if callable(start) else start for start in initial.sources)
         template = Analysis.of(outline, fitting.unfitted(0, initial.free), options.firth)
         return cls(
-            Resident(outline.specification),
-            Resident(options.optimizer),
+            PerProcess(outline.specification),
+            PerProcess(options.optimizer),
             starts,
             replace(initial, sources=()),
             Options(restarts=options.restarts, firth=options.firth),
-            "drop" if outline.drop_missing else "raise",
+            outline.drop_missing,
             replace(template, source=None, fingerprint=b""),
         )
 
     def fit(self, batch: Batch, datasets: Ints) -> Estimates:
         """On a worker. `datasets` are the block's positions in the whole batch."""
-        sample = Sample.of(self.model.value, batch, self.missing)
+        sample = Sample.of(self.model.value, batch, "drop" if self.drop_missing else "raise")
         if sample.layout != self.template.layout:
             raise ValueError("a column of lists has no shape that Dask knows: give its entries as columns=[...]")
-        starts = tuple(start.value if isinstance(start, Resident) else start for start in self.starts)
+        starts = tuple(start.value if isinstance(start, PerProcess) else start for start in self.starts)
         initial = replace(self.initial, sources=starts)[datasets]
         options = replace(self.options, optimizer=self.optimizer.value)
         token = IN_TASK.set(True)
@@ -108,11 +108,11 @@ class Job:
         for datasets, estimates in parts:
             put(whole, datasets, estimates)
         batch = cast(Batch, Absent(Remote(blocks, places, read), np.arange(len(whole.status))))
-        sample = Sample(self.model.value, self.template.layout, batch, self.missing == "drop")
+        sample = Sample(self.model.value, self.template.layout, batch, self.drop_missing)
         return replace(self.analysis(whole), source=sample)
 
 
-def once(value: Any) -> Any:
+def sent_once(value: Any) -> Any:
     """One node of the graph, which goes to each worker once and is not searched for collections."""
     return delayed(value, traverse=False, pure=False)
 

@@ -1,6 +1,5 @@
 """Estimates together with what they came from, and which further inference that allows."""
 
-import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
@@ -8,33 +7,19 @@ from typing import Any, Literal
 import jax
 import numpy as np
 
+from autolik._arrays import take
 from autolik._inference import bias, bootstrap, covariance, hypotheses, profile
 from autolik._inference.estimates import Estimates
-from autolik._inference.fitting import refit
+from autolik._inference.fitting import fit_from
 from autolik._inference.quantity import Quantity, delta_variance
 from autolik._inference.sample import Sample
+from autolik._inference.warning import refuse_or_warn, warn
 from autolik._parameters.layout import Layout
 from autolik._parameters.values import Values, read_values, require_inside
-from autolik._search.outcome import Status, take
+from autolik._search.outcome import Status
 from autolik._types import Floats, Ints, Mask
 
 Method = Literal["maximum likelihood", "Firth", "Cox-Snell"]
-
-
-class FitWarning(UserWarning):
-    """Some result is missing or needs care, such as a fit whose status is not ``converged``."""
-
-
-def warn(message: str) -> None:
-    warnings.warn(message, FitWarning, stacklevel=4)
-
-
-def refuse_or_warn(objections: Any, subject: str, alone: bool) -> None:
-    """One answer that cannot be given is an error. In a batch it is NaN, with one warning."""
-    if len(refused := np.flatnonzero(objections != "")):
-        if alone:
-            raise ValueError(f"{subject}: {objections[refused[0]]}")
-        warn(f"{subject} in {len(refused):,} of {len(objections):,} cases, now NaN. First: {objections[refused[0]]}")
 
 
 @dataclass(frozen=True)
@@ -77,6 +62,20 @@ class Analysis:
         if self.source.batch.fingerprint() != self.fingerprint:
             raise ValueError("the arrays that were fitted have since been changed: fit a copy if you reuse them")
         return self.source
+
+    @property
+    def aic(self) -> Floats:
+        return self._criterion(2.0)
+
+    @property
+    def bic(self) -> Floats:
+        return self._criterion(np.log(np.maximum(self.estimates.n, 1e-300)))
+
+    def _criterion(self, penalty: float | Floats) -> Floats:
+        return self.unless_weighted(penalty * self.estimates.free.sum(1) - 2 * self.estimates.loglik)
+
+    def unless_weighted(self, array: Floats) -> Floats:
+        return np.full_like(array, np.nan) if self.weighted else array
 
     def _require_fits(self) -> None:
         if not len(self):
@@ -128,7 +127,7 @@ class Analysis:
         self, replicates: int = 2000, kind: str | None = None, cluster: Any = None, seed: Any = None
     ) -> "Analysis":
         def again(sample: Sample, start: Floats) -> Estimates:
-            estimates = refit(sample, start, self.estimates.free[0], self.method == "Firth")
+            estimates = fit_from(sample, start, self.estimates.free[0], self.method == "Firth")
             return bias.cox_snell(sample, estimates)[0] if self.method == "Cox-Snell" else estimates
 
         kind = kind or ("rows" if cluster is None else "clusters")

@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from autolik._arrays import eigh
 from autolik._compiler import general
 from autolik._compiler.density import Density, Row
 from autolik._compiler.likelihood import Objective
@@ -21,14 +22,13 @@ from autolik._inference.moments import Local
 from autolik._inference.response import Response
 from autolik._inference.sample import Sample
 from autolik._search.outcome import Status
-from autolik._search.survey import eigh
 from autolik._types import Floats
 
 CORRECTED = ("estimate", "no_estimate", "no_error", "loglik", "reached")  # the fields that `cox_snell` changes
 
 
 def response_for(sample: Sample, feature: str) -> Response:
-    if sample.weighted or sample.specification.log_prior:
+    if not sample.is_plain:
         raise ValueError(f"{feature} is for plain maximum likelihood, with no weights and no log_prior")
     return Response.of(sample.specification, feature)
 

@@ -6,17 +6,18 @@ from typing import Any
 
 import numpy as np
 
+from autolik._arrays import join, take
 from autolik._data.batch import CLUSTER, FREQUENCY, WEIGHTS, Batch
 from autolik._inference.estimates import Estimates
 from autolik._inference.response import Response
 from autolik._inference.sample import Sample
 from autolik._inference.simulation import draw
-from autolik._search.outcome import Status, join, take
+from autolik._search.outcome import Status
 from autolik._types import Floats, Ints
 
 Refit = Callable[[Sample, Floats], Estimates]  # from these starts
 
-KINDS = ("rows", "clusters", "parametric")
+_KINDS = ("rows", "clusters", "parametric")
 _VALUES_AT_ONCE = 2**23
 _MOST_FAILED = 0.1
 
@@ -25,7 +26,7 @@ def refits(
     sample: Sample, estimates: Estimates, refit: Refit, replicates: int, kind: str, cluster: Any, seed: Any
 ) -> Estimates:
     """Each dataset's replicates, one dataset after another."""
-    if kind not in KINDS or (kind == "clusters") != (cluster is not None):
+    if kind not in _KINDS or (kind == "clusters") != (cluster is not None):
         raise ValueError(f"kind must be 'rows', 'parametric', or 'clusters' together with cluster=, not {kind!r}")
     if not isinstance(replicates, int | np.integer) or replicates < 1:
         raise ValueError(f"replicates must be a positive whole number, not {replicates!r}")

@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from autolik._inference import naming
-from autolik._inference.analysis import refuse_or_warn
 from autolik._inference.evaluation import read_params
 from autolik._inference.information import Information, expectation, information
 from autolik._inference.quantity import Quantity, delta_variance
 from autolik._inference.response import Response
 from autolik._inference.sample import Sample
 from autolik._inference.simulation import design, repeat_design
+from autolik._inference.warning import refuse_or_warn
 from autolik._parameters.layout import Layout
 from autolik._parameters.values import read_values
 from autolik._search.specification import Specification
@@ -77,7 +77,7 @@ class Bounds(NamedTuple):
         spread = np.sqrt(found.error * np.diagonal(found.matrix, axis1=1, axis2=2))
         return self._shown(found.matrix), self._shown(spread[:, None] * spread[..., None])
 
-    def variances(self, of: Callable[..., Any] | None = None) -> tuple[Any, Any]:
+    def variances(self, of: Callable[..., Any] | None) -> tuple[Any, Any]:
         """The bounds and their errors: by name, or those of a function."""
         inverse, error = self.information.inverse, np.nan_to_num(self.information.error).max(1)
         if of is None:

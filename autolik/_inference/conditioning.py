@@ -31,7 +31,7 @@ def censored(spec: Specification) -> Specification:
         raise ValueError(f"censored() gives the response as 'low' and 'high', but the model already uses {taken[0]!r}")
     logpdf = _signed(partial(_censored_logpdf, spec), spec, "censored", add=("low", "high"), drop=name)
     start = partial(_censored_start, spec) if callable(spec.start) else spec.start
-    return replace(spec, logpdf=logpdf, start=start, response={}, sample=None, logcdf=None, logsf=None)
+    return replace(spec, logpdf=logpdf, start=start, response={}, sample=None, logcdf=None, logsf=None, censored=True)
 
 
 def truncated(spec: Specification, low: Limit = -math.inf, high: Limit = math.inf) -> Specification:
@@ -130,9 +130,8 @@ def _limit(spec: Specification, role: str, limit: object) -> Limit:
 
 
 def _scalar_response(spec: Specification, feature: str) -> tuple[str, Domain]:
-    if spec.joint:
-        raise ValueError(f"{feature} needs independent rows, which a model with joint=True does not have")
-    if len(spec.response) != 1 or any(domain.shape or domain.like for domain in spec.response.values()):
+    spec.require_rows(feature)
+    if not spec.has_scalar_response:
         raise ValueError(f"{feature} needs a model with one scalar response, as in response={{'x': al.positive()}}")
     return next(iter(spec.response.items()))
 

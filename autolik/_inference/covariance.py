@@ -37,7 +37,7 @@ def outer_product(sample: Sample, estimates: Estimates) -> Estimates:
 
 
 def _information(sample: Sample, estimates: Estimates, scheme: Scheme) -> Information:
-    if sample.weighted or sample.specification.log_prior:
+    if not sample.is_plain:
         raise ValueError("with weights or a log_prior, the covariance can only be 'observed' or 'sandwich'")
     held = estimates.no_error & ~estimates.no_estimate
     found = information(sample, estimates.evaluable, estimates.free & ~held, scheme)

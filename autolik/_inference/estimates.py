@@ -33,6 +33,11 @@ class Estimates(NamedTuple):
         return np.where(self.no_estimate, np.nan, self.estimate)
 
     @property
+    def observations(self) -> Floats | Ints:
+        """`n`, as integers if all are whole."""
+        return self.n.astype(int) if (abs(self.n) < 2**53).all() and (self.n % 1 == 0).all() else self.n
+
+    @property
     def objective(self) -> Floats:
         """Its supremum, or NaN where that is infinite or unknown."""
         return np.where(np.isnan(self.loglik), np.nan, self.reached)

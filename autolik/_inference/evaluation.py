@@ -12,6 +12,7 @@ from autolik._inference.estimates import Estimates
 from autolik._inference.sample import Sample
 from autolik._parameters.layout import Layout
 from autolik._parameters.values import Values, read_values, require_inside
+from autolik._search.maximise import NEAR_ZERO
 from autolik._types import Floats, Ints, Mask
 
 
@@ -62,7 +63,7 @@ def evaluate_path(sample: Sample, path: Sequence[tuple[Floats, Ints]], estimates
         points, done = np.concatenate([points, points[:, -1:]], 1), np.pad(done, [(0, 0), (0, 1)], constant_values=True)
         done[:, :-1] &= (estimates.steps == steps[:, -1])[:, None]
     points = np.where(done[..., None], estimates.last[:, None], points)
-    points[abs(points) == 1e-200] = 0
+    points[abs(points) == NEAR_ZERO] = 0
     count, length, size = points.shape
     repeated = sample[np.repeat(np.arange(count), length)]
     loglik, score = (evaluate(repeated, points.reshape(-1, size), order)[0] for order in (0, 1))

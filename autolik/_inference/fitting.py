@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import optax
 
+from autolik._arrays import put
 from autolik._data.axes import Axes
 from autolik._inference import bias, covariance
 from autolik._inference.estimates import Estimates
@@ -17,17 +18,17 @@ from autolik._inference.initial import Initial
 from autolik._inference.response import Response
 from autolik._inference.sample import Sample
 from autolik._runner.progress import progress
-from autolik._search.optimizers import outer_product
-from autolik._search.outcome import Status, put
+from autolik._search.optimizers import LBFGS, outer_product
+from autolik._search.outcome import Status
 from autolik._types import Floats, Ints, Mask
 
-MOST_MATRIX_ENTRIES = 500_000_000  # over a whole batch
+_MOST_MATRIX_ENTRIES = 500_000_000  # over a whole batch
 # A slab is the part of a batch that is searched at once. These bound its float64 values.
 _SLAB_STATE = 2**25  # the solver's
 _SLAB_DATA = 2**26  # so that later passes over a file find it in the system's cache
 _LEAST_IN_SLAB = 1024  # datasets, however long, to keep all cores busy
 
-_OPTIMIZERS = {"newton": None, "float32": np.float32, "scoring": Scoring, "bhhh": outer_product, "lbfgs": "lbfgs"}
+_OPTIMIZERS = {"newton": None, "float32": np.float32, "scoring": Scoring, "bhhh": outer_product, "lbfgs": LBFGS}
 
 
 @dataclass(frozen=True)
@@ -65,11 +66,11 @@ def fit(sample: Sample, options: Options, initial: Initial | None = None) -> Fit
     """`initial` replaces the options' start and fixed values, for a batch that is a part of a larger one."""
     batch, layout = sample.batch, sample.layout
     optimizer = _choose_optimizer(options, sample)
-    if len(batch) * layout.size**2 > MOST_MATRIX_ENTRIES:
+    if len(batch) * layout.size**2 > _MOST_MATRIX_ENTRIES:
         raise ValueError(
             f"the matrices of {len(batch):,} fits with {layout.size:,} parameters would take "
             f"{len(batch) * layout.size**2 * 16e-9:.0f} GB of memory. The limit is "
-            f"{MOST_MATRIX_ENTRIES // layout.size**2:,} such fits in a call: split the batch"
+            f"{_MOST_MATRIX_ENTRIES // layout.size**2:,} such fits in a call: split the batch"
         )
     initial = initial or options.checked(sample, len(batch))
     layout = layout.holding(~initial.free)
@@ -85,7 +86,7 @@ def fit(sample: Sample, options: Options, initial: Initial | None = None) -> Fit
     search = {"optimizer": optimizer, "restarts": options.restarts, "record": record if options.trace else None}
 
     def solve(sample: Sample, initial: Initial) -> Estimates:
-        return refit(sample, initial.start(sample), initial.free, options.firth, **search)
+        return fit_from(sample, initial.start(sample), initial.free, options.firth, **search)
 
     estimates = solve(sample, initial) if options.trace or batch.single else _in_slabs(solve, sample, initial)
     return Fitted(estimates, evaluate_path(sample, path, estimates) if options.trace else None)
@@ -137,7 +138,7 @@ def unfitted(count: int, free: Mask) -> Estimates:
     )
 
 
-def refit(sample: Sample, start: Floats, free: Mask, firth: bool = False, **search: Any) -> Estimates:
+def fit_from(sample: Sample, start: Floats, free: Mask, firth: bool = False, **search: Any) -> Estimates:
     """From flat starts, with the same entries free in every dataset."""
     if firth:
         bias.response_for(sample, "firth=True")

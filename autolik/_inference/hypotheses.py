@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from autolik._arrays import eigh
 from autolik._inference.estimates import Estimates
 from autolik._inference.evaluation import evaluate
 from autolik._inference.information import average, expectation, information
@@ -14,7 +15,6 @@ from autolik._inference.response import Response
 from autolik._inference.sample import Sample
 from autolik._parameters.values import Values
 from autolik._search.outcome import Status
-from autolik._search.survey import eigh
 from autolik._types import Floats, Ints
 
 _MOST_CHECKED = 20  # parameters; the check has a term for each pair
@@ -83,7 +83,7 @@ def information_equality(sample: Sample, estimates: Estimates) -> tuple[Floats, 
     """White's statistic and its degrees of freedom. The variance is the model's own, if it has a scalar response."""
     sample.require_rows("the check of the information equality")
     size, specification = sample.layout.size, sample.specification
-    if size > _MOST_CHECKED or sample.weighted or specification.log_prior:
+    if size > _MOST_CHECKED or not sample.is_plain:
         raise ValueError(
             f"the check is for plain fits of up to {_MOST_CHECKED} parameters, with no weights or log_prior"
         )
@@ -91,7 +91,8 @@ def information_equality(sample: Sample, estimates: Estimates) -> tuple[Floats, 
     root = information(sample, point, estimates.free, Observed()).root * np.sqrt(estimates.n)[:, None, None]
     observed, _ = average(sample, point, root, Observed(), _with_discrepancy)
     square: Any = observed.square
-    if len(specification.response) == 1 and (response := Response(specification, (*specification.response,))).is_scalar:
+    if specification.has_scalar_response:
+        response = Response(specification, (*specification.response,))
         expected, _ = average(sample, point, root, Quadrature(response, _fourth_power), _with_discrepancy)
         exact = np.maximum(expected.error, expected.lost_mass) < 1e-4 * expected.n
         square = np.where(exact[:, None, None], expected.square, np.nan)

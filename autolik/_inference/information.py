@@ -8,12 +8,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from autolik._arrays import eigh, put
 from autolik._compiler.likelihood import Objective
 from autolik._inference.moments import DRAWS, Features, Moments, MonteCarlo, Quadrature, Scheme, moments, scores
 from autolik._inference.response import Response, random_keys
 from autolik._inference.sample import Sample
-from autolik._search.outcome import put
-from autolik._search.survey import eigh
 from autolik._types import Floats, Mask
 
 _RUNS = 20  # of Monte Carlo, whose spread gives its error

@@ -12,7 +12,7 @@ from jax import lax
 from autolik._compiler import general
 from autolik._compiler.density import Row
 from autolik._compiler.likelihood import Objective
-from autolik._inference.response import Response
+from autolik._inference.response import Response, as_key
 from autolik._quadrature import rule
 from autolik._types import NumpyOrJax
 
@@ -125,9 +125,9 @@ def moments(
     response = getattr(scheme, "response", None)
     if response and set(density.data) <= set(response.names):  # with no covariates, one row stands for all
         first = {name: column[:, :1] for name, column in rows.each(dict).items()}
-        once, total = rows.with_one_row(first, {}), rows.total(rows.weight)
+        distinct, total = rows.with_one_row(first, {}), rows.total(rows.weight)
     else:
-        once, total = rows, jnp.ones(len(point))
+        distinct, total = rows, jnp.ones(len(point))
     differentiate = general.gradient(density, layout.size)
 
     def of_row(row: Row, key: jax.Array, point: jax.Array, basis: jax.Array) -> Moments:
@@ -148,14 +148,14 @@ def moments(
         def params() -> dict[str, jax.Array]:
             return {name: layout.value(name, point[span]) for name, _, span in layout}
 
-        nodes, chances, error = scheme.nodes(Case(row, params, log_density, score, key, once.tile.chunk))
+        nodes, chances, error = scheme.nodes(Case(row, params, log_density, score, key, distinct.tile.chunk))
         values = jax.vmap(of_node, axis_size=len(chances))(nodes)
         values = jnp.where(chances[:, None] == 0, 0.0, values)
         return Moments(chances @ values, (values.T * chances) @ values, abs(chances.sum() - 1), error, 1.0)
 
     def of_chunk(columns: Row, weight: jax.Array, point: jax.Array, basis: jax.Array, key_data: jax.Array) -> Any:
-        keys = jax.random.split(jax.random.wrap_key_data(key_data, impl="threefry2x32"), len(weight))
-        at_once = max(1, _NODES_AT_ONCE // (scheme.count(len(weight)) * once.tile.width))
+        keys = jax.random.split(as_key(key_data), len(weight))
+        at_once = max(1, _NODES_AT_ONCE // (scheme.count(len(weight)) * distinct.tile.width))
         step = next(size for size in range(min(at_once, len(weight)), 0, -1) if len(weight) % size == 0)
         pieces = jax.tree.map(lambda array: array.reshape(-1, step, *array.shape[1:]), (columns, keys, weight))
 
@@ -165,6 +165,6 @@ def moments(
 
         return jax.tree.map(lambda part: part.sum(0), lax.map(of_piece, pieces))
 
-    sums = once.sum_datasets(of_chunk, point, basis, key_data)
+    sums = distinct.sum_datasets(of_chunk, point, basis, key_data)
     scale = jnp.where(objective.valid, total * objective.unit, np.nan)
     return jax.tree.map(lambda part: (part.T * scale).T, sums)

@@ -6,12 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from autolik._arrays import take
 from autolik._inference.estimates import Estimates
 from autolik._inference.intervals import normal_quantile
 from autolik._inference.quantity import Quantity, delta_variance
 from autolik._inference.sample import Sample
 from autolik._parameters.box import Box
-from autolik._search.outcome import Status, take
+from autolik._search.outcome import Status
 from autolik._types import Floats, Ints, Mask
 
 _MOST_ROUNDS = 80

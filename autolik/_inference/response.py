@@ -42,8 +42,7 @@ class Response:
 
     @property
     def is_scalar(self) -> bool:
-        domains = list(self.specification.response.values())
-        return len(domains) == 1 and not domains[0].shape
+        return self.specification.has_scalar_response
 
     @property
     def support(self) -> Domain:
@@ -79,6 +78,10 @@ class Response:
         with jax.enable_x64(True):
             drawn = jax.eval_shape(self.draw, jax.random.key(0), layout.unflatten(layout.centre), row)
         return {name: value.shape for name, value in drawn.items()}
+
+
+def as_key(data: jax.Array) -> jax.Array:
+    return jax.random.wrap_key_data(data, impl="threefry2x32")
 
 
 def random_keys(rng: np.random.Generator, count: int) -> Any:

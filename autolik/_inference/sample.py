@@ -9,14 +9,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from autolik._arrays import join, take
 from autolik._compiler.density import Density
-from autolik._compiler.likelihood import Likelihood, Objective
+from autolik._compiler.likelihood import MISSING, Likelihood, Objective
 from autolik._data.batch import FREQUENCY, WEIGHTS, Batch
 from autolik._inference.estimates import Estimates, collect
 from autolik._parameters.layout import Layout
 from autolik._runner.run import run
 from autolik._search.maximise import maximise
-from autolik._search.outcome import join, take
 from autolik._search.problem import Problem
 from autolik._search.specification import Specification
 from autolik._types import Floats, Ints, Mask
@@ -51,6 +51,10 @@ class Sample:
     @property
     def weighted(self) -> bool:
         return WEIGHTS in self.batch.row_shapes
+
+    @property
+    def is_plain(self) -> bool:
+        return not (self.weighted or self.specification.log_prior)
 
     def require_rows(self, feature: str) -> None:
         self.specification.require_rows(feature)
@@ -91,9 +95,9 @@ class Sample:
     def complaint(self, dataset: int) -> str:
         """Why a dataset is unusable."""
         found = self[np.array([dataset])].run(_first_faults)
-        for message, (row,) in sorted(found.items(), key=lambda item: "missing" not in item[0]):
+        for message, (row,) in sorted(found.items(), key=lambda item: not item[0].endswith(MISSING)):
             if row >= 0:
-                cure = ". Mend it, or pass missing='drop' to leave such rows out" if "missing" in message else ""
+                cure = ". Mend it, or pass missing='drop' to leave such rows out" if message.endswith(MISSING) else ""
                 return f"{message}, first in row {row}{cure}"
         return "it has no rows that count, or it has an infinite value that the density cannot take"
 

@@ -9,8 +9,9 @@ import numpy as np
 
 from autolik._compiler.likelihood import Objective
 from autolik._data.batch import FREQUENCY, Batch, Stacked
-from autolik._data.reading import Wanted, read_one
-from autolik._inference.response import Response, random_keys
+from autolik._data.inputs import Wanted
+from autolik._data.reading import read_one
+from autolik._inference.response import Response, as_key, random_keys
 from autolik._inference.sample import Sample
 from autolik._quadrature import quantile
 from autolik._types import Floats
@@ -66,7 +67,7 @@ def _draw(objective: Objective, point: jax.Array, key_data: jax.Array, *, respon
 
     def of_cell(columns: Mapping[str, jax.Array], point: jax.Array, key_data: jax.Array) -> dict[str, jax.Array]:
         row = {name: column[0] for name, column in columns.items()}
-        key = jax.random.wrap_key_data(key_data, impl="threefry2x32")
+        key = as_key(key_data)
         if response.specification.sample:
             return jax.vmap(lambda key: response.draw(key, layout.unflatten(point), row))(jax.random.split(key, count))
         (name,), support = response.names, response.support

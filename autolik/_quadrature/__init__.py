@@ -5,6 +5,6 @@ one of them, and `polynomial` holds the fixed matrices. `weights` and `inversion
 """
 
 from autolik._quadrature.inversion import quantile
-from autolik._quadrature.weights import Rule, rule
+from autolik._quadrature.weights import rule
 
-__all__ = ["Rule", "quantile", "rule"]
+__all__ = ["quantile", "rule"]

@@ -57,13 +57,21 @@ def fit_frame(analysis: Analysis, axes: Axes) -> "pd.DataFrame":
     return to_frame(axes, columns, size)
 
 
-def fit_dataset(analysis: Analysis, axes: Axes, fields: Mapping[str, Any]) -> "xr.Dataset":
+def fit_dataset(analysis: Analysis, axes: Axes) -> "xr.Dataset":
     estimates, labels, square = analysis.estimates, list(analysis.layout.labels), ("parameter", "parameter_2")
+    fields = {
+        "loglik": estimates.loglik,
+        "aic": analysis.aic,
+        "bic": analysis.bic,
+        "n": estimates.observations,
+        "iterations": estimates.steps,
+        "status": STATUS_NAMES[estimates.status],
+    }
     variables: dict[str, tuple[Sequence[str], Any]] = {
         **{name: (square[:1], values) for name, values in (_by_parameter(analysis) | {"last": estimates.last}).items()},
         "cov": (square, estimates.masked(estimates.covariance)),
         "information": (square, estimates.information),
-        **{name: ((), values) for name, values in fields.items()},
+        **{name: ((), values.copy()) for name, values in fields.items()},
     }
     return to_xarray(axes, variables, parameter=labels, parameter_2=labels)
 

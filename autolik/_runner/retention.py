@@ -1,4 +1,4 @@
-"""Bounds the compiled code that all models together keep.
+"""Bounds the compiled kernels that all models together keep.
 
 Each executable holds memory mappings, about 70 with JAX 0.12 and over 300 before. Linux allows a process 65,530, and
 XLA crashes when they run out.

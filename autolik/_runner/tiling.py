@@ -63,7 +63,7 @@ def plan(batch: Batch, likelihood: Likelihood, narrow: bool) -> Iterator[tuple[T
 
 
 def piece_rows(batch: Batch) -> int:
-    """The length into which to cut a tall dataset: one chunk."""
+    """The length into which to cut a tall dataset."""
     columns = sum(map(math.prod, batch.row_shapes.values()))
     return _round_up(max(_budget().chunk * 4 // max(columns, _FEW_COLUMNS), 1024), 2)
 

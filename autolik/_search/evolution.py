@@ -6,7 +6,7 @@ indifferent to units, and a point outside the support simply ranks last.
 
 import numpy as np
 
-from autolik._search.outcome import take
+from autolik._arrays import take
 from autolik._search.problem import POINTS_PER_CALL, Problem
 from autolik._types import Floats, Mask
 

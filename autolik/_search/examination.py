@@ -4,8 +4,9 @@ from collections.abc import Callable
 
 import numpy as np
 
+from autolik._arrays import put, take
 from autolik._search.evolution import evolve
-from autolik._search.outcome import Outcome, Status, put, take, with_status
+from autolik._search.outcome import Outcome, Status, with_status
 from autolik._search.problem import Problem, begin
 from autolik._search.pursuit import pursue
 from autolik._search.scan import Scan, scan

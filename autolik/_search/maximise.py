@@ -6,15 +6,19 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from autolik._arrays import put, take
 from autolik._compiler.likelihood import Objective
 from autolik._search import tall
 from autolik._search.optimizers import Record, descend
-from autolik._search.outcome import Outcome, Status, put, take
+from autolik._search.outcome import Outcome, Status
 from autolik._search.problem import Curvature, Problem, Totals, begin, conclude
 from autolik._search.rescue import rescue, restart
 from autolik._search.starts import propose
 from autolik._solver.newton import Climb, Search, Stop
 from autolik._types import Floats, Ints
+
+# Autodiff takes a wrong slope at exactly zero in formulas built from abs and max, as NumPyro's logits are.
+NEAR_ZERO = 1e-200
 
 _MOST_STEPS = 50
 _MOST_APPROACH_STEPS = 200
@@ -33,8 +37,7 @@ def maximise(
     """`optimizer` is None for Newton's method, `np.float32` to take its early steps in that type, a function for
     another curvature, or one of Optax's. A start that holds NaN gives `bad_start`.
     """
-    # Autodiff takes a wrong slope at exactly zero in formulas built from abs and max, as NumPyro's logits are.
-    start = np.where(problem.free & (start == 0), 1e-200, start)
+    start = np.where(problem.free & (start == 0), NEAR_ZERO, start)
     climb, totals = _climb(problem, start, optimizer, record)
     if not restarts and (climb.stop == Stop.CONVERGED).all():
         return conclude(climb), totals

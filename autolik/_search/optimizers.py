@@ -9,11 +9,11 @@ import numpy as np
 import optax
 from jax import lax
 
+from autolik._arrays import put, take
 from autolik._compiler import general
 from autolik._compiler.density import Density, Row
 from autolik._compiler.graph import is_key
 from autolik._compiler.likelihood import Objective
-from autolik._search.outcome import put, take
 from autolik._search.problem import Problem
 from autolik._types import Floats, Ints, NumpyOrJax
 
@@ -22,7 +22,7 @@ Record = Callable[[Floats, Ints], None]  # is told each dataset's point and step
 _MOST_STEPS = 5000
 _LEG = 100  # steps between visits to the host
 _LEAST_GAIN = 1e-4  # of log-likelihood over a leg, for another to follow
-_LBFGS = optax.lbfgs()
+LBFGS = optax.lbfgs()
 
 
 def outer_product(objective: Objective, point: jax.Array) -> jax.Array:
@@ -45,7 +45,6 @@ class _Descent(NamedTuple):
 
 def descend(problem: Problem, start: Floats, optimizer: Any, record: Record | None) -> tuple[Floats, Ints]:
     """Run an Optax optimizer on minus the mean log-likelihood. Return the best point and the steps taken."""
-    optimizer = _LBFGS if optimizer == "lbfgs" else optimizer
     descent = problem.run(_begin, start, optimizer=optimizer)
     stride, going = 1 if record else _LEG, np.ones(len(problem), bool)
     for _ in range(_MOST_STEPS // _LEG):

@@ -1,14 +1,11 @@
 """What is known about each dataset's maximum."""
 
 from enum import IntEnum
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
-import jax
 import numpy as np
 
 from autolik._types import Floats, Ints, Mask
-
-T = TypeVar("T")
 
 
 class Status(IntEnum):
@@ -47,16 +44,3 @@ class Outcome(NamedTuple):
 
 def with_status(outcome: Outcome, status: Status | Ints) -> Outcome:
     return outcome._replace(status=np.broadcast_to(status, len(outcome.status)).astype(np.int8))
-
-
-def take(tree: T, datasets: Ints | Mask) -> T:
-    return jax.tree.map(lambda array: array[datasets], tree)
-
-
-def put(tree: T, datasets: Ints | Mask, new: T) -> None:
-    for array, values in zip(jax.tree.leaves(tree), jax.tree.leaves(new), strict=True):
-        array[datasets] = values
-
-
-def join(*trees: T) -> T:
-    return jax.tree.map(lambda *arrays: np.concatenate(arrays), *trees)

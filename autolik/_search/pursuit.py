@@ -5,7 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from autolik._search.outcome import Outcome, Status, put, take
+from autolik._arrays import put, take
+from autolik._search.outcome import Outcome, Status
 from autolik._search.problem import Problem, begin, conclude
 from autolik._search.survey import Survey, survey
 from autolik._solver.newton import Climb, Search, Stop

@@ -5,8 +5,9 @@ from functools import partial
 
 import numpy as np
 
+from autolik._arrays import join, put, take
 from autolik._search.examination import examine
-from autolik._search.outcome import Outcome, Status, join, put, take
+from autolik._search.outcome import Outcome, Status
 from autolik._search.problem import Problem
 from autolik._search.pursuit import MOST_ROUNDS, pursue
 from autolik._search.starts import propose

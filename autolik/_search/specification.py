@@ -12,13 +12,13 @@ import jax
 from autolik._compiler.density import Argument, Density, trace
 from autolik._compiler.likelihood import Likelihood
 from autolik._data.batch import CLUSTER, FREQUENCY, WEIGHTS, Batch
-from autolik._data.reading import Wanted
+from autolik._data.inputs import Wanted
 from autolik._parameters.domains import Domain
 from autolik._parameters.layout import Layout
 
 Function = Callable[..., Any]
 
-MOST_PARAMETERS = 4096
+_MOST_PARAMETERS = 4096
 _KEPT = 32  # traces, and what is compiled from them, for each model
 
 
@@ -63,6 +63,10 @@ class Specification:
             raise ValueError(f"params names {unknown[0]!r}, but logpdf takes only {', '.join(map(repr, named))}")
         data = {name: required for name, required in named.items() if name not in self.params}
         return Wanted([name for name in data if data[name]], [name for name in data if not data[name]])
+
+    @property
+    def has_scalar_response(self) -> bool:
+        return len(self.response) == 1 and not any(domain.shape or domain.like for domain in self.response.values())
 
     def require_rows(self, feature: str) -> None:
         if self.joint:
@@ -146,8 +150,8 @@ def _check_domains(domains: Any, role: str) -> None:
 
 
 def _check_size(size: int) -> None:
-    if size > MOST_PARAMETERS:
+    if size > _MOST_PARAMETERS:
         raise ValueError(
-            f"the model has {size:,} parameters, and the limit is {MOST_PARAMETERS:,}: its Hessian alone would take "
+            f"the model has {size:,} parameters, and the limit is {_MOST_PARAMETERS:,}: its Hessian alone would take "
             f"{size**2 * 8e-9:.1f} GB of memory. If groups of the data have parameters of their own, use fit_many"
         )

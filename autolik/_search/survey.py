@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from autolik._arrays import eigh
 from autolik._search.problem import Problem, begin
 from autolik._types import Floats, Mask
 
@@ -100,10 +101,3 @@ def survey(problem: Problem, point: Floats) -> Survey:
         newton=np.einsum("dia,da->di", basis, slopes),
         gain=(slopes**2).sum(1) / 2,
     )
-
-
-def eigh(matrices: Floats) -> tuple[Floats, Floats]:
-    """Eigenvalues and eigenvectors of a stack of symmetric matrices. NaN where a matrix is not finite."""
-    finite = np.isfinite(matrices).all((1, 2))
-    eigenvalues, vectors = np.linalg.eigh(np.where(finite[:, None, None], matrices, 0.0))
-    return np.where(finite[:, None], eigenvalues, np.nan), vectors

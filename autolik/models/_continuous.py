@@ -10,8 +10,9 @@ from jax.scipy.special import gammaln
 
 from autolik._model import Model
 from autolik._parameters.domains import positive, real, unit
-from autolik.models._formulas import GUMBEL_SD, Guess, log_failure, log_phi, normal_logpdf
+from autolik.models._formulas import GUMBEL_SD, Guess, log_failure, normal_logpdf
 from autolik.special import log_beta, log_betainc, log_betaincc, log_gammainc, log_gammaincc
+from autolik.special._normal import log_ndtr
 
 
 @cache
@@ -30,8 +31,8 @@ def normal() -> Model:
         start=lambda x: {"mu": x.mean(), "sigma": x.std()},
         response={"x": real()},
         sample=lambda key, mu, sigma: mu + sigma * jax.random.normal(key),
-        logcdf=lambda x, mu, sigma: log_phi((x - mu) / sigma),
-        logsf=lambda x, mu, sigma: log_phi((mu - x) / sigma),
+        logcdf=lambda x, mu, sigma: log_ndtr((x - mu) / sigma),
+        logsf=lambda x, mu, sigma: log_ndtr((mu - x) / sigma),
     )
 
 
@@ -52,8 +53,8 @@ def lognormal() -> Model:
         start=lambda x: {"mu": jnp.log(x).mean(), "sigma": jnp.log(x).std()},
         response={"x": positive()},
         sample=lambda key, mu, sigma: jnp.exp(mu + sigma * jax.random.normal(key)),
-        logcdf=lambda x, mu, sigma: log_phi((jnp.log(x) - mu) / sigma),
-        logsf=lambda x, mu, sigma: log_phi((mu - jnp.log(x)) / sigma),
+        logcdf=lambda x, mu, sigma: log_ndtr((jnp.log(x) - mu) / sigma),
+        logsf=lambda x, mu, sigma: log_ndtr((mu - jnp.log(x)) / sigma),
     )
 
 
@@ -131,11 +132,12 @@ def weibull() -> Model:
     The survival function is ``exp(-(x / scale)^shape)``: SciPy's ``weibull_min(shape, scale=scale)``.
     """
 
-    def log_hazard(x: Array, shape: Array, scale: Array) -> Array:
+    def log_cumulative_hazard(x: Array, shape: Array, scale: Array) -> Array:
         return shape * (jnp.log(x) - jnp.log(scale))
 
     def weibull(x: Array, shape: Array, scale: Array) -> Array:
-        return jnp.log(shape) - jnp.log(x) + log_hazard(x, shape, scale) - jnp.exp(log_hazard(x, shape, scale))
+        log_h = log_cumulative_hazard(x, shape, scale)
+        return jnp.log(shape) - jnp.log(x) + log_h - jnp.exp(log_h)
 
     def start(x: Array) -> Guess:
         shape = GUMBEL_SD / jnp.log(x).std()
@@ -147,8 +149,8 @@ def weibull() -> Model:
         start=start,
         response={"x": positive()},
         sample=lambda key, shape, scale: scale * jax.random.exponential(key) ** (1 / shape),
-        logcdf=lambda x, shape, scale: log_failure(log_hazard(x, shape, scale)),
-        logsf=lambda x, shape, scale: -jnp.exp(log_hazard(x, shape, scale)),
+        logcdf=lambda x, shape, scale: log_failure(log_cumulative_hazard(x, shape, scale)),
+        logsf=lambda x, shape, scale: -jnp.exp(log_cumulative_hazard(x, shape, scale)),
     )
 
 

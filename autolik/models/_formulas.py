@@ -5,7 +5,7 @@ import math
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.scipy.special import gammaln, log_ndtr
+from jax.scipy.special import gammaln
 
 from autolik.special import (
     expm1_ratio,
@@ -28,16 +28,11 @@ def normal_logpdf(x: Array, mu: Array, sigma: Array) -> Array:
     return -(((x - mu) / sigma) ** 2) / 2 - jnp.log(sigma) - HALF_LOG_TWO_PI
 
 
-def log_phi(z: Array) -> Array:
-    """The standard normal log-CDF. JAX's default series leaves six digits of its second derivative at -20."""
-    return log_ndtr(z, 8)
-
-
-def log_failure(log_hazard: Array) -> Array:
+def log_failure(log_cumulative_hazard: Array) -> Array:
     """``log(1 - exp(-H))`` from ``log H``, for a cumulative hazard `H` of any size."""
-    small = log_hazard < 0
-    hazard = jnp.exp(jnp.minimum(log_hazard, 7))  # by which exp(-H) has underflowed
-    near_zero = log_hazard + jnp.log(expm1_ratio(-hazard))
+    small = log_cumulative_hazard < 0
+    hazard = jnp.exp(jnp.minimum(log_cumulative_hazard, 7))  # by which exp(-H) has underflowed
+    near_zero = log_cumulative_hazard + jnp.log(expm1_ratio(-hazard))
     return jnp.where(small, near_zero, jnp.log1p(-jnp.exp(-jnp.where(small, 1, hazard))))
 
 

@@ -9,7 +9,8 @@ from jax.scipy.linalg import solve_triangular
 
 from autolik._model import Model
 from autolik._parameters.domains import covariance, positive, real, simplex
-from autolik.models._formulas import HALF_LOG_TWO_PI, Guess, log_phi, normal_logpdf
+from autolik.models._formulas import HALF_LOG_TWO_PI, Guess, normal_logpdf
+from autolik.special._normal import log_ndtr
 
 _EM_STEPS = 10
 
@@ -73,8 +74,8 @@ def normal_mixture(k: int) -> Model:
         start=start,
         response={"x": real()},
         sample=sample,
-        logcdf=lambda x, weights, mu, sigma: _log_mean(log_phi((x - mu) / sigma), weights),
-        logsf=lambda x, weights, mu, sigma: _log_mean(log_phi((mu - x) / sigma), weights),
+        logcdf=lambda x, weights, mu, sigma: _log_mean(log_ndtr((x - mu) / sigma), weights),
+        logsf=lambda x, weights, mu, sigma: _log_mean(log_ndtr((mu - x) / sigma), weights),
     )
 
 

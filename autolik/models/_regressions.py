@@ -18,7 +18,6 @@ from autolik.models._formulas import (
     Guess,
     dispersion_by_moments,
     log_failure,
-    log_phi,
     negative_binomial_logcdf,
     negative_binomial_logpdf,
     negative_binomial_logsf,
@@ -28,6 +27,7 @@ from autolik.models._formulas import (
     poisson_logsf,
     poisson_sample,
 )
+from autolik.special._normal import log_ndtr
 
 Column = Array | float  # an optional one
 
@@ -53,8 +53,8 @@ def linear_regression() -> Model:
         start=start,
         response={"y": real()},
         sample=lambda key, x, beta, sigma, offset=0: x @ beta + offset + sigma * jax.random.normal(key),
-        logcdf=lambda y, x, beta, sigma, offset=0: log_phi((y - (x @ beta + offset)) / sigma),
-        logsf=lambda y, x, beta, sigma, offset=0: log_phi((x @ beta + offset - y) / sigma),
+        logcdf=lambda y, x, beta, sigma, offset=0: log_ndtr((y - (x @ beta + offset)) / sigma),
+        logsf=lambda y, x, beta, sigma, offset=0: log_ndtr((x @ beta + offset - y) / sigma),
     )
 
 
@@ -73,7 +73,7 @@ def probit_regression() -> Model:
 
     This is SciPy's ``bernoulli(norm.cdf(x @ beta + offset))``, and statsmodels' ``Probit``.
     """
-    return _binary("probit_regression", log_phi, slope=1 / math.sqrt(2 * math.pi))
+    return _binary("probit_regression", log_ndtr, slope=1 / math.sqrt(2 * math.pi))
 
 
 @cache
@@ -142,13 +142,13 @@ def weibull_regression() -> Model:
     known to be longer. Rows with a 0 cannot be simulated, since the model does not know how they came to be censored.
     """
 
-    def log_hazard(y: Array, x: Array, beta: Array, shape: Array, offset: Column = 0) -> Array:
+    def log_cumulative_hazard(y: Array, x: Array, beta: Array, shape: Array, offset: Column = 0) -> Array:
         return shape * (jnp.log(y) - (x @ beta + offset))
 
     def weibull_regression(
         y: Array, x: Array, beta: Array, shape: Array, offset: Column = 0, event: Column = 1
     ) -> Array:
-        log_h = log_hazard(y, x, beta, shape, offset)
+        log_h = log_cumulative_hazard(y, x, beta, shape, offset)
         event = jnp.where((event == 0) | (event == 1), event, math.nan)  # other codings must not pass for weights
         return event * (jnp.log(shape) - jnp.log(y) + log_h) - jnp.exp(log_h)
 
@@ -166,8 +166,8 @@ def weibull_regression() -> Model:
         start=start,
         response={"y": positive()},
         sample=sample,
-        logcdf=lambda y, x, beta, shape, offset=0: log_failure(log_hazard(y, x, beta, shape, offset)),
-        logsf=lambda y, x, beta, shape, offset=0: -jnp.exp(log_hazard(y, x, beta, shape, offset)),
+        logcdf=lambda y, x, beta, shape, offset=0: log_failure(log_cumulative_hazard(y, x, beta, shape, offset)),
+        logsf=lambda y, x, beta, shape, offset=0: -jnp.exp(log_cumulative_hazard(y, x, beta, shape, offset)),
     )
 
 

@@ -1,0 +1,30 @@
+"""NumPy arrays with a leading dataset axis, and pytrees of them."""
+
+from typing import TypeVar
+
+import jax
+import numpy as np
+
+from autolik._types import Floats, Ints, Mask
+
+T = TypeVar("T")
+
+
+def take(tree: T, datasets: Ints | Mask) -> T:
+    return jax.tree.map(lambda array: array[datasets], tree)
+
+
+def put(tree: T, datasets: Ints | Mask, new: T) -> None:
+    for array, values in zip(jax.tree.leaves(tree), jax.tree.leaves(new), strict=True):
+        array[datasets] = values
+
+
+def join(*trees: T) -> T:
+    return jax.tree.map(lambda *arrays: np.concatenate(arrays), *trees)
+
+
+def eigh(matrices: Floats) -> tuple[Floats, Floats]:
+    """Eigenvalues and eigenvectors of a stack of symmetric matrices. NaN where a matrix is not finite."""
+    finite = np.isfinite(matrices).all((1, 2))
+    eigenvalues, vectors = np.linalg.eigh(np.where(finite[:, None, None], matrices, 0.0))
+    return np.where(finite[:, None], eigenvalues, np.nan), vectors
