@@ -58,6 +58,15 @@ def test_float32_steps_end_in_the_float64_answer(rng):
     assert 1e-12 < abs(step / np.linalg.norm(step) - first / np.linalg.norm(first)).max() < 1e-5
 
 
+def test_float32_steps_pass_through_bit_patterns_and_loops(rng):
+    def logpdf(x, mu):
+        doubled = jax.lax.fori_loop(0, 2, lambda _, total: total + mu, 0.0)
+        return -((x - doubled / 2) ** 2) / 2 + jnp.log(jax.scipy.stats.norm.cdf(40 + mu)) + abs(jnp.exp(1j * mu))
+
+    x = rng.normal(size=20)
+    close(al.Model(logpdf, {"mu": al.real()}).fit(x, optimizer="float32").params["mu"], x.mean(), 1e-9)
+
+
 @pytest.mark.parametrize(("offset", "unit"), [(0, 1), (1e9, 1), (0, 1e-60), (0, 1e60)])
 def test_data_that_float32_cannot_hold_cost_only_time(rng, offset, unit):
     xs = offset + unit * rng.normal(3, 2, (3, 50))

@@ -141,6 +141,12 @@ def test_betaln_has_all_its_digits():
     assert_derivatives(lambda a: special.betaln(a, 10.0), lambda a: mpmath.log(abs(mpmath.beta(a, 10))), points, 1e-12)
 
 
+def test_betaln_of_a_negative_number_and_a_huge_one():
+    close(
+        al.Model(lambda x, a: special.betaln(a, x), REAL).loglik({"a": -0.5}, [1e15]), np.log(4e15 * np.pi) / 2, 1e-14
+    )
+
+
 def test_log_ndtr_keeps_its_digits_in_both_tails():
     points = [-1e8, -300, -20, -4, -0.5, 0, 1e-9, 0.7, 3, 8, 15]
     assert_derivatives(special.log_ndtr, lambda z: mpmath.log(mpmath.ncdf(z)), points, 1e-13)

@@ -1,5 +1,6 @@
 """Arrays as people have them, and what is said about those that cannot be used."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
@@ -140,6 +141,9 @@ def test_columns_of_width_one_do_not_broadcast(joint):
         (lambda: GROUP_MEANS.fit({"y": Y}), "takes 'group', but data has only 'y'"),
         (lambda: GROUP_MEANS.fit(Y), "Pass the columns by name"),
         (lambda: GROUP_MEANS.fit({"y": Y, "group": GROUP[:5]}), "equal lengths.*'y' has 6.*'group' has 5"),
+        (lambda: jax.jit(NORMAL.fit)(np.ones(4)), "al.estimate"),
+        (lambda: NORMAL.fit([1, 2]).ci("profile"), "method="),
+        (lambda: NORMAL.fit([1, 2]).derive(lambda mu: {"mu": mu}), "not a dict"),
         (lambda: NORMAL.fit(np.ones((4, 3))), r"must return one number.*shape \(3,\).*fit_many"),
         (lambda: NORMAL.fit(X, start={"sigma": -1}), "start is outside its domain: sigma must be positive"),
         (lambda: NORMAL.fit(X, start={"sigma": 0}), "off its bounds"),

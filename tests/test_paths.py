@@ -213,7 +213,6 @@ SUMMARISED = {
     "gamma": (lambda v: stats.gamma.logpdf(v["y"], v["a"], scale=v["s"]), [0.5, 1, 7]),
     "beta": (lambda v: stats.beta.logpdf(v["y"], v["a"], v["s"]), [0.1, 0.5, 0.99]),
     "Poisson": (lambda v: stats.poisson.logpmf(jnp.floor(v["y"]), v["y"] * v["s"] * v["a"]), [0.5, 2, 7.5]),
-    "von Mises": (lambda v: stats.vonmises.logpdf(v["y"] - v["a"], v["s"]) + jnp.sin(v["s"] - 2 * v["y"]), [-3, 0, 2]),
     "Dirichlet": (
         lambda v: special.xlogy(jnp.stack([v["a"], v["s"]], -1) - 1, jnp.array([v["y"], 1 - v["y"]])).sum(-1),
         [0.1, 0.7],
@@ -240,6 +239,30 @@ def test_statistics_keep_the_edges_of_the_support(name):
         found, finite = model.loglik({"a": a, "s": s}, [y, 0.25]), np.isfinite(expected)
         assert_allclose(found[finite], expected[finite], rtol=1e-6, atol=1e-12)  # betaln has six digits before JAX 0.12
         assert not np.isfinite(found[~finite]).any()
+
+
+TRANSFORMED = {
+    "vmap of betaln": lambda v: jnp.sin(jax.vmap(lambda k: special.betaln(v["x"], k))(v["w"]))[0].sum(),
+    "vmap of xlogy": lambda v: jnp.sin(jax.vmap(lambda k: special.xlogy(v["x"], k))(v["w"]))[0].sum(),
+    "vmap across axes": lambda v: jax.vmap(special.xlogy, (0, 1))(*[jnp.outer(v["x"], v["w"])] * 2)[0].sum(),
+    "grad of log_ndtr": lambda v: jax.grad(special.log_ndtr)(v["x"] @ v["w"]),
+}
+
+
+@pytest.mark.parametrize("name", TRANSFORMED)
+def test_a_function_that_is_replaced_keeps_what_the_user_did_to_it(name):
+    function, x, w = TRANSFORMED[name], np.array([1.0, 4.0]), np.array([0.5, 1.5])
+    model = al.Model(lambda x, w: function({"x": x, "w": w}), {"w": al.real(2)})
+    with jax.enable_x64(True):
+        assert_allclose(model.loglik({"w": w}, x[None]), function({"x": x, "w": w}), 1e-6)
+
+
+def test_a_smooth_function_made_of_kinks_keeps_its_slope_at_zero():
+    def log_sigmoid(z):
+        return jnp.where(z >= 0, 0.0, z) - jnp.log1p(jnp.exp(-jnp.abs(z)))
+
+    model = al.Model(lambda x, a: log_sigmoid(-(a * x)), {"a": al.real()})
+    assert model.score({"a": 0}, [1, 3])["a"] == -2
 
 
 def test_powers_of_negative_numbers_and_of_zero():

@@ -172,7 +172,7 @@ def explain(error: Exception, role: str, data: Mapping[str, Shape]) -> ValueErro
     if isinstance(error, _NotScalarError):
         return ValueError(
             f"{role} must return one number, but returned {error} when called with {shapes}. Sum over the "
-            "parts of an observation, and use fit_many for an array that holds many datasets"
+            "parts of an observation. For many datasets use fit_many, with one dataset axis or with xarray's dim="
         )
     if isinstance(error, _BitFlipError):
         return ValueError(f"{role} applies ~ to a column of numbers. Pass it as booleans, or write (x == 0)")

@@ -1,6 +1,5 @@
 """Traced computations as graphs of expressions, in which equal expressions are one node."""
 
-import os
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -12,6 +11,7 @@ import numpy as np
 from jax.extend import core
 from jax.extend.core import primitives
 
+from autolik._compiler.library import replacement
 from autolik._types import Shape
 
 
@@ -57,7 +57,6 @@ CONTROL_FLOW = ("cond", "scan", "while")
 
 _MUL_PARAMS = jax.make_jaxpr(jax.lax.mul)(1.0, 1.0).eqns[0].params  # they differ between versions of JAX
 _KNOWN: WeakValueDictionary[object, Node] = WeakValueDictionary()
-_KEPT_WHOLE = ("log_ndtr", "_betaln")  # JAX's own, which are replaced later
 _CALLS = {"jit": "jaxpr", "closed_call": "call_jaxpr", "remat2": "jaxpr", "checkpoint": "jaxpr"}
 # With these parameters, a primitive that keeps the shape and type does nothing.
 _IDLE: dict[str, dict[str, Any]] = {
@@ -115,8 +114,6 @@ def _simplify(node: Node) -> Node | None:
     if op in _FOLDS and node.dtype != np.float32 and all(arg.op == "constant" for arg in args):
         with np.errstate(all="ignore"):
             return constant(_FOLDS[op](*(arg.value for arg in args)), node.dtype)
-    if op == "abs" and (args[0].op == "neg" or (args[0].op == "sub" and args[0].args[0].equals(0))):
-        return call(lambda x: jax.numpy.broadcast_to(abs(x), node.shape), args[0].args[-1])
     if op == "broadcast_in_dim" and args[0].op == "constant" and not args[0].shape:
         return constant(np.full(node.shape, args[0].value), node.dtype)
     if (op in ("mul", "dot_general") and any(arg.equals(0) for arg in args)) or (op == "div" and args[0].equals(0)):
@@ -149,7 +146,10 @@ def call(function: Callable[..., Any], *args: Any, inspect: Callable[[Any], None
 
 
 def splice(closed: Any, args: Sequence[Node], calls: Mapping[str, str] = _CALLS) -> list[Node]:
-    """The outputs of a jaxpr on these nodes. `calls` names the primitives to inline, and where each keeps its body."""
+    """The outputs of a jaxpr on these nodes. `calls` names the primitives to inline, and where each keeps its body.
+
+    A call that is to be replaced stays whole.
+    """
     jaxpr, consts = getattr(closed, "jaxpr", closed), getattr(closed, "consts", ())
     nodes = {var: constant(value, var.aval.dtype) for var, value in zip(jaxpr.constvars, consts, strict=True)}
     nodes.update(zip(jaxpr.invars, args, strict=True))
@@ -159,7 +159,7 @@ def splice(closed: Any, args: Sequence[Node], calls: Mapping[str, str] = _CALLS)
 
     for eqn in jaxpr.eqns:
         operands, kinds = [read(var) for var in eqn.invars], [(var.aval.shape, var.aval.dtype) for var in eqn.outvars]
-        if eqn.primitive.name in calls and library_function(eqn.params) not in _KEPT_WHOLE:
+        if eqn.primitive.name in calls and not (eqn.primitive.name == "jit" and replacement(eqn.params)):
             outputs = splice(eqn.params[calls[eqn.primitive.name]], operands, calls)
         elif eqn.primitive.multiple_results:
             several = apply(eqn.primitive, operands, eqn.params, (), None)
@@ -168,15 +168,6 @@ def splice(closed: Any, args: Sequence[Node], calls: Mapping[str, str] = _CALLS)
             outputs = [apply(eqn.primitive, operands, eqn.params, *kinds[0])]
         nodes.update(zip(eqn.outvars, outputs, strict=True))
     return [read(var) for var in jaxpr.outvars]
-
-
-def library_function(params: Mapping[str, Any]) -> str | None:
-    """The name of what a call runs, if that is one of JAX's own functions."""
-    body = params.get("call_jaxpr") or params.get("jaxpr")
-    name, _, place = (
-        (getattr(body, "jaxpr", body).debug_info.func_src_info or "").partition(" at ") if body else 3 * [""]
-    )
-    return name if place.startswith(jax.__path__[0] + os.sep) else None
 
 
 def open_custom_rule(node: Node) -> Node:

@@ -83,12 +83,20 @@ def _widened(output: Node, inputs: list[jax.Array]) -> jax.Array:
 
 def bind_in(dtype: Any, node: Node, args: Any) -> Any:
     """`graph.bind`, with this type for all floats."""
-    if next(graph.bodies(node.params), None):  # its body keeps the types that it was traced for
+    if _needs_own_types(node):
         args = [value.astype(arg.dtype) for value, arg in zip(args, node.args, strict=True)]
     elif node.primitive:
         params = {key: np.dtype(dtype) if _is_float(value) else value for key, value in node.params.items()}
         node = Node(node.op, node.shape, node.dtype, node.args, node.primitive, params)
     return cast(dtype, graph.bind(node, args))
+
+
+def _needs_own_types(node: Node) -> bool:
+    """A body was traced for its types, a bit pattern has its width, and complex numbers are left as they are."""
+    has_complex = any(isinstance(part.dtype, np.dtype) and part.dtype.kind == "c" for part in (node, *node.args))
+    return bool(node.primitive) and (
+        has_complex or node.op == "bitcast_convert_type" or next(graph.bodies(node.params), None) is not None
+    )
 
 
 def cast(dtype: Any, tree: T) -> T:

@@ -13,8 +13,8 @@ from jax.scipy import special as jax_special
 from autolik import special
 from autolik._compiler import graph
 from autolik._compiler.graph import Node
+from autolik._compiler.library import replacement
 from autolik.special._gamma_ratios import log_abs_beta
-from autolik.special._normal import log_ndtr
 
 # The logarithms of primitives that JAX cannot differentiate twice.
 _LOGS: dict[str, Callable[..., jax.Array]] = {
@@ -26,13 +26,6 @@ _COMPLEMENTS: dict[str, Callable[..., jax.Array]] = {
     "igamma": special.log_gammaincc,
     "igammac": special.log_gammainc,
     "regularized_incomplete_beta": special.log_betaincc,
-}
-# JAX's own products have NaN derivatives at 0 log 0. The others' derivatives are slow, or poor in the tails.
-_REPLACEMENTS: dict[str | None, Callable[..., jax.Array]] = {
-    "xlogy": special.xlogy,
-    "xlog1py": special.xlog1py,
-    "log_ndtr": log_ndtr,
-    "_betaln": log_abs_beta,
 }
 _NUDGES = {"log": 1e-100, "log1p": 2.0**-53}
 
@@ -96,7 +89,7 @@ def _log_of_tail(p: Node, complement: bool) -> Node | None:
 def _replace_function(node: Node) -> Node:
     if node.op in _LOGS:
         return _call(lambda *args: jnp.exp(_LOGS[node.op](*args)), node)
-    if node.op == "result" and (better := _REPLACEMENTS.get(graph.library_function(node.args[0].params))):
+    if node.op == "result" and (better := replacement(node.args[0].params)):
         return _call(better, node.args[0])
     return _rewrite_bodies(node, lambda outputs, _: mend_functions(outputs)) if node.op in graph.CONTROL_FLOW else node
 

@@ -59,10 +59,18 @@ def _faster_elementary(node: Node) -> Node:
         case "log1p", [x]:
             return call(_log1p, x)
         case "logistic", [x]:
-            return call(_logistic, x)
+            return call(_logistic, x, _magnitude(x))
+        case "abs", [x]:
+            return _magnitude(x)
         case "sin" | "cos", [angle]:
             return call(partial(_wave, odd=node.op == "sin"), angle)
     return node
+
+
+def _magnitude(x: Node) -> Node:
+    """The same node for x and for -x."""
+    negated = x.op == "neg" or (x.op == "sub" and x.args[0].equals(0) and x.args[1].shape == x.shape)
+    return call(jnp.abs, x.args[-1] if negated else x)
 
 
 def _power(base: jax.Array, exponent: jax.Array) -> jax.Array:
@@ -79,9 +87,9 @@ def _log1p(x: jax.Array) -> jax.Array:
     return jnp.log(total) + jnp.where(jnp.isnan(correction), 0.0, correction)
 
 
-def _logistic(x: jax.Array) -> jax.Array:
+def _logistic(x: jax.Array, magnitude: jax.Array) -> jax.Array:
     """From the same exponential as softplus, whose slope it is."""
-    small = jnp.exp(-abs(x))
+    small = jnp.exp(-magnitude)
     return jnp.where(x > 0, 1.0, small) * jnp.reciprocal(1 + small)
 
 

@@ -81,7 +81,7 @@ class _Separation:
                 return left + [-term for term in right]
             case "neg", [list(terms)]:
                 return [-term for term in terms]
-            # A product of two sums stays whole: expanding (x - mu)**2 would cancel.
+            # A product of two sums stays whole: expanding (x - mu)**2, or cos(x - mu), would cancel.
             case "mul", ([list(terms), [Term(p, d, test)]] | [[Term(p, d, test)], list(terms)]) if test is _ALWAYS:
                 return [Term(q * p, e * d, condition) for q, e, condition in terms]
             case "div", [list(terms), [Term(p, d, test)]] if test is _ALWAYS:
@@ -90,8 +90,6 @@ class _Separation:
                 return self._select(node.args[0], sides)
             case "log", _:
                 return self._log(node.args[0])
-            case "sin" | "cos", [[Term() as one, Term() as other]]:
-                return _wave(node.op, one, other) or _wave(node.op, other, one)
         return None
 
     def _select(self, test: Node, sides: Sequence[Terms | None]) -> Terms | None:
@@ -141,15 +139,6 @@ def _xlogy(factor: Terms | None, log: Terms | None) -> Terms | None:
             term = term._replace(addend=call(_or_zero, finite, term.addend))
         terms.append(term)
     return terms
-
-
-def _wave(function: str, phase: Term, angle: Term) -> Terms | None:
-    """The sine or cosine of a function of the parameters plus a function of the data."""
-    if phase.addend.inputs or angle.factor.inputs or {phase.condition, angle.condition} != {_ALWAYS}:
-        return None
-    p, d = phase.factor * phase.addend, angle.factor * angle.addend
-    sin_p, cos_p, sin_d, cos_d = (call(wave, part) for part in (p, d) for wave in (jnp.sin, jnp.cos))
-    return [Term(sin_p, cos_d), Term(cos_p, sin_d)] if function == "sin" else [Term(cos_p, cos_d), -Term(sin_p, sin_d)]
 
 
 def _or_zero(kept: jax.Array, value: jax.Array | float) -> jax.Array:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import jax
 import numpy as np
 from numpy.typing import NDArray
 
@@ -17,6 +18,8 @@ def as_numbers(values: Any, name: str) -> NDArray[Any]:
         values = [as_numbers(item, name) for item in values]
     try:
         array = np.asarray(values)
+    except jax.errors.TracerArrayConversionError as error:
+        raise ValueError(f"{name} is being traced: under jit, vmap or grad, fit with al.estimate") from error
     except ValueError as error:
         raise ValueError(f"{name} has rows of different sizes; datasets of different lengths need fit_many") from error
     if array.dtype.kind in "biuf":

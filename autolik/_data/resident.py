@@ -16,7 +16,8 @@ HOST = "cpu"  # NumPy reads this platform's arrays where they are
 
 
 def is_resident(column: Any) -> bool:
-    stacked = isinstance(column, jax.Array) and column.ndim > 1 and not jnp.iscomplexobj(column)
+    concrete = isinstance(column, jax.Array) and not isinstance(column, jax.core.Tracer)
+    stacked = concrete and column.ndim > 1 and not jnp.iscomplexobj(column)
     return stacked and all(device.platform != HOST for device in column.devices())
 
 

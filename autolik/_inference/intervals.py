@@ -19,8 +19,8 @@ def check(level: float, method: str, options: Mapping[str, Any]) -> None:
 
 def normal_quantile(level: float) -> float:
     """The z of a two-sided interval."""
-    if not 0 < level < 1:
-        raise ValueError(f"level must be between 0 and 1, such as 0.95, not {level!r}")
+    if isinstance(level, str) or not 0 < level < 1:
+        raise ValueError(f"level must be between 0 and 1, such as 0.95, not {level!r}. A method goes in method=")
     return float(-ndtri((1 - level) / 2))
 
 

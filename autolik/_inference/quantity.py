@@ -56,7 +56,10 @@ class Quantity:
         shapes: list[Shape] = []
 
         def entry(**values: jax.Array) -> jax.Array:
-            position, result = values.pop(_ENTRY), jnp.asarray(named(**values))
+            position, returned = values.pop(_ENTRY), named(**values)
+            if isinstance(returned, Mapping):
+                raise ValueError("it must return a number or an array, not a dict")
+            result = jnp.asarray(returned)
             shapes.append(result.shape)
             return result.ravel()[jnp.clip(position.astype(int), 0, result.size - 1)] if result.shape else result
 

@@ -39,7 +39,9 @@ def explain(estimates: Estimates, dataset: int, layout: Layout, sample: Sample |
         case Status.CONVERGED:
             text = "the estimates are a regular local maximum. If the likelihood may have others, try restarts=."
         case Status.BOUNDARY:
-            bound = names(flagged, estimates.estimate[dataset]) or "an entry that is tied to the others"
+            bound = (
+                names(flagged, estimates.estimate[dataset]) or "the last weight of a simplex, or where two entries meet"
+            )
             text = (
                 f"the maximum is on a bound of the domain, at {bound}. No standard error applies there, and the other "
                 "errors take that value as known. A simpler model may do: pass the value in fixed=."

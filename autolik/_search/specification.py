@@ -86,6 +86,7 @@ class Specification:
                 shape = batch.row_shapes.get(domain.like)
                 if shape is None or len(shape) != 1:
                     found = "is not given" if shape is None else f"has rows of shape {shape}"
+                    found += ". For one covariate, pass x[:, None] or a formula in columns=" * (shape == ())
                     raise ValueError(f"{name} takes its length from the columns of {domain.like!r}, which {found}")
                 domains[name] = domain.with_shape(shape)
                 labels |= {name: batch.labels[domain.like]} if domain.like in batch.labels else {}

@@ -18,7 +18,7 @@ def log_beta(a: ArrayLike, b: ArrayLike) -> Array:
 def log_abs_beta(a: Array, b: Array) -> Array:
     """`log_beta` for arguments of either sign."""
     small, large = swap_if(a > b, a, b)
-    far = (large >= STIRLING_FROM) & (small > 0)
+    far = (large >= STIRLING_FROM) & (small + large >= STIRLING_FROM)
     by_definition = lax.lgamma(jnp.where(far, 1, large)) - lax.lgamma(jnp.where(far, 1, small + large))
     step, z = jnp.where(far, small, 0), jnp.where(far, large, STIRLING_FROM)
     # No term grows faster than log(z), which is what keeps a huge argument accurate.

@@ -1,0 +1,55 @@
+"""Recognises calls of those JAX functions for which there is a better one."""
+
+import os
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+from jax.scipy import special as jax_special
+
+from autolik import special
+from autolik.special._gamma_ratios import log_abs_beta
+from autolik.special._normal import log_ndtr
+
+Function = Callable[..., jax.Array]
+
+# JAX's own products have NaN derivatives at 0 log 0. The others' derivatives are slow, or poor in the tails.
+_BY_NAME: dict[str, tuple[Function, Function, int]] = {
+    "xlogy": (jax_special.xlogy, special.xlogy, 2),
+    "xlog1py": (jax_special.xlog1py, special.xlog1py, 2),
+    "log_ndtr": (jax_special.log_ndtr, log_ndtr, 1),
+    "_betaln": (jax_special.betaln, log_abs_beta, 2),
+}
+
+
+def replacement(params: Mapping[str, Any]) -> Function | None:
+    """For the parameters of a `jit` or `custom_jvp` call."""
+    if (body := _body(params)) is None:
+        return None
+    name, _, place = (body.debug_info.func_src_info or "").partition(" at ")
+    if name not in _BY_NAME or not place.startswith(jax.__path__[0] + os.sep):
+        return None
+    original, better, arity = _BY_NAME[name]
+    # The name outlives vmap and grad, which change what the call computes. Along one axis, vmap is harmless.
+    if len(body.invars) != arity or len(body.outvars) != 1:
+        return None
+    if "call_jaxpr" in params and body.outvars[0].aval.ndim <= 1:
+        return better
+    try:
+        fresh = jax.make_jaxpr(original)(*(var.aval for var in body.invars))
+    except (TypeError, ValueError):  # its arguments do not broadcast
+        return None
+    return better if _outline(body) == _outline(_body(fresh.eqns[-1].params)) else None
+
+
+def _body(params: Mapping[str, Any]) -> Any:
+    body = params.get("call_jaxpr") or params.get("jaxpr")
+    return getattr(body, "jaxpr", body)
+
+
+def _outline(body: Any) -> list[Any]:
+    steps = [eqn for eqn in body.eqns if eqn.primitive.name != "convert_element_type"]
+    return [
+        (eqn.primitive.name, [var.aval.shape for var in eqn.outvars], (inner := _body(eqn.params)) and _outline(inner))
+        for eqn in steps
+    ]
