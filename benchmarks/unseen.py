@@ -315,3 +315,109 @@ def polynomial_trend(rng, count):
     t = np.linspace(-1, 1, 120)
     y = np.polyval([1, -0.5, 0.3, 1], t) + 0.4 * np.exp(0.5 * t) * rng.normal(size=(count, 120))
     return logpdf, {"coefficients": [0] * 4, "growth": 0, "sigma": 1}, {"y": y}, {"t": t}
+
+
+@workload(3_000, "scale")
+def skew_normal(rng, count):
+    def logpdf(x, loc, scale, skew):
+        return jnp.log(2 * stats.norm.pdf(x, loc, scale) * stats.norm.cdf(skew * (x - loc) / scale))
+
+    x = 0.9 * abs(rng.normal(size=(count, 300))) + 0.436 * rng.normal(size=(count, 300))
+    return logpdf, {"loc": 0, "scale": 1, "skew": 1.5}, {"x": x}
+
+
+@workload(500, "sd")
+def numpyro_mixture(rng, count):
+    from numpyro import distributions
+
+    def logpdf(x, logits, mean, sd):
+        weights = distributions.Categorical(logits=jnp.append(logits, 0))
+        return distributions.MixtureSameFamily(weights, distributions.Normal(mean, sd)).log_prob(x)
+
+    x = rng.normal(size=(count, 600)) + 5 * rng.integers(3, size=(count, 600))
+    return logpdf, {"logits": [0, 0], "mean": [1, 4, 9], "sd": [1.5] * 3}, {"x": x}
+
+
+@workload(5_000, "width")
+def integrated_peak(rng, count):
+    def logpdf(counts, left, log_area, centre, width, log_floor):
+        edges = (left + jnp.array([0, 1]) - centre) / (width * jnp.sqrt(2))
+        mean = jnp.exp(log_area) * jnp.diff(special.erf(edges))[0] / 2 + jnp.exp(log_floor)
+        return special.xlogy(counts, mean) - mean
+
+    left = np.arange(40.0)
+    counts = rng.poisson(10 + 200 * np.exp(-(((left - 19.7) / 2.5) ** 2) / 2), (count, 40))
+    return logpdf, {"log_area": 7, "centre": 20, "width": 3, "log_floor": 2}, {"counts": counts}, {"left": left}
+
+
+@workload(300)
+def conditional_logit(rng, count):
+    def logpdf(choice, offers, beta):
+        utility = offers @ beta
+        return utility[choice.astype(int)] - special.logsumexp(utility)
+
+    offers = rng.normal(size=(count, 500, 4, 5))
+    choice = (offers @ np.linspace(-1, 1, 5) + rng.gumbel(size=(count, 500, 4))).argmax(-1)
+    return logpdf, {"beta": [0] * 5}, {"choice": choice, "offers": offers}
+
+
+@workload(3_000, "sigma")
+def damped_wave(rng, count):
+    def logpdf(y, t, amplitude, decay, frequency, phase, sigma):
+        return stats.norm.logpdf(y, amplitude * jnp.exp(-decay * t) * jnp.sin(frequency * t + phase), sigma)
+
+    t = np.linspace(0, 5, 150)
+    y = 2 * np.exp(-0.4 * t) * np.sin(3 * t + 0.5) + 0.2 * rng.normal(size=(count, 150))
+    return logpdf, {"amplitude": 1.5, "decay": 0.3, "frequency": 3.1, "phase": 0.3, "sigma": 0.5}, {"y": y}, {"t": t}
+
+
+@workload(1_000, "shape")
+def gamma_regression(rng, count):
+    def logpdf(y, x, intercept, beta, shape):
+        return stats.gamma.logpdf(y, shape, scale=jnp.exp(intercept + (beta * x).sum()) / shape)
+
+    x = rng.normal(size=(count, 200, 4))
+    y = rng.gamma(3, np.exp(0.5 + x @ [0.3, -0.2, 0.1, 0]) / 3)
+    return logpdf, {"intercept": 0, "beta": [0] * 4, "shape": 1}, {"y": y, "x": x}
+
+
+@workload(20_000)
+def item_response(rng, count):
+    def logpdf(correct, sharpness, difficulty, ability):
+        return stats.bernoulli.logpmf(correct, jax.nn.sigmoid(sharpness * (ability - difficulty)))
+
+    items = {"sharpness": rng.uniform(0.7, 1.5, 60), "difficulty": np.linspace(-3, 3, 60)}
+    odds = items["sharpness"] * (rng.uniform(-1, 1, (count, 1)) - items["difficulty"])
+    return logpdf, {"ability": 0}, {"correct": rng.logistic(size=odds.shape) < odds}, items
+
+
+@workload(100, "sigma")
+def linear_long(rng, count):
+    x = design(rng, 10_000, 6)
+    y = x @ np.linspace(-1, 1, 6) + rng.normal(size=(count, 10_000))
+    return (
+        lambda y, x, beta, sigma: stats.norm.logpdf(y, x @ beta, sigma),
+        {"beta": [0] * 6, "sigma": 2},
+        {"y": y},
+        {"x": x},
+    )
+
+
+@workload(2_000, "shape scale")
+def interval_censored(rng, count):
+    def logpdf(low, high, shape, scale):
+        def survival(t):
+            return jnp.exp(-jnp.power(t / scale, shape))
+
+        return jnp.log(survival(low) - survival(high))
+
+    life = 1 + np.floor(20 * rng.weibull(2, (count, 200)))
+    return logpdf, {"shape": 1.5, "scale": 15}, {"low": life, "high": life + 1}
+
+
+@workload(5_000, "scale")
+def logistic_tanh(rng, count):
+    def logpdf(x, loc, scale):
+        return jnp.log1p(-(jnp.tanh((x - loc) / (2 * scale)) ** 2)) - jnp.log(4 * scale)
+
+    return logpdf, {"loc": 0, "scale": 1.5}, {"x": rng.logistic(0.5, 1, (count, 100))}
