@@ -20,7 +20,7 @@ from autolik._compiler.rows import Take
 
 Summer = Callable[[jax.Array, Take], jax.Array]  # of the values for one chunk of rows
 
-_MOST_PAIRED = 2**19
+_MOST_PAIRED = 2**21  # entries of a Hessian times the rows of a chunk
 
 
 class Sheet(NamedTuple):
@@ -84,8 +84,8 @@ class Sheet(NamedTuple):
         return lambda values, _: jnp.ones(self.rows, self.dtype) @ values if self.order == "nt" else values.sum(1)
 
     def _gram(self, left: jax.Array, right: jax.Array) -> Summer:
-        (p, rows), q = left.shape[-2:], right.shape[-2]
-        if self.order == "tn" or self.width == 1 or p * q * rows > _MOST_PAIRED:
+        p, q = left.shape[-2], right.shape[-2]
+        if self.order == "tn" or self.width == 1 or p * q * self.rows > _MOST_PAIRED:
             by_row = right.mT  # stored both ways round, so that the product need transpose neither
 
             def of_each(values: jax.Array, take: Take) -> jax.Array:
@@ -96,8 +96,12 @@ class Sheet(NamedTuple):
         # The datasets share each distinct product of two columns.
         entries = np.indices((p, q)).reshape(2, -1)
         (i, j), pair = np.unique(np.sort(entries, 0) if left is right else entries, axis=1, return_inverse=True)
-        products = left[i] * right[j]
-        return lambda values, take: (take(products, -1) @ values)[pair.reshape(p, q)]
+
+        def of_all(values: jax.Array, take: Take) -> jax.Array:
+            columns = once((take(left, -1), take(right, -1)))
+            return ((columns[0][i] * columns[1][j]) @ values)[pair.reshape(p, q)]
+
+        return of_all
 
 
 def weighted(values: jax.Array, weight: jax.Array | None) -> jax.Array:

@@ -86,7 +86,7 @@ def _tiling(
 ) -> Tiling:
     """`exact` says that all datasets have just so many rows."""
     # The solver's matrices stay in the cache, unless that leaves too few datasets to vectorise over.
-    matrices = max(budget.chunk * 4 // parameters**2, min(16, budget.chunk * 32 // parameters**2))
+    matrices = max(budget.chunk * 4 // parameters**2, min(32, budget.chunk * 32 // parameters**2))
     # With little to do for each row, the solver's own steps are the cost, and wider tiles share it.
     light = summarised or rows <= 16
     width = min(budget.width * (4 if light else 1), budget.tile // (rows * columns), matrices)
