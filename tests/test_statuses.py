@@ -236,3 +236,14 @@ def test_small_awkward_datasets_pass_an_independent_check(family):
     assert statuses["converged"] > 250
     assert len(statuses) > 1
     assert not any(wrong.values())
+
+
+def test_a_bound_that_makes_another_parameter_irrelevant_gives_it_no_estimate(rng):
+    def logpdf(y, mean, alpha):
+        choose = gammaln(y + 1 / alpha) - gammaln(1 / alpha)
+        return choose + y * jnp.log(alpha * mean) - (y + 1 / alpha) * jnp.log1p(alpha * mean)
+
+    start = {name: rng.lognormal(0, 2, 200) for name in ("mean", "alpha")}
+    fits = al.Model(logpdf, dict.fromkeys(start, POSITIVE)).fit_many(np.zeros((200, 6)), start=start)
+    assert np.isnan(fits.params["alpha"]).all()
+    assert np.mean(fits.status == "singular") > 0.95

@@ -43,7 +43,7 @@ def average(
     runs = _RUNS if isinstance(scheme, MonteCarlo) else 1
     at = np.tile(np.arange(len(point)), runs)
     keys = np.repeat(random_keys(np.random.default_rng(seed), runs), len(point), 0)
-    found = sample[at].run(moments, point[at], basis[at], keys, scheme=scheme, features=features)
+    found = sample[at].run(moments, point[at], basis[at], keys, narrow=True, scheme=scheme, features=features)
     found = jax.tree.map(lambda part: part.reshape(runs, -1, *part.shape[1:]), found)
     spread = np.diagonal(found.square, axis1=2, axis2=3).std(0) / np.sqrt(max(runs - 1, 1))
     return jax.tree.map(lambda part: part.mean(0), found), spread

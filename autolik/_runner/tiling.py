@@ -40,7 +40,10 @@ _LONE_ROWS = 2048  # all shorter single datasets share one compilation
 
 
 def plan(batch: Batch, likelihood: Likelihood, narrow: bool) -> Iterator[tuple[Tiling, Ints]]:
-    """Each tiling that the batch needs, and the datasets that use it. `narrow` suits a kernel that few need."""
+    """Each tiling that the batch needs, and the datasets that use it.
+
+    `narrow` suits a kernel that few datasets need, or that does much for each.
+    """
     shapes, joint, budget = batch.row_shapes, likelihood.joint, _budget()
     columns = sum(math.prod(shapes[name]) for name in batch.own) or 1
     widest = 1 if batch.single else budget.width // 4 if narrow else math.inf

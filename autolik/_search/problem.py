@@ -83,13 +83,12 @@ class Problem:
     ) -> tuple[Climb, Totals]:
         """Take up to `steps` more steps. With none, this evaluates."""
         rules = self.rules(search, steps, tolerance, patient)
-        if basis is None and not (curvature or surrogate) and tall.applies(self.likelihood, self.batch):
+        plain = basis is None and not (curvature or surrogate)
+        if plain and tall.applies(self.likelihood, self.batch):
             climb, totals = tall.climb(self.likelihood, self.batch, search, rules, dtype)
             return climb, Totals(*totals)
         options = {"curvature": curvature, "surrogate": surrogate, "dtype": dtype}
-        return self.run(
-            _climb, search, rules, np.full(len(self), leave_stragglers), basis, narrow=basis is not None, **options
-        )
+        return self.run(_climb, search, rules, np.full(len(self), leave_stragglers), basis, narrow=not plain, **options)
 
     def values(self, points: Floats) -> tuple[Floats, Floats]:
         """The objective and its rounding error at (datasets, k, coordinates). Minus infinity where it is not finite."""

@@ -91,10 +91,19 @@ def _running(here: Survey, there: Survey, steps: Ints) -> Mask:
 
 
 def _falls_inward(problem: Problem, at: Survey, on_bound: Mask) -> Mask:
-    """Whether the value is lower a short way back from the bounds, as it is not on a level ridge that ends there."""
-    back = -at.newton * on_bound * np.maximum(np.log(1e-5 / at.gain), 2)[:, None]
-    climb, _ = problem.holding(on_bound).climb(begin(problem.move(at.point, back)), _LONG_ROUND)
-    return ~(climb.derivatives.value > at.value - at.gain)
+    """Whether the value is lower a short way back from the bounds, as it is not on a level ridge that ends there.
+
+    Where there are several, each is also left alone, since one bound can make another's parameter irrelevant.
+    """
+    several, axis = np.nonzero(on_bound & (on_bound.sum(1, keepdims=True) > 1))
+    datasets = np.r_[np.arange(len(problem)), several]
+    leaving = np.r_[on_bound, np.eye(on_bound.shape[1], dtype=bool)[axis]]
+    gain = np.r_[at.gain, (at.newton**2 / at.variance / 2)[several, axis]]
+    back = -at.newton[datasets] * leaving * np.maximum(np.log(1e-5 / gain), 2)[:, None]
+    some = problem[datasets]
+    climb, _ = some.holding(on_bound[datasets]).climb(begin(some.move(at.point[datasets], back)), _LONG_ROUND)
+    level = climb.derivatives.value > (at.value - at.gain)[datasets]
+    return np.bincount(datasets, level) == 0
 
 
 def _judge(
@@ -137,7 +146,8 @@ def _judge(
     if (check := drifted & ~runaway).any():
         drifted[check] = _falls_inward(problem[check], take(there, check), on_bound[check])
         on_bound &= drifted[:, None]
-    concerned = drifted[:, None] & free & (running | unidentified | (growth > 1.5) | (growth < 1 / 1.5))
+    restless = (growth > 1.5) | (growth < 1 / 1.5) | (problem.box.bounded & (abs(there.newton) > 0.02))
+    concerned = drifted[:, None] & free & (running | unidentified | restless)
     on_bound &= ~runaway[:, None]
     no_estimate = (concerned & ~on_bound) | (unbounded[:, None] & free)
 
