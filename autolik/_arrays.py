@@ -23,6 +23,12 @@ def join(*trees: T) -> T:
     return jax.tree.map(lambda *arrays: np.concatenate(arrays), *trees)
 
 
+def in_groups(datasets: Ints, most: int) -> list[Ints]:
+    """Of at least one dataset each."""
+    size = max(most, 1)
+    return [datasets[first : first + size] for first in range(0, len(datasets), size)]
+
+
 def eigh(matrices: Floats) -> tuple[Floats, Floats]:
     """Eigenvalues and eigenvectors of a stack of symmetric matrices. NaN where a matrix is not finite."""
     finite = np.isfinite(matrices).all((1, 2))

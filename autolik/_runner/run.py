@@ -1,6 +1,6 @@
 """Feeds blocks of a batch to a compiled kernel, on every core or device."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import cycle
@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from autolik._arrays import in_groups
 from autolik._compiler.fusion import once
 from autolik._compiler.likelihood import Likelihood, Objective
 from autolik._compiler.rows import Tile
@@ -73,12 +74,12 @@ def _run_all(jobs: Sequence[Callable[[], Ints]], batch: Batch) -> None:
                 read = 0
 
 
-def _blocks(tiling: Tiling, datasets: Ints) -> Iterator[Ints]:
+def _blocks(tiling: Tiling, datasets: Ints) -> list[Ints]:
     """Of about one size, and as many for each thread."""
     tiles, threads = -(-len(datasets) // tiling.width), workers.threads()
     turns = -(-tiles // (tiling.tiles * threads))
     size = -(-tiles // (turns * threads)) * tiling.width
-    return (datasets[start : start + size] for start in range(0, len(datasets), size))
+    return in_groups(datasets, size)
 
 
 class _Program:

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from autolik._arrays import put, take
+from autolik._arrays import in_groups, put, take
 from autolik._compiler.likelihood import Objective
 from autolik._search import tall
 from autolik._search.optimizers import Record, descend
@@ -26,7 +26,7 @@ _MOST_ROUGH_STEPS = 20
 _ROUGH_TOLERANCE = 0.02
 _HEAD_START_TOLERANCE = 0.5
 _FEW_DATASETS = 256
-_RESCUED_ENTRIES = 2**16  # datasets times entries of a matrix, at once
+_PURSUED_ENTRIES = 2**19  # datasets times entries of a matrix, at once
 _WORK_PER_CALL = 2e9  # rows times entries of a matrix, between chances for Ctrl-C
 
 
@@ -48,8 +48,7 @@ def maximise(
 
     outcome = conclude(climb)
     failed = np.flatnonzero(usable & (outcome.status != Status.CONVERGED))
-    slab = max(1, _RESCUED_ENTRIES // start.shape[1] ** 2)
-    for some in (failed[first : first + slab] for first in range(0, len(failed), slab)):
+    for some in in_groups(failed, _PURSUED_ENTRIES // start.shape[1] ** 2):
         found = rescue(problem[some], start[some], outcome.last[some])
         put(outcome, some, found._replace(steps=found.steps + outcome.steps[some]))
     if restarts and usable.any():

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from autolik._arrays import join, put, take
+from autolik._arrays import in_groups, join, put, take
 from autolik._search.examination import examine
 from autolik._search.outcome import Outcome, Status
 from autolik._search.problem import Problem
@@ -13,6 +13,7 @@ from autolik._search.pursuit import MOST_ROUNDS, pursue
 from autolik._search.starts import propose
 from autolik._types import Floats, Ints
 
+_TRIED_ENTRIES = 2**16  # datasets times entries of a matrix, at once
 _PROPOSALS = 3
 _RESTARTS = 16
 _ROUNDS_ALONE = 6
@@ -24,10 +25,10 @@ _CLEARLY = 0.01  # a search that only wandered far along a level ridge is no pol
 
 def rescue(problem: Problem, start: Floats, stopped: Floats) -> Outcome:
     outcome = pursue(problem, stopped, _ROUNDS_ALONE)
-    if (unsettled := ~outcome.is_maximum).any():
-        put(outcome, unsettled, _try_elsewhere(problem[unsettled], start[unsettled], take(outcome, unsettled)))
+    for some in in_groups(np.flatnonzero(~outcome.is_maximum), _TRIED_ENTRIES // start.shape[1] ** 2):
+        put(outcome, some, _try_elsewhere(problem[some], start[some], take(outcome, some)))
         # A maximum that only another start led to is often one of several.
-        if (lucky := unsettled & (outcome.status == Status.CONVERGED)).any():
+        if len(lucky := some[outcome.status[some] == Status.CONVERGED]):
             search = partial(pursue, rounds=_ROUNDS_ALONE)
             put(outcome, lucky, restart(problem[lucky], outcome.last[lucky], take(outcome, lucky), _RESTARTS, search))
     return outcome
