@@ -292,7 +292,6 @@ ARRAYS = {
         * jnp.take(jnp.exp(v["w"]), jnp.argsort(v["x"])[:2]).prod()
         * v["w"].reshape(2, 2)[(v["x"][2] > 0).astype(int), 1]
     ),
-    "polynomial": lambda v: jnp.sin(jnp.polyval(v["w"], v["x"][0])) + jnp.polyval(v["x"], v["w"][0]),
     "no rule": lambda v: jnp.logaddexp(jnp.cumprod(v["w"] * v["x"]), jnp.sort(v["w"])).min(),
 }
 
@@ -300,6 +299,15 @@ ARRAYS = {
 @pytest.mark.parametrize("name", ARRAYS)
 def test_small_arrays_written_out_by_entry(name, rng):
     assert check_on_columns(ARRAYS[name], {"w": al.real(4)}, rng.uniform(0.2, 1, 4), x=rng.normal(size=(5, 4)))
+
+
+def test_polynomials_in_the_data_and_in_a_parameter(rng):
+    def function(v):
+        return jnp.sin(jnp.polyval(v["w"], v["x"][0])) + jnp.polyval(v["x"], v["w"][0])
+
+    tuned = check_on_columns(function, {"w": al.real(5)}, rng.uniform(0.2, 1, 5), x=rng.normal(size=(5, 4)))
+    is_loop = "scan" in str(jax.make_jaxpr(jnp.polyval)(np.ones(5), 1.0))  # in older JAX; it takes the general path
+    assert is_loop or any(scalar.design for scalar in tuned.scalars)
 
 
 @pytest.mark.parametrize("size", [8, 20])
