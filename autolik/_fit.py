@@ -44,7 +44,7 @@ class Fit:
     @property
     def params(self) -> dict[str, Any]:
         """The estimates, by name."""
-        return self._by_name(self._layout.unflatten(self._estimates.shown))
+        return self._layout.labelled(self._by_name(self._layout.unflatten(self._estimates.shown)))
 
     @property
     def se(self) -> dict[str, Any]:
@@ -59,7 +59,7 @@ class Fit:
     @property
     def last(self) -> dict[str, Any]:
         """Where the search stopped, whatever the status."""
-        return self._by_name(self._layout.unflatten(self._estimates.last))
+        return self._layout.labelled(self._by_name(self._layout.unflatten(self._estimates.last)))
 
     @property
     def names(self) -> list[str]:

@@ -46,6 +46,10 @@ class Layout:
     def unflatten(self, flat: NumpyOrJax) -> dict[str, NumpyOrJax]:
         return {name: domain.unflatten(flat[..., span]) for name, domain, span in self}
 
+    def labelled(self, values: dict[str, NumpyOrJax]) -> dict[str, NumpyOrJax]:
+        """Values by name, as a fit hands them to the user."""
+        return values
+
     def flatten(self, values: Mapping[str, NumpyOrJax]) -> NumpyOrJax:
         return _join([domain.flatten(values[name]) for name, domain, _ in self])
 
