@@ -13,6 +13,7 @@ from autolik._compiler.likelihood import Objective
 from autolik._inference.moments import DRAWS, Features, Moments, MonteCarlo, Quadrature, Scheme, moments, scores
 from autolik._inference.response import Response, random_keys
 from autolik._inference.sample import Sample
+from autolik._seeds import generator
 from autolik._types import Floats, Mask
 
 _RUNS = 20  # of Monte Carlo, whose spread gives its error
@@ -42,7 +43,7 @@ def average(
     """The moments of each dataset, and the standard error of their squares' diagonal if they are by Monte Carlo."""
     runs = _RUNS if isinstance(scheme, MonteCarlo) else 1
     at = np.tile(np.arange(len(point)), runs)
-    keys = np.repeat(random_keys(np.random.default_rng(seed), runs), len(point), 0)
+    keys = np.repeat(random_keys(generator(seed), runs), len(point), 0)
     found = sample[at].run(moments, point[at], basis[at], keys, narrow=True, scheme=scheme, features=features)
     found = jax.tree.map(lambda part: part.reshape(runs, -1, *part.shape[1:]), found)
     spread = np.diagonal(found.square, axis1=2, axis2=3).std(0) / np.sqrt(max(runs - 1, 1))
@@ -53,7 +54,7 @@ def average(
 def information(sample: Sample, point: Floats, free: Mask, scheme: Scheme, seed: Any = 0) -> Information:
     """The sum over rows of the score's second moment, under the model or as observed."""
     identity = np.eye(point.shape[1])
-    seed = np.random.default_rng(seed).integers(2**32)
+    seed = generator(seed).integers(2**32)
     found, spread = average(sample, point, identity * free[:, None], scheme, seed=seed)
     diagonal = np.diagonal(found.square, axis1=1, axis2=2)
     scale = np.sqrt(np.where(diagonal > 0, diagonal, 1.0))

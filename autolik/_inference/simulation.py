@@ -14,6 +14,7 @@ from autolik._data.reading import read_one
 from autolik._inference.response import Response, as_key, random_keys
 from autolik._inference.sample import Sample
 from autolik._quadrature import quantile
+from autolik._seeds import generator
 from autolik._types import Floats
 
 _DRAWS_AT_ONCE = (1, 16, 256)
@@ -85,7 +86,7 @@ def simulate(
     sample: Sample, response: Response, point: Floats, n: int | None, each: int, seed: Any
 ) -> dict[str, Floats]:
     """`each` datasets for every point, from a design: (points * each, rows, ...)."""
-    rng, count = np.random.default_rng(seed), len(point)
+    rng, count = generator(seed), len(point)
     if n is not None:
         if not isinstance(n, int | np.integer):
             raise ValueError(f"n must be one whole number, not {n!r}")
