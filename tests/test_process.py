@@ -10,7 +10,7 @@ from itertools import count
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from densities import NORMAL, assert_normal_fit, normal, poisson
+from densities import NORMAL, assert_normal_fit, close, normal, poisson
 
 import autolik as al
 from autolik._compiler.graph import Node
@@ -70,3 +70,18 @@ def test_ctrl_c_stops_a_batch(rng, monkeypatch):
             NORMAL.fit_many(xs)
     assert sum(seen) < len(xs) / 2
     assert_normal_fit(NORMAL.fit_many(xs[:2])[0], xs[0])
+
+
+def test_batches_of_large_matrices_do_not_hang_the_threads(rng):
+    """On older JAX, each of these once filled XLA's pool with LAPACK calls that waited for the same pool."""
+    x, y = rng.normal(size=(300, 40)), rng.normal(size=(400, 300))
+    fits = al.models.linear_regression().fit_many({"y": y}, shared={"x": x})
+    close(fits.params["beta"], np.linalg.lstsq(x, y.T)[0].T)
+
+    def factorised(x, v):
+        covariance = v * jnp.eye(40)
+        return -(x @ jnp.linalg.solve(covariance, x) + jnp.linalg.slogdet(covariance)[1]) / 2
+
+    xs = rng.normal(size=(300, 2, 40))
+    fits = al.Model(factorised, {"v": al.positive()}).fit_many(xs, start={"v": 2})
+    close(fits.params["v"], (xs**2).mean((1, 2)))

@@ -14,6 +14,7 @@ from jax import lax
 
 from autolik._arrays import in_groups
 from autolik._compiler.fusion import once
+from autolik._compiler.lapack import one_matrix_at_a_time
 from autolik._compiler.likelihood import Likelihood, Objective
 from autolik._compiler.rows import Tile
 from autolik._data.batch import Batch, as_slice
@@ -24,6 +25,7 @@ from autolik._runner.progress import progress
 from autolik._runner.retention import Retained
 from autolik._runner.staging import stage
 from autolik._runner.tiling import Tiling, plan
+from autolik._settings import own_settings
 from autolik._types import Floats, Ints
 
 # The blocks keep the cores busy already, so XLA is not to split its loops among threads as well.
@@ -93,7 +95,7 @@ class _Program:
             return Packing.of(found), pack(jax.tree.leaves(found), jnp)
 
         options = _CPU_OPTIONS if jax.default_backend() == "cpu" else None
-        self._of_block = Retained(partial(_over_tiles, of_tile), compiler_options=options)
+        self._of_block = Retained(one_matrix_at_a_time(partial(_over_tiles, of_tile)), compiler_options=options)
 
     def __call__(
         self,
@@ -109,7 +111,7 @@ class _Program:
         at = as_slice(filled)
         lengths = batch.lengths[at]
         small = (dict(batch.given), batch.lengths if tiling.padded else None, args)
-        with stage() as room, jax.enable_x64(True):
+        with stage() as room, own_settings():
             own: Any = {
                 name: column.block(filled, size, tiling.rows)
                 if isinstance(column, Resident)
