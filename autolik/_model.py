@@ -9,7 +9,7 @@ import numpy as np
 
 from autolik import _distributed
 from autolik._data.axes import Axes
-from autolik._data.inputs import Wanted
+from autolik._data.inputs import Conventions, Wanted
 from autolik._data.reading import match_columns, read_one
 from autolik._data.source import Source
 from autolik._fit import Fit
@@ -21,6 +21,7 @@ from autolik._inference.fitting import Options
 from autolik._inference.sample import Sample
 from autolik._inference.warning import warn
 from autolik._parameters.domains import Domain
+from autolik._parameters.fitted import encoding_of
 from autolik._report.explanation import tally
 from autolik._search.outcome import Status
 from autolik._search.specification import Specification
@@ -129,7 +130,7 @@ class Model:
     def _evaluate(
         self, order: int, params: ByName, data: Any, frequency: Any, missing: str, columns: ByName | None
     ) -> tuple[Floats, Sample]:
-        batch = read_one(data, self._specification.wanted, frequency, columns=columns)
+        batch = read_one(data, self._specification.wanted, frequency, None, columns, self._conventions(params))
         sample = Sample.of(self._specification, batch, missing)
         values = read_params(params, sample.layout)
         found, valid = evaluate(sample[np.zeros(len(values.flat), int)], values.flat, order)
@@ -154,7 +155,9 @@ class Model:
         It is found by quadrature for a scalar `response`, and otherwise by Monte Carlo through `sample`.
         With `return_error`, the result is a pair whose second member is the numerical or Monte Carlo error.
         """
-        setting = Setting.of(self._specification, "expected information", params, n, self._covariates(data, columns))
+        setting = Setting.of(
+            self._specification, "expected information", params, n, self._covariates(data, columns, params)
+        )
         found = Bounds.of(setting, n, seed, inverse=False).matrix()
         return found if return_error else found[0]
 
@@ -175,7 +178,12 @@ class Model:
         `fixed` lists the parameters that are known, or maps them to their values.
         """
         setting = Setting.of(
-            self._specification, "the Cramér-Rao bound", params, n, self._covariates(data, columns), fixed
+            self._specification,
+            "the Cramér-Rao bound",
+            params,
+            n,
+            self._covariates(data, columns, params, fixed),
+            fixed,
         )
         found = Bounds.of(setting, n, seed).variances(of)
         return found if return_error else found[0]
@@ -195,7 +203,9 @@ class Model:
         With covariates, the observations are taken to be spread like the rows of `data`.
         """
         n = 1 if data is None else None
-        setting = Setting.of(self._specification, "a sample size", params, n, self._covariates(data, columns), fixed)
+        setting = Setting.of(
+            self._specification, "a sample size", params, n, self._covariates(data, columns, params, fixed), fixed
+        )
         return Bounds.of(setting, n, 0).repeats_needed(se, of, int(setting.design.batch.lengths[0]))
 
     def simulate(
@@ -209,18 +219,23 @@ class Model:
         seed: Any = None,
     ) -> Any:
         """Data in the form that `fit` takes, or `fit_many` with `datasets` or a leading axis on the parameters."""
-        setting = Setting.of(self._specification, "simulation", params, n, self._covariates(data, columns))
+        setting = Setting.of(self._specification, "simulation", params, n, self._covariates(data, columns, params))
         if datasets is not None and (datasets < 1 or (setting.batched and datasets != len(setting.point))):
             raise ValueError(f"datasets must be positive, and match any leading axis of params, but is {datasets}")
         each = 1 if setting.batched else datasets or 1
         responses = simulation.simulate(setting.design, setting.response, setting.point, n, each, seed)
         return simulation.as_data(setting.design, responses, many=setting.batched or datasets is not None)
 
-    def _covariates(self, data: Any, columns: ByName | None) -> Any:
-        if data is None or columns is None:
+    def _covariates(self, data: Any, columns: ByName | None, *values: Any) -> Any:
+        if data is None or (columns is None and not isinstance(data, Mapping)):
             return data
         required, optional = self._specification.wanted
-        return match_columns(data, Wanted((), [*required, *optional]), columns)
+        return match_columns(data, Wanted((), [*required, *optional]), columns, self._conventions(*values))
+
+    def _conventions(self, *values: Any) -> Conventions:
+        """Values that come from a fit bring its coding. A start does not, since it must not change the model."""
+        like = [domain.like for domain in self._specification.params.values() if domain.like]
+        return Conventions(encoding_of(*values), like)
 
     # Fitting
 
@@ -266,7 +281,7 @@ class Model:
         trace
             Whether to keep each iteration in `Fit.trace`.
         """
-        batch = read_one(data, self._specification.wanted, frequency, weights, columns)
+        batch = read_one(data, self._specification.wanted, frequency, weights, columns, self._conventions(fixed))
         options = Options(start, fixed, optimizer, restarts, firth, trace)
         return _checked(_fit(Sample.of(self._specification, batch, missing), options, Axes()))
 
@@ -309,7 +324,8 @@ class Model:
             For Dask data: fit nothing yet, and return the Dask form of `Fit.to_xarray`, or with `by` of `Fit.to_frame`.
         """
         spec, options = self._specification, Options(start, fixed, optimizer, restarts, firth, trace)
-        source = Source(data, spec.wanted, _row_ranks(spec), by, dim, shared, columns, frequency, weights)
+        reading = by, dim, shared, columns, frequency, weights, self._conventions(fixed)
+        source = Source(data, spec.wanted, _row_ranks(spec), *reading)
         if source.is_partitioned or source.is_chunked:
             blocks = _distributed.plan(spec, source, options, missing, lazy)
             return blocks.lazy() if lazy else _checked(Fit(blocks.fit(), blocks.axes))

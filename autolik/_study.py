@@ -84,7 +84,9 @@ def study(
         raise ValueError(f"replicates must be a whole number from 2 up, not {replicates!r}")
     if not isinstance(estimators or {}, Mapping):
         raise ValueError("estimators must map names to estimators, as in {'moments': al.estimators.moments()}")
-    setting = Setting.of(model._specification, "a study", truth, n, model._covariates(data, columns), fixed)
+    setting = Setting.of(
+        model._specification, "a study", truth, n, model._covariates(data, columns, truth, fixed), fixed
+    )
     if setting.batched:
         raise ValueError("a study takes one value of each parameter as the truth")
     layout, (point,), rng = setting.layout, setting.point, np.random.default_rng(seed)
@@ -126,7 +128,7 @@ def _apply(estimator: Estimator | Callable[..., Any], mle: Analysis) -> Floats:
         raise ValueError(
             "in a study, James-Stein needs an array parameter: a scalar would borrow from the other replicates"
         )
-    return estimator._flat(mle)
+    return estimator._flat(mle, Axes.numbered(len(mle)))
 
 
 def _vectorise(function: Callable[..., Any], sample: Sample) -> Floats:

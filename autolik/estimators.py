@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from autolik._data.axes import Axes
 from autolik._fit import Fit
 from autolik._inference.analysis import Analysis
 from autolik._inference.moment_matching import match_moments
@@ -23,11 +24,12 @@ __all__ = ["Estimator", "james_stein", "moments", "shrinkage"]
 class Estimator:
     """A rule that turns a fit into other estimates. Parameters that it does not concern keep the fit's."""
 
-    _flat: Callable[[Analysis], Floats]
+    _flat: Callable[[Analysis, Axes], Floats]
     _pools: Callable[[Analysis], bool] = lambda analysis: False  # whether it borrows from the other datasets
 
     def __call__(self, fit: Fit) -> dict[str, Any]:
-        return fit._by_name(fit._analysis.layout.unflatten(self._flat(fit._analysis)))
+        layout = fit._analysis.layout
+        return layout.labelled(fit._by_name(layout.unflatten(self._flat(fit._analysis, fit._axes))))
 
 
 def moments() -> Estimator:
@@ -35,7 +37,7 @@ def moments() -> Estimator:
 
     The model's moments come from quadrature, so it needs only a scalar ``response``. With no solution it gives NaN.
     """
-    return Estimator(lambda analysis: match_moments(analysis.sample, analysis.estimates))
+    return Estimator(lambda analysis, _: match_moments(analysis.sample, analysis.estimates))
 
 
 def shrinkage(guess: Mapping[str, Any], weight: float) -> Estimator:
@@ -43,8 +45,9 @@ def shrinkage(guess: Mapping[str, Any], weight: float) -> Estimator:
     if not 0 <= weight <= 1:
         raise ValueError(f"weight must be between 0 and 1, not {weight!r}")
 
-    def shrink(analysis: Analysis) -> Floats:
-        target, estimate = read_values(guess, analysis.layout, "guess", len(analysis)), analysis.estimates.shown
+    def shrink(analysis: Analysis, axes: Axes) -> Floats:
+        target = read_values(axes.flatten(guess, "guess"), analysis.layout, "guess", len(analysis))
+        estimate = analysis.estimates.shown
         return np.where(target.given, weight * target.flat + (1 - weight) * estimate, estimate)
 
     return Estimator(shrink)
@@ -61,24 +64,27 @@ def james_stein(name: str, toward: Any = 0.0) -> Estimator:
     def entries(analysis: Analysis) -> Ints:
         return np.flatnonzero(select(analysis.layout, [name], "james_stein") & analysis.estimates.free[0])
 
-    def shrink(analysis: Analysis) -> Floats:
+    def shrink(analysis: Analysis, axes: Axes) -> Floats:
         estimates, flat = analysis.estimates, analysis.estimates.shown
         at = entries(analysis)
         known = ~estimates.no_error[:, at].any(1)
         values, covariance = flat[known][:, at], estimates.covariance[known][:, at[:, None], at]
         precision = np.linalg.inv(covariance)
-        axes = (1,) if len(at) > 1 else (0, 1)
+        pooled = (1,) if len(at) > 1 else (0, 1)
 
         def weighted(vectors: Floats) -> Floats:
             return np.einsum("dij,dj->di", precision, vectors)
 
         ones, to_mean = np.ones_like(values), isinstance(toward, str) and toward == "mean"
         if to_mean:
-            target = weighted(values).sum(axes, keepdims=True) / weighted(ones).sum(axes, keepdims=True)
-        else:
+            target = weighted(values).sum(pooled, keepdims=True) / weighted(ones).sum(pooled, keepdims=True)
+        elif np.isscalar(toward):
             target = np.asarray(toward, float)
-        chi2 = ((values - target) * weighted(values - target)).sum(axes, keepdims=True)
-        excess = np.maximum(ones.sum(axes, keepdims=True) - 2 - to_mean, 0)
+        else:
+            given = read_values(axes.flatten({name: toward}, "toward"), analysis.layout, "toward", len(analysis))
+            target = np.broadcast_to(given.flat, flat.shape)[known][:, at]
+        chi2 = ((values - target) * weighted(values - target)).sum(pooled, keepdims=True)
+        excess = np.maximum(ones.sum(pooled, keepdims=True) - 2 - to_mean, 0)
         flat[np.flatnonzero(known)[:, None], at] = target + (
             1 - excess / np.maximum(chi2, np.maximum(excess, 1e-300))
         ) * (values - target)

@@ -91,6 +91,30 @@ def test_keys_of_any_type(convert, labels):
     close(fits.params["mu"], [expected.loc[label] for label in fits.index], 1e-9)
 
 
+MOMENTS = np.array([1, 2, 0] * 2, "m8[ns]")
+WORDS = ["b", "c", "a"] * 2
+ARROW_KEYS = {
+    "view": pa.array(WORDS, pa.string_view()),
+    "dictionary": pa.chunked_array([pa.array(part).dictionary_encode() for part in (WORDS[:2], WORDS[2:])]),
+    "dictionary of views": pa.DictionaryArray.from_arrays([1, 2, 0] * 2, pa.array(list("abc"), pa.string_view())),
+    "nanoseconds": pa.array(np.datetime64("2020") + MOMENTS),
+    "zoned nanoseconds": pa.array(np.datetime64("2020") + MOMENTS, pa.timestamp("ns", "Asia/Tokyo")),
+    "milliseconds": pa.array([1, 2, 0] * 2, pa.timestamp("ms")),
+    "durations": pa.array(MOMENTS),
+    "long decimals": pa.array([Decimal(10**20 + last) for last in [1, 2, 0] * 2]),
+    "zeros": pa.array([0.0, 1, -1, -0.0, 1, -1]),
+}
+
+
+@pytest.mark.parametrize("key", ARROW_KEYS.values(), ids=ARROW_KEYS)
+def test_keys_of_arrows_types(key):
+    table = pa.table({"key": key, "x": X})
+    for data in (table, pl.from_arrow(table), table.to_pandas(types_mapper=pd.ArrowDtype)):
+        fits = NORMAL.fit_many(data, by="key")
+        close(fits.params["mu"], X.reshape(2, 3).mean(0)[[2, 0, 1]], 1e-9)
+        assert fits.to_frame().key.nunique() == 3
+
+
 def test_other_forms_of_table_and_key(long):
     means = long.groupby("site").x.mean()
     for data, by in [
@@ -99,6 +123,7 @@ def test_other_forms_of_table_and_key(long):
         ({name: long[name].to_numpy() for name in long}, "site"),
         (long.sort_values("site"), "site"),
         (long.x, long.site),
+        (long.set_index(["year", "site"]), "site"),
     ]:
         close(NORMAL.fit_many(data, by=by).params["mu"], means, 1e-9)
 
@@ -214,9 +239,12 @@ def test_messages_name_the_column(convert, values, options, message):
         NORMAL.fit_many(frame, **{"by": "key"} | options)
 
 
-def test_series_in_another_order_are_refused(long):
-    with pytest.raises(ValueError, match="'x' and frequency have their rows in different orders"):
-        NORMAL.fit(long, frequency=long["count"].sort_values())
+def test_a_name_may_come_twice_if_it_is_not_used():
+    names = ["x", "note", "note"]
+    for table in (pd.DataFrame(np.c_[X, X, X], columns=names), pa.table([X, X, X], names=names)):
+        assert_normal_fit(NORMAL.fit(table), X)
+        with pytest.raises(ValueError, match="several columns named 'note'"):
+            NORMAL.fit(table, columns={"x": "note"})
 
 
 # columns=

@@ -75,6 +75,16 @@ def test_arrangements(field, arrange, dim):
     assert len(fits.to_frame()) == 2 * found.size
 
 
+@pytest.mark.skipif(not hasattr(xr.indexes, "NDPointIndex"), reason="this xarray has no such index")
+def test_a_curved_grid_with_an_index_of_points(field, rng):
+    field = field.assign_coords({name: (("y", "x"), rng.random((3, 3))) for name in ("lat", "lon")})
+    field = field.set_xindex(("lat", "lon"), xr.indexes.NDPointIndex)
+    for data in (field, field.chunk(y=2)):
+        fits = NORMAL.fit_many(data, dim="time", fixed={"sigma": field.std("time")})
+        close(fits.to_xarray().estimate.sel(parameter="mu"), field.mean("time"), 1e-9)
+        close(fits[1].to_frame().query("parameter == 'mu'").estimate, field.mean("time")[1], 1e-9)
+
+
 def test_the_numbers_are_those_of_arrays(field):
     expected = NORMAL.fit_many(field.values.reshape(20, 9).T)
     assert_array_equal(NORMAL.fit_many(field, dim="time").cov.reshape(9, 2, 2), expected.cov)
@@ -177,7 +187,6 @@ def test_a_broadcast_array_is_shared(rng):
         (lambda field: LINE.fit_many({"y": field, "t": field.year[1:]}, dim="time"), "'t' has no value where 'time'"),
         (lambda field: LINE.fit_many(field, dim="time", columns={"t": "time"}), "'time' holds dates"),
         (lambda field: LINE.fit_many({"y": field, "t": xr.DataArray([1, 2], dims="time")}, dim="time"), "length 2"),
-        (lambda field: LINE.fit({"y": field[:, 0, 0], "t": field.year[::-1]}), "different orders"),
     ],
 )
 def test_messages(field, call, message):

@@ -169,6 +169,13 @@ def test_uneven_groups_with_several_keys_from_dask(long):
     close(fits.params["mu"], expected, 1e-9)
 
 
+def test_both_zeros_are_one_key_and_an_index_is_a_key(xs):
+    long = pd.DataFrame({"site": np.repeat([0.0, -0.0, 1.0], ROWS), "x": xs[:3].ravel()})
+    for data in (dd.from_pandas(long, 7), dd.from_pandas(long.set_index("site"), 2)):
+        close(NORMAL.fit_many(data, by="site").params["mu"], [xs[:2].mean(), xs[2].mean()], 1e-9)
+        assert len(NORMAL.fit_many(data, by="site", lazy=True)) == 4
+
+
 def test_one_dataset_from_dask(xs, long):
     assert_normal_fit(NORMAL.fit(dd.from_pandas(long, 3)), long.x)
     masked = da.ma.masked_greater(da.from_array(xs[0], 7), 4)

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from autolik._data.alignment import aligned, as_index, positions
-from autolik._data.tables import is_a
+from autolik._data.alignment import aligned, as_index, index_along, is_default
+from autolik._data.given import Given, Target, on_batch, per_dataset
+from autolik._data.tables import is_a, read_numbers
 from autolik._types import Ints, Shape
 
 
@@ -21,10 +22,11 @@ class Axes:
     labels: Mapping[str, NDArray[Any]] = field(default_factory=dict)
     grid: Any = None  # a DataArray with all the coordinates of the cells, if the data came with any
     keyed: bool = False  # whether the first axis has the keys of groups
+    aliases: Any = None  # the index of a dataframe that had a row for each dataset
 
     @classmethod
-    def numbered(cls, count: int) -> "Axes":
-        return cls({"dataset": np.arange(count)})
+    def numbered(cls, count: int, aliases: Any = None) -> "Axes":
+        return cls({"dataset": np.arange(count)}, aliases=None if aliases is None or is_default(aliases) else aliases)
 
     @classmethod
     def of_groups(cls, keys: Mapping[str, NDArray[Any]]) -> "Axes":
@@ -60,39 +62,63 @@ class Axes:
         return view[()]
 
     def flatten(self, values: Any, role: str) -> Any:
-        """The reverse of `show` for each value in a mapping, which may or may not have an entry for each dataset."""
-        if not isinstance(values, Mapping):
+        """The reverse of `show` for each value in a mapping, which may or may not have an entry for each dataset.
+
+        A value that has labels becomes a `Given`.
+        """
+        if not self.labels or not (isinstance(values, Mapping) or is_a(values, "pandas", "DataFrame")):
             return values
         return {name: self._flat(value, f"{role}[{name!r}]") for name, value in values.items()}
 
     def _flat(self, value: Any, name: str) -> Any:
-        if is_a(value, "xarray", "DataArray") and value.ndim and self.labels:
-            value = self._by_dimension(value, name)
-        elif is_a(value, "pandas", "Series", "DataFrame") and self.keyed:
-            value = self._by_key(value, name)
-        if len(self.shape) < 2 or np.shape(value)[: len(self.shape)] != self.shape:
+        if isinstance(value, Mapping):
+            return self._by_key(value, name)
+        if is_a(value, "xarray", "DataArray") or is_a(value, "pandas", "Series", "DataFrame"):
+            given = self._by_label(value, name)
+            if given.per_dataset is not None or not self._spans(given):
+                return given
+        if not self._spans(value):
             return value
-        return np.reshape(np.asanyarray(value), (self.size, *np.shape(value)[len(self.shape) :]))
+        return np.asanyarray(value).reshape(self.size, *np.shape(value)[len(self.shape) :])
 
-    def _by_dimension(self, value: Any, name: str) -> NDArray[Any]:
-        if self.grid is None and not set(value.dims) & set(self.labels):
-            return value.to_numpy()
-        indexes = {dim: as_index(labels) for dim, labels in self.labels.items()}
-        if self.grid is not None:
-            indexes = {dim: index for dim, index in indexes.items() if dim not in self.grid.dims} | {
-                **self.grid.indexes
-            }
-        array = np.asarray(aligned(value, dict(zip(self.labels, self.shape, strict=True)), indexes, name))
-        return np.broadcast_to(array, self.shape + array.shape[len(self.shape) :])
+    def _spans(self, value: Any) -> bool:
+        """Whether it has the several axes of this batch."""
+        return len(self.shape) > 1 and np.shape(value)[: len(self.shape)] == self.shape
 
-    def _by_key(self, value: Any, name: str) -> Any:
-        """By position only if its index is pandas' default, or has nothing to do with the keys."""
-        along, labels = next(iter(self.labels.items()))
-        index, wanted = value.index, as_index(labels)
-        unnamed = index.names == [None]
-        if unnamed and (is_a(index, "pandas", "RangeIndex") or not set(index) & set(wanted)):
-            return value
-        return value.iloc[positions(index, wanted, name, along)]
+    def _by_key(self, value: Mapping[Any, Any], name: str) -> Any:
+        """A dict has the datasets' labels, or else those of a parameter's entries."""
+        keys = (next(iter(self.labels.values())) if self.aliases is None else self.aliases).tolist()
+        if not all(key in value for key in keys):
+            return self.flatten(value, name)
+        given = [Given.of(value[key], name) for key in keys]
+        if any(index is not None for one in given for index in one.labels):
+            raise ValueError(f"{name} has labelled values for each dataset: join them in one DataFrame")
+        values = np.expand_dims(read_numbers([one.values for one in given], name), tuple(range(1, len(self.shape))))
+        return per_dataset(values, self.shape, [None] * (values.ndim - len(self.shape)), value)
+
+    def _by_label(self, value: Any, name: str) -> Given:
+        original, targets = value, self._targets()
+        if is_a(value, "xarray", "DataArray"):
+            for target in targets:
+                value = _with_keys_joined(value, target)
+        elif self.grid is not None and value.index.nlevels > 1 and set(value.index.names) <= set(self.labels):
+            value = type(self.grid)(value).unstack()
+        if not is_a(value, "xarray", "DataArray") or (self.grid is None and not set(value.dims) & set(self.labels)):
+            given = Given.of(value, name)
+            return on_batch(given, targets, self.shape, name) if given.ndim else given
+        sizes, indexes = dict(zip(self.labels, self.shape, strict=True)), {t.name: t.labels for t in targets}
+        values = read_numbers(aligned(value, sizes, indexes, name), name)
+        rest = [index_along(value, dim) for dim in value.dims if dim not in sizes]
+        return per_dataset(values, self.shape, rest, original) if value.ndim else Given.of(value, name)
+
+    def _targets(self) -> list[Target]:
+        targets = [] if self.aliases is None else [Target(0, self.aliases.name, self.aliases, numbers=False)]
+        for axis, (name, labels) in enumerate(self.labels.items()):
+            if self.grid is None or name not in self.grid.dims:
+                targets.append(Target(axis, name, as_index(labels), numbers=bool(axis) or not self.keyed))
+            elif (index := index_along(self.grid, name)) is not None:
+                targets.append(Target(axis, name, index, numbers=False))
+        return targets
 
     def select(self, which: Any) -> tuple["Axes", Ints]:
         """Index each axis by a position, a slice, a mask or positions. Also returns the flat positions."""
@@ -108,7 +134,8 @@ class Axes:
         grid = self.grid
         if grid is not None:
             grid = grid.isel(dict(zip(self.labels, picked, strict=True)), missing_dims="ignore")
-        axes = Axes(kept, grid, self.keyed and bool(np.ndim(picked[0])))
+        aliases = self.aliases[picked[0]] if self.aliases is not None and np.ndim(picked[0]) else None
+        axes = Axes(kept, grid, self.keyed and bool(np.ndim(picked[0])), aliases)
         return axes, np.ravel_multi_index(np.ix_(*map(np.atleast_1d, picked)), self.shape).ravel()
 
     def keys(self) -> dict[str, NDArray[Any]]:
@@ -116,7 +143,17 @@ class Axes:
         columns: dict[str, NDArray[Any]] = {}
         for (name, labels), at in zip(self.labels.items(), np.indices(self.shape), strict=True):
             parts = {key: labels[key] for key in labels.dtype.names} if labels.dtype.names else {name: labels}
-            if self.grid is not None and is_a(index := self.grid.indexes.get(name), "pandas", "MultiIndex"):
+            if self.grid is not None and is_a(index := index_along(self.grid, name), "pandas", "MultiIndex"):
                 parts = {level: index.get_level_values(level).to_numpy() for level in index.names}
             columns |= {key: part[at.ravel()] for key, part in parts.items()}
         return columns
+
+
+def _with_keys_joined(array: Any, target: Target) -> Any:
+    """Several keys of an axis as one index, whether they come as dimensions or as coordinates along one."""
+    keys = list(target.labels.names)
+    if len(keys) > 1 and set(keys) <= set(array.dims):
+        return array.stack({target.name: keys})
+    if len(keys) > 1 and set(keys) <= set(array.coords) and target.name in set(array.dims) - set(array.xindexes):
+        return array.set_index({target.name: keys})
+    return array

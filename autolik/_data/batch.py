@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from autolik._data import mapped
+from autolik._data.encoding import Coding, Encoding
 from autolik._types import Floats, Ints, Mask, Shape
 
 # Row weights and cluster codes travel as columns, under names that no argument can have.
@@ -41,9 +42,9 @@ class Stacked:
 
     def blank(self, lengths: Ints) -> Mask:
         every = np.arange(len(lengths))
-        blank = _has_nan(self.values[self.positions(every), 0], 1)
+        blank = has_nan(self.values[self.positions(every), 0], 1)
         if blank.any():  # only those whose first row is missing are read in full
-            blank[blank] = _has_nan(self.read(every[blank], lengths), 2).all(1)
+            blank[blank] = has_nan(self.read(every[blank], lengths), 2).all(1)
         return blank
 
 
@@ -73,9 +74,9 @@ class Ragged:
         return self.values.take(first[:, None] + rows, axis=0, mode="clip")
 
     def blank(self, lengths: Ints) -> Mask:
-        if not _has_nan(self.values.take(self.origin, axis=0, mode="clip"), 1).any():
+        if not has_nan(self.values.take(self.origin, axis=0, mode="clip"), 1).any():
             return lengths == 0
-        gaps = np.r_[0, np.cumsum(_has_nan(self.values, 1))]
+        gaps = np.r_[0, np.cumsum(has_nan(self.values, 1))]
         return gaps[self.origin + lengths] - gaps[self.origin] == lengths
 
 
@@ -92,7 +93,7 @@ def as_slice(positions: Ints) -> slice | Ints:
     return slice(positions[0], positions[-1] + 1) if consecutive else positions
 
 
-def _has_nan(values: NDArray[Any], leading: int) -> Mask:
+def has_nan(values: NDArray[Any], leading: int) -> Mask:
     return np.isnan(values).any(tuple(range(leading, values.ndim)))
 
 
@@ -109,6 +110,7 @@ class Batch:
     # Reads cluster labels, or the column of that name, from where the data came: a batch with that one column.
     read_clusters: Callable[[Any], "Batch"] | None = None
     origin: Ints | None = None  # each dataset's position in that batch, if not its own
+    codings: Mapping[str, Mapping[str, Coding]] = field(default_factory=dict)  # of the columns that formulas made
 
     def __len__(self) -> int:
         return len(self.lengths)
@@ -116,6 +118,10 @@ class Batch:
     @property
     def ragged(self) -> bool:
         return any(isinstance(column, Ragged) for column in self.own.values())
+
+    @property
+    def encoding(self) -> Encoding:
+        return Encoding(self.labels, self.codings)
 
     @cached_property
     def row_shapes(self) -> dict[str, Shape]:

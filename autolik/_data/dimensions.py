@@ -7,21 +7,24 @@ from typing import Any
 
 import numpy as np
 
-from autolik._data.alignment import aligned
+from autolik._data.alignment import aligned, index_along, is_default
 from autolik._data.axes import Axes
-from autolik._data.inputs import Inputs, Picked, Wanted, left_to_fill
+from autolik._data.inputs import Conventions, Inputs, Picked, Wanted, left_to_fill
+from autolik._data.pairing import reordering
 from autolik._data.tables import Labelled, called, column_names, is_a, listed
 
 _BARE = "<data>"
 
 
-def name_arrays(data: Any, wanted: Wanted, shared: Any, columns: Any, dims: Sequence[Any], factors: Any) -> Inputs:
+def name_arrays(
+    data: Any, wanted: Wanted, shared: Any, columns: Any, dims: Sequence[Any], factors: Any, conventions: Conventions
+) -> Inputs:
     """The inputs among the variables and coordinates of xarray data.
 
     Only a coordinate along the observations is taken for its name alone: a raster's `x` is not the density's.
     """
     if not is_a(data, "xarray", "DataArray", "Dataset"):
-        return Inputs.of(data, wanted, shared, columns, factors)
+        return Inputs.of(data, wanted, shared, columns, factors, conventions)
     in_shared, columns = column_names(shared) or [], dict(columns or {})
     along = [name for name, coord in data.coords.items() if set(coord.dims) & set(dims)]
     if is_a(data, "xarray", "DataArray"):
@@ -38,7 +41,7 @@ def name_arrays(data: Any, wanted: Wanted, shared: Any, columns: Any, dims: Sequ
                 f"Say which variable it is with columns=, as in columns={{{name!r}: {next(iter(data), name)!r}}}"
             )
     table = {name: data[name] for name in data.variables if name in data.data_vars or name not in in_shared}
-    return Inputs.of(table, wanted, shared, columns, factors)
+    return Inputs.of(table, wanted, shared, columns, factors, conventions)
 
 
 @dataclass(frozen=True)
@@ -69,7 +72,10 @@ class Dimensions:
         others = [dim for dim in main.dims if dim not in dims]
         cells = others[: len(others) - rank]
         sizes = {dim: main.sizes[dim] for dim in (*cells, *dims)}
-        indexes = {dim: main.indexes[dim] for dim in sizes if dim in main.indexes}
+        indexes: dict[Any, Any] = {}
+        for array in (main, *(column for column in columns.values() if is_a(column, "xarray", "DataArray"))):
+            labelled = {dim: index_along(array, dim) for dim in sizes if array.sizes.get(dim) == sizes[dim]}
+            indexes = {dim: index for dim, index in labelled.items() if index is not None} | indexes
         return cls(sizes, indexes, Axes.of_cells(main, cells), main.dims)
 
     @property
@@ -82,10 +88,12 @@ class Dimensions:
 
         if not isinstance(column, xr.DataArray):
             if shared or np.ndim(column) < 2:
-                return column
+                return self._along_observations(column, name)
             if np.shape(column) != tuple(map(self.sizes.get, self.dims)):
                 raise ValueError(f"{called(name)} must be a DataArray, have the shape of the data, or be in shared=")
-            column = xr.DataArray(column, dims=self.dims)
+            labels = zip(self.dims, column.axes if is_a(column, "pandas", "DataFrame") else (), strict=False)
+            coords = {dim: index.rename(dim) for dim, index in labels if not is_default(index)}
+            column = xr.DataArray(np.asanyarray(column), coords, self.dims)
         if not column.ndim:
             return column.to_numpy()
         values, cells = aligned(column, self.sizes, self.indexes, called(name)), len(self.axes.shape)
@@ -93,5 +101,14 @@ class Dimensions:
         if math.prod(values.shape[cells : len(self.sizes)]) > 1:
             values = np.broadcast_to(values, (*values.shape[:cells], *observed, *row_shape))
         entries = [dim for dim in column.dims if dim not in self.sizes]
-        labels = list(map(str, column.indexes[entries[-1]])) if entries and entries[-1] in column.indexes else None
-        return Labelled(values.reshape(*values.shape[:cells], -1, *row_shape), labels)
+        index = index_along(column, entries[-1]) if entries else None
+        values = values.reshape(*values.shape[:cells], -1, *row_shape)
+        return Labelled(values, None if index is None else list(map(str, index)))
+
+    def _along_observations(self, column: Any, name: Any) -> Any:
+        observed = list(self.sizes)[len(self.axes.shape) :]
+        if len(observed) > 1 or observed[0] not in self.indexes or not is_a(column, "pandas", "Series", "DataFrame"):
+            return column
+        order = reordering(column.index, wanted := self.indexes[observed[0]], name, observed[0])
+        column = column if order is None else column.iloc[order]
+        return column.set_axis(wanted) if len(column) == len(wanted) else column

@@ -10,9 +10,10 @@ import numpy as np
 
 from autolik._data.axes import Axes
 from autolik._data.batch import CLUSTER, FREQUENCY, WEIGHTS, Batch
+from autolik._data.designs import with_matrices
 from autolik._data.dimensions import Dimensions
 from autolik._data.inputs import Inputs
-from autolik._data.reading import read_many, read_rows
+from autolik._data.reading import arrange_many, arrange_rows
 from autolik._data.tables import Labelled, called, is_dask, plain
 from autolik._types import Shape
 
@@ -29,6 +30,7 @@ class Grid:
     @classmethod
     def of_arrays(cls, inputs: Inputs) -> "Grid":
         """From columns with a leading dataset axis."""
+        inputs = inputs.in_one_order(stacked=True)
         arrays = {
             name: column if is_dask(column) else np.asanyarray(plain(column)) for name, column in inputs.own.items()
         }
@@ -61,12 +63,12 @@ class Grid:
 
     def read(self) -> Batch:
         inputs = cells(self.inputs, self.axes.shape, self.rows)
-        batch = read_many(inputs) if self.axes.labels else read_rows(inputs)
+        batch = with_matrices(*(arrange_many if self.axes.labels else arrange_rows)(inputs))
         return replace(batch, read_clusters=partial(self._read_clusters, batch)) if self.dimensions else batch
 
     def _read_clusters(self, batch: Batch, cluster: Any) -> Batch:
         assert self.dimensions and batch.read_clusters
-        labels = self.dimensions.arrange(self.inputs.clusters(cluster), CLUSTER)
+        labels = self.dimensions.arrange(self.inputs.column(cluster) if isinstance(cluster, str) else cluster, CLUSTER)
         return batch.read_clusters(
             _flat(plain(labels), self.axes.shape, self.rows) if isinstance(labels, Labelled) else labels
         )

@@ -11,9 +11,12 @@ from numpy.typing import NDArray
 
 from autolik._data.axes import Axes
 from autolik._data.batch import Ragged, Stacked, end_to_end
-from autolik._data.tables import as_series, called, plain
+from autolik._data.tables import as_series, called, is_a, plain
 from autolik._types import Ints
 
+GROUP = "<group>"  # the name of keys that are given as they are
+
+_TEXT = (nw.String, nw.Categorical, nw.Enum)
 _CODES = 2**31  # codes stay below this, so that two fit in one integer
 
 
@@ -55,12 +58,16 @@ class Groups:
 
 def label_codes(labels: Any, name: str) -> NDArray[np.int64]:
     """Small whole numbers that are equal where the labels are, and sort as they do."""
+    if is_a(getattr(labels, "dtype", None), "pandas", "CategoricalDtype"):
+        codes = getattr(labels, "array", labels).codes
+        labels = np.ma.masked_less(codes, 0)
     series = as_series(labels)
-    if series is not None and not (series.dtype.is_integer() or series.dtype.is_float() or series.null_count()):
-        with suppress(TypeError):  # labels of several types do not sort
+    if series is not None and isinstance(series.dtype, _TEXT) and not series.null_count():
+        with suppress(TypeError):  # pandas calls a column text for its first rows, and then others do not sort
             distinct = series.unique().sort().to_list()  # by hashing, which spares a sort of all the rows
             return series.replace_strict(distinct, range(len(distinct)), return_dtype=nw.Int64).to_numpy()
-    array = np.asarray(plain(labels))
+    exact = series is not None and series.dtype == nw.Decimal  # as floats, long ones would run together
+    array = np.array(series.to_list(), object) if series is not None and exact else np.asarray(plain(labels))
     if np.ma.is_masked(labels) or _has_missing(array):
         raise ValueError(f"{name} has a missing label: give those rows a label of their own, or remove them")
     if array.dtype.kind in "iu" and array.size and np.can_cast(array.dtype, np.int64):
@@ -94,5 +101,8 @@ def _has_missing(array: NDArray[Any]) -> bool:
 def _labels(key: Any, rows: Ints) -> NDArray[Any]:
     if (series := as_series(key)) is None:
         return np.asarray(plain(key))[rows]
-    zoned = getattr(series.dtype, "time_zone", None)  # NumPy's dates have no time zone
-    return np.array(series[rows].to_list(), object) if zoned else series[rows].to_numpy()
+    labels = series[rows].to_numpy()
+    if getattr(series.dtype, "time_zone", None):  # NumPy's dates have no time zone, and Python's no nanoseconds
+        exact = np.array(series[rows].to_list(), object)
+        return exact if len(set(exact)) == len(set(labels)) else labels
+    return labels + 0.0 if labels.dtype.kind == "f" else labels  # the group of -0.0 is that of 0.0

@@ -1,6 +1,6 @@
 """Reads the user's columns into a batch, and checks that they fit together."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -9,17 +9,23 @@ import numpy as np
 from numpy.typing import NDArray
 
 from autolik._data.batch import CLUSTER, FREQUENCY, WEIGHTS, Batch, Ragged, Stacked, end_to_end
-from autolik._data.inputs import Inputs, Wanted
-from autolik._data.keys import Groups, label_codes
+from autolik._data.designs import with_matrices
+from autolik._data.inputs import NO_CONVENTIONS, Conventions, Inputs, Wanted
+from autolik._data.keys import GROUP, Groups, label_codes
+from autolik._data.later import watched
+from autolik._data.pairing import spread_by_label
 from autolik._data.resident import Resident, is_resident
 from autolik._data.tables import (
+    Labelled,
     as_series,
     called,
     column_names,
     entry_labels,
     in_memory,
+    is_a,
     is_listed,
     listed,
+    pick,
     plain,
     read_numbers,
 )
@@ -28,62 +34,101 @@ from autolik._types import Ints
 Datasets = tuple[Stacked | Ragged, Ints]  # a column of a batch, and its datasets' lengths
 
 
-def match_columns(data: Any, wanted: Wanted, columns: Any = None) -> dict[str, Any]:
-    return Inputs.of(in_memory(data), wanted, columns=columns).build()[0]
+def match_columns(
+    data: Any, wanted: Wanted, columns: Any = None, conventions: Conventions = NO_CONVENTIONS
+) -> dict[str, Any]:
+    """Each argument's column of one dataset, all of whose rows count."""
+    inputs = Inputs.of(in_memory(data), wanted, columns=columns, conventions=conventions).in_one_order()
+    made = inputs.build()[0]
+    for name, formula in inputs.formulas.items():
+        design = formula.evaluate(*inputs.rows(formula)[:2])
+        matrix = design.matrix(~design.missing)
+        made[name] = replace(matrix, values=matrix.values[made[name]])
+    return made
 
 
-def read_one(data: Any, wanted: Wanted, frequency: Any = None, weights: Any = None, columns: Any = None) -> Batch:
-    return read_rows(Inputs.of(in_memory(data), wanted, None, columns, {FREQUENCY: frequency, WEIGHTS: weights}))
+def read_one(
+    data: Any,
+    wanted: Wanted,
+    frequency: Any = None,
+    weights: Any = None,
+    columns: Any = None,
+    conventions: Conventions = NO_CONVENTIONS,
+) -> Batch:
+    table, factors = in_memory(data), {FREQUENCY: frequency, WEIGHTS: weights}
+
+    def read() -> Batch:
+        return with_matrices(*arrange_rows(Inputs.of(table, wanted, None, columns, factors, conventions)))
+
+    return watched(read(), read, [table], wanted.required)
 
 
-def read_rows(inputs: Inputs) -> Batch:
+def read_many(inputs: Inputs) -> Batch:
+    return with_matrices(*arrange_many(inputs))
+
+
+# Each of these gives a batch that still lacks the matrices of its formulas, and the inputs that go with it.
+
+
+def arrange_rows(inputs: Inputs) -> tuple[Batch, Inputs]:
     """One dataset."""
+    inputs = inputs.in_one_order()
     columns = {name: column for group in inputs.build() for name, column in group.items()}
     arrays = {name: _numbers(values, name) for name, values in columns.items()}
     length = _common_length({name: len(array) for name, array in arrays.items() if array.ndim})
     own = {name: Stacked(_down_rows(array, length)[None]) for name, array in arrays.items()}
     scalars = frozenset(name for name, array in arrays.items() if not array.ndim)
-    batch = Batch(own, {}, np.array([length]), single=True, scalars=scalars, labels=_labels(columns))
-    return _finished(batch, inputs, _stacked_clusters)
+    batch = _labelled(Batch(own, {}, np.array([length]), single=True, scalars=scalars), columns)
+    return _finished(batch, inputs, _stacked_clusters), inputs
 
 
-def read_many(inputs: Inputs) -> Batch:
+def arrange_many(inputs: Inputs) -> tuple[Batch, Inputs]:
     """Columns with a leading dataset axis, or lists of datasets."""
-    return _finished(_read_batch(inputs, _read_datasets), inputs, _stacked_clusters)
+    inputs = inputs.in_one_order(stacked=True)
+    return _finished(_read_batch(inputs, _read_datasets), inputs, _stacked_clusters), inputs
 
 
-def read_groups(inputs: Inputs, groups: Groups) -> Batch:
+def arrange_groups(inputs: Inputs, groups: Groups) -> tuple[Batch, Inputs]:
     """The columns of a long table."""
 
     def gather(values: Any, name: str) -> Datasets | None:
         rows = _numbers(values, name)
         return (groups.gather(rows, name), groups.lengths) if rows.ndim else None
 
-    return _finished(
-        _read_batch(inputs, gather), inputs, lambda labels: gather(label_codes(labels, "cluster"), CLUSTER)
-    )
+    inputs = inputs.in_one_order()
+    spread = spread_by_label(inputs.shared, inputs.own, groups)
+    shared = {name: column for name, column in inputs.shared.items() if name not in spread}
+    inputs = replace(inputs, own={**inputs.own, **spread}, shared=shared)
+    batch = _read_batch(inputs, gather)
+    return _finished(batch, inputs, lambda labels: gather(label_codes(labels, "cluster"), CLUSTER)), inputs
 
 
 def read_keys(data: Any, by: Any) -> dict[Any, Any]:
     """`by` is a column's name, a list of names, or the labels themselves."""
     available = column_names(data) or []
     if hasattr(by, "shape") or as_series(by) is not None:
-        return {getattr(by, "name", None) or "<group>": by}
+        return {getattr(by, "name", None) or GROUP: by}
+    levels = data.index.names if is_a(data, "pandas", "DataFrame", "Series") else ()
     names = list(by) if isinstance(by, list | tuple) else [by]
     if not names or not all(isinstance(name, str | int) for name in names):
         raise ValueError("by must be the name of a column, a list of names, or one array of labels")
-    if absent := [name for name in names if name not in available]:
+    if absent := [name for name in names if name not in (*available, *levels)]:
         raise ValueError(f"by names {listed(absent)}, which is not among the columns: {listed(available)}")
-    return {name: data[name] for name in names}
+    return {
+        name: pick(data, name) if name in available else data.index.get_level_values(name).to_series(data.index)
+        for name in names
+    }
 
 
-def outline(inputs: Inputs, leading: int) -> Batch:
-    """A batch with no data, but with the shapes and labels of rows. Own columns have so many axes before a row's."""
-    own, common = inputs.build()
-    shapes = {name: _numbers(values, name).shape[leading:] for name, values in own.items()}
+def outline(inputs: Inputs) -> Batch:
+    """A batch with no data, but with the shapes and labels of rows. Its formulas must be settled."""
+    own, common = inputs.in_one_order(inputs.stacked).build()
+    shapes = {name: _numbers(values, name).shape[1 + inputs.stacked :] for name, values in own.items()}
     shapes |= {name: _numbers(values, name).shape[1:] for name, values in common.items()}
+    matrices = {name: Labelled(None, formula.labels, formula.codings) for name, formula in inputs.formulas.items()}
+    shapes |= {name: (len(matrix.labels or ()),) for name, matrix in matrices.items()}
     empty = {name: np.empty((0, *shape)) for name, shape in shapes.items()}
-    return Batch({}, empty, np.zeros(0, int), labels=_labels(own | common))
+    return _labelled(Batch({}, empty, np.zeros(0, int)), own | common | matrices)
 
 
 def _read_batch(inputs: Inputs, read: Callable[[Any, str], Datasets | None]) -> Batch:
@@ -104,7 +149,7 @@ def _read_batch(inputs: Inputs, read: Callable[[Any, str], Datasets | None]) -> 
     for name, column in list(own.items()):
         if len(own) > 1 and len(length) > 1 and type(column) is Stacked and not column.values.strides[0]:
             shared[name] = own.pop(name).values[0]  # a broadcast
-    return Batch(own, shared, length, scalars=scalars, labels=_labels(columns | common))
+    return _labelled(Batch(own, shared, length, scalars=scalars), columns | common)
 
 
 def _read_datasets(values: Any, name: str) -> Datasets | None:
@@ -155,8 +200,12 @@ def _finished(batch: Batch, inputs: Inputs, arrange_clusters: Callable[[Any], An
     return replace(batch, read_clusters=partial(_read_clusters, inputs, arrange_clusters, len(batch)))
 
 
-def _labels(columns: Mapping[str, Any]) -> dict[str, Sequence[str]]:
-    return {name: labels for name, column in columns.items() if (labels := entry_labels(column))}
+def _labelled(batch: Batch, columns: Mapping[str, Any]) -> Batch:
+    found = {name: entry_labels(column) for name, column in columns.items() if batch.row_shapes[name]}
+    if not (labels := {name: labels for name, labels in found.items() if labels}):
+        return batch
+    codings = {name: column.codings for name, column in columns.items() if isinstance(column, Labelled)}
+    return replace(batch, labels=labels, codings=codings)
 
 
 def _common_length(lengths: Mapping[str, int]) -> int:

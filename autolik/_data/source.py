@@ -7,12 +7,15 @@ from typing import Any
 
 from autolik._data.axes import Axes
 from autolik._data.batch import FREQUENCY, WEIGHTS, Batch
+from autolik._data.designs import with_matrices
 from autolik._data.dimensions import name_arrays
 from autolik._data.grids import Grid
-from autolik._data.inputs import Inputs, Wanted
-from autolik._data.keys import Groups
-from autolik._data.reading import read_groups, read_keys, read_many
-from autolik._data.tables import in_memory, is_a, is_dask, require_one_order
+from autolik._data.inputs import NO_CONVENTIONS, Conventions, Inputs, Wanted
+from autolik._data.keys import GROUP, Groups
+from autolik._data.later import watched
+from autolik._data.pairing import paired
+from autolik._data.reading import arrange_groups, read_keys, read_many
+from autolik._data.tables import in_memory, is_a, is_dask
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,7 @@ class Source:
     columns: Any = None
     frequency: Any = None
     weights: Any = None
+    conventions: Conventions = NO_CONVENTIONS
 
     def __post_init__(self) -> None:
         if self.by is not None and self.dim is not None:
@@ -49,23 +53,33 @@ class Source:
 
     def read(self) -> tuple[Batch, Axes]:
         """All of the data, in this process."""
+        source = replace(self, data=in_memory(self.data))
+        batch, axes = source._read()
+        return watched(
+            batch, lambda: replace(source)._read()[0], [source.data, self.shared], self.wanted.required
+        ), axes
+
+    def _read(self) -> tuple[Batch, Axes]:
         if self.dim is not None:
             return self.grid.read(), self.grid.axes
-        source = replace(self, data=in_memory(self.data))
-        inputs = source.inputs()
+        inputs = self.inputs()
         if self.by is None:
             batch = read_many(inputs)
-            return batch, Axes.numbered(len(batch))
-        keys = read_keys(source.data, self.by)
-        require_one_order({**keys, **inputs.own})
-        groups = Groups.of(keys)
-        return read_groups(inputs, groups), groups.axes
+            wide = [column.index for column in inputs.own.values() if is_a(column, "pandas", "DataFrame")]
+            return batch, Axes.numbered(len(batch), *wide[:1])
+        keys = read_keys(self.data, self.by)
+        # Keys that are given as they are follow the table, whatever their name.
+        places = {name: GROUP if key is self.by else name for name, key in keys.items()}
+        columns = paired({**inputs.own, **{places[name]: key for name, key in keys.items()}})
+        groups = Groups.of({name: columns[place] for name, place in places.items()})
+        inputs = replace(inputs, own={name: columns[name] for name in inputs.own})
+        return with_matrices(*arrange_groups(inputs, groups)), groups.axes
 
     def inputs(self) -> Inputs:
         factors = {FREQUENCY: self.frequency, WEIGHTS: self.weights}
         if self.dim is None:
-            return Inputs.of(self.data, self.wanted, self.shared, self.columns, factors)
-        return name_arrays(self.data, self.wanted, self.shared, self.columns, self._dims, factors)
+            return Inputs.of(self.data, self.wanted, self.shared, self.columns, factors, self.conventions)
+        return name_arrays(self.data, self.wanted, self.shared, self.columns, self._dims, factors, self.conventions)
 
     @cached_property
     def grid(self) -> Grid:

@@ -2,13 +2,15 @@
 
 import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
 from numpy.typing import NDArray
 
+from autolik._data.alignment import index_along
+from autolik._data.encoding import Coding
 from autolik._data.numbers import as_numbers
 
 
@@ -18,6 +20,7 @@ class Labelled:
 
     values: Any
     labels: Sequence[str] | None
+    codings: Mapping[str, Coding] = field(default_factory=dict)  # of its factors, if a formula made it
 
 
 def is_a(value: Any, module: str, *names: str) -> bool:
@@ -32,7 +35,9 @@ def is_dask(value: Any) -> bool:
 
 def in_memory(table: Any) -> Any:
     """A lazy dataframe, collected. Anything else stays as it is."""
-    if isinstance(table, np.ndarray | dict | list):
+    if isinstance(table, np.ndarray | dict | list) or is_a(table, "pandas", "DataFrame", "Series"):
+        return table
+    if is_a(table, "pyarrow", "Table"):
         return table
     if is_a(table, "pyarrow", "RecordBatch"):
         return sys.modules["pyarrow"].table(table)
@@ -50,8 +55,13 @@ def column_names(data: Any) -> list[Any] | None:
         return list(data)
     if isinstance(data, np.ndarray):
         return list(data.dtype.names) if data.dtype.names else None
-    if is_a(data, "dask.dataframe", "DataFrame"):  # Narwhals leaves Dask to a plugin
+    if isinstance(data, list | tuple):
+        return None
+    # Narwhals leaves Dask to a plugin, and refuses a name that comes twice even if nothing uses it.
+    if is_a(data, "pandas", "DataFrame") or is_a(data, "dask.dataframe", "DataFrame"):
         return list(data.columns)
+    if is_a(data, "pyarrow", "Table", "RecordBatch"):
+        return data.column_names
     frame = nw.from_native(data, pass_through=True)
     return frame.columns if isinstance(frame, nw.DataFrame | nw.LazyFrame) else None
 
@@ -60,8 +70,10 @@ def entry_labels(column: Any) -> Sequence[str] | None:
     if isinstance(column, Labelled):
         return column.labels
     if is_a(column, "xarray", "DataArray"):
-        column = column.indexes.get(column.dims[-1]) if column.ndim > 1 else None
+        column = index_along(column, column.dims[-1]) if column.ndim > 1 else None
         return None if column is None else list(map(str, column))
+    if isinstance(column, list | tuple) and column and not isinstance(column[0], list | tuple):
+        return entry_labels(column[0])  # of its datasets
     names = column_names(column)
     return None if names is None else list(map(str, names))
 
@@ -69,8 +81,38 @@ def entry_labels(column: Any) -> Sequence[str] | None:
 def as_series(column: Any) -> nw.Series[Any] | None:
     if isinstance(column, np.ndarray | list):  # the common case, which comes once for each dataset of a ragged batch
         return None
+    if is_a(column, "pandas", "DataFrame"):
+        return None
+    if is_a(getattr(column, "dtype", None), "pandas", "ArrowDtype") and is_a(column, "pandas", "Series"):
+        column = sys.modules["pyarrow"].array(column.array)
+    if is_a(column, "pyarrow", "Array", "ChunkedArray"):
+        column = _decoded(column)
     series = nw.from_native(column, series_only=True, pass_through=True)
     return series if isinstance(series, nw.Series) else None
+
+
+def _decoded(array: Any) -> Any:
+    """Arrow can neither sort nor filter its dictionaries and views, and turns a dictionary's nulls into values."""
+    pa = sys.modules["pyarrow"]
+    array = pa.chunked_array([array]) if isinstance(array, pa.Array) else array
+    coded = pa.types.is_dictionary(array.type)
+    kind = array.type.value_type if coded else array.type
+    kind = {"string_view": pa.large_string(), "binary_view": pa.large_binary()}.get(str(kind), kind)
+    chunks = [part.dictionary.cast(kind).take(part.indices) if coded else part.cast(kind) for part in array.chunks]
+    return pa.chunked_array(chunks, kind)
+
+
+def is_dictionary(column: Any) -> bool:
+    kind = getattr(getattr(column, "dtype", None), "pyarrow_dtype", None) or getattr(column, "type", None)
+    return is_a(kind, "pyarrow", "DictionaryType")
+
+
+def categories(column: Any) -> Sequence[Any] | None:
+    """Those of a column that is categorical and has them in an order of its own."""
+    if is_a(dtype := getattr(column, "dtype", None), "pandas", "CategoricalDtype"):
+        return list(dtype.categories)
+    series = as_series(column)
+    return series.dtype.categories if series is not None and isinstance(series.dtype, nw.Enum) else None
 
 
 def plain(column: Any) -> Any:
@@ -84,7 +126,6 @@ def plain(column: Any) -> Any:
     series = series.cast(nw.Float64) if series.dtype == nw.Decimal else series
     if not series.null_count():
         return series.to_numpy()
-    # Left to itself, Arrow turns the nulls of a dictionary column into values.
     present = series.drop_nulls().to_numpy()
     if present.dtype.kind in "mM":
         return series.to_numpy()
@@ -97,34 +138,35 @@ def read_numbers(column: Any, name: str) -> NDArray[Any]:
     """`as_numbers`, also for a series, a series of vectors, and a dataframe that stands for a matrix."""
     values = plain(column)
     if not isinstance(values, np.ndarray | list | Mapping) and (names := column_names(values)):
-        return np.stack([read_numbers(values[part], f"column {part!r} of {name}") for part in names], 1)
+        return np.stack(
+            [read_numbers(_at(values, at), f"column {part!r} of {name}") for at, part in enumerate(names)], 1
+        )
     if isinstance(values, np.ndarray) and is_listed(values):
         values = list(values)
     return as_numbers(values, name)
+
+
+def _at(frame: Any, position: int) -> Any:
+    if is_a(frame, "pandas", "DataFrame"):
+        return frame.iloc[:, position]
+    return frame[position] if is_a(frame, "pyarrow", "Table") else frame[(column_names(frame) or [])[position]]
+
+
+def pick(table: Any, name: Any) -> Any:
+    """The one column of that name."""
+    if not isinstance(table, dict) and (column_names(table) or []).count(name) > 1:
+        raise ValueError(f"the data have several columns named {called(name)}: keep one, or rename the others")
+    return table[name]
+
+
+def unmasked(values: Any) -> Any:
+    return np.where(values.mask, None, values.data) if np.ma.is_masked(values) else values
 
 
 def is_listed(column: Any) -> bool:
     """Whether it is a list of arrays, which may differ in length."""
     listed = isinstance(column, list | tuple) or (isinstance(column, np.ndarray) and column.dtype == object)
     return listed and np.iterable(column) and all(np.iterable(part) and not isinstance(part, str) for part in column)
-
-
-def require_one_order(columns: Mapping[Any, Any]) -> None:
-    """Rows are paired by position, which is a mistake where two columns have the same row labels in other orders."""
-    indexes = [(name, index) for name, column in columns.items() if (index := _row_labels(column)) is not None]
-    for name, index in indexes[1:]:
-        other, first = indexes[0]
-        if len(index) == len(first) and not index.equals(first) and index.isin(first).all():
-            raise ValueError(
-                f"{listed([other])} and {listed([name])} have their rows in different orders. "
-                "Align them, or use .to_numpy() to pair them by position"
-            )
-
-
-def _row_labels(column: Any) -> Any:
-    if is_a(column, "xarray", "DataArray"):
-        return column.indexes.get(column.dims[0]) if column.ndim == 1 else None
-    return column.index if is_a(column, "pandas", "Series", "DataFrame") else None
 
 
 def called(name: Any) -> str:

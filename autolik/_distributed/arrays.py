@@ -15,7 +15,7 @@ from autolik._data.axes import Axes
 from autolik._data.batch import Batch
 from autolik._data.grids import Grid, cells
 from autolik._data.inputs import Inputs
-from autolik._data.reading import outline, read_many
+from autolik._data.reading import arrange_many, outline, read_many
 from autolik._data.tables import Labelled, is_dask, plain
 from autolik._distributed.job import Job, sent_once, settle_formulas
 from autolik._inference.analysis import Analysis
@@ -35,7 +35,7 @@ Block = tuple[slice, ...]
 
 class ChunkedGrid:
     def __init__(self, specification: Specification, grid: Grid, options: Options, missing: str) -> None:
-        self.axes, self._grid = grid.axes, grid
+        self.axes = grid.axes
         chunks, parts = _chunked(grid)
         self._counts = tuple(map(len, chunks))
         self._blocks: list[Block] = list(
@@ -51,9 +51,10 @@ class ChunkedGrid:
             common, read = sent_once(inputs), delayed(_inputs)
             return [read(common, part, _shape(at), grid.rows) for part, at in zip(parts, self._blocks, strict=True)]
 
-        inputs = Inputs(empty, shared, grid.inputs.recipes)
-        inputs = settle_formulas(inputs, blocks_of(inputs))
-        sample = Sample.of(specification, outline(inputs, leading=2), missing)
+        inputs = replace(grid.inputs, own=empty, shared=shared, tables=(), stacked=True)
+        inputs = settle_formulas(inputs, list(map(delayed(arrange_many), blocks_of(inputs))))
+        self._grid = replace(grid, inputs=replace(grid.inputs, recipes=inputs.recipes))
+        sample = Sample.of(specification, outline(inputs), missing)
         self._job = Job.of(sample, options.along(self.axes), self.axes.size)
         self._batches = [delayed(read_many)(block) for block in blocks_of(inputs)]
 

@@ -1,6 +1,7 @@
 """Dask dataframes: a shuffle brings each group's rows together, and a task fits each partition's groups."""
 
 from dataclasses import replace
+from threading import Lock
 from typing import Any
 
 import dask.dataframe as dd
@@ -12,9 +13,10 @@ from dask.delayed import delayed
 from autolik._data.alignment import as_index, positions
 from autolik._data.axes import Axes
 from autolik._data.batch import Batch
+from autolik._data.designs import with_matrices
 from autolik._data.inputs import Inputs
 from autolik._data.keys import Groups
-from autolik._data.reading import outline, read_groups, read_keys
+from autolik._data.reading import arrange_groups, arrange_rows, outline, read_keys
 from autolik._data.source import Source
 from autolik._data.tables import is_dask
 from autolik._distributed.job import Job, sent_once, settle_formulas
@@ -35,28 +37,34 @@ class PartitionedFrame:
     ) -> None:
         if source.by is None:
             raise ValueError("name the groups of a Dask dataframe with by=")
+        source = replace(source, data=_with_keys(source.data, source.by))
         inputs, keys = source.inputs(), read_keys(source.data, source.by)
         columns = {**keys, **inputs.own}
         if is_dask(source.by) or not all(isinstance(column, dd.Series) for column in columns.values()):
             raise ValueError("with a Dask dataframe, give by, frequency and weights as the names of its columns")
         given = {name: column for name, column in columns.items() if name not in source.data.columns}
         frame = source.data.assign(**given)[list(columns)]
-        self._source, self._by, self._meta = source, list(keys), frame._meta
+        self._source, self._by = source, list(keys)
+        frame = frame.map_partitions(_numbered, self._by, meta=_numbered(frame._meta, self._by))
+        self._meta = frame._meta
 
         # A lazy fit reads nothing yet, unless values for each group must be matched to the keys.
-        self.axes, self._index = Axes(), None
+        self.axes, labels = Axes(), None
         if not lazy or options.has_arrays:
             self.axes = Groups.of(read_keys(frame[self._by].drop_duplicates(split_out=1).compute(), self._by)).axes
-            self._index = sent_once(_index(self.axes))
+            labels = sent_once(_Keys(_index(self.axes)))
 
-        inputs = _inputs(Inputs(inputs.own, inputs.shared, inputs.recipes), self._meta)
-        inputs = settle_formulas(inputs, [delayed(_inputs)(sent_once(inputs), part) for part in frame.to_delayed()])
-        sample = Sample.of(specification, outline(inputs, leading=1), missing)
-        self._job = Job.of(sample, options.along(self.axes), None if self._index is None else self.axes.size)
+        inputs = _inputs(replace(inputs, tables=()), self._meta)
+        parts, common = frame.shuffle(self._by).to_delayed(), sent_once(inputs)
+        if inputs.formulas:  # their levels can be found without a shuffle, unless rows must be in their groups
+            grouped = inputs.shared or any(formula.is_lagged for formula in inputs.formulas.values())
+            blocks, by = (parts, self._by) if grouped else (frame.to_delayed(), None)
+            inputs = settle_formulas(inputs, [delayed(_arranged)(common, block, by) for block in blocks])
+        sample = Sample.of(specification, outline(inputs), missing)
+        self._job = Job.of(sample, options.along(self.axes), None if labels is None else self.axes.size)
 
-        numbered = frame.map_partitions(_numbered, meta=_numbered(self._meta))
         common, read = sent_once(inputs), delayed(_read, nout=3)
-        self._parts = [read(common, part, self._by, self._index) for part in numbered.shuffle(self._by).to_delayed()]
+        self._parts = [read(common, part, self._by, labels) for part in parts]
 
     def fit(self) -> Analysis:
         job, task = sent_once(self._job), delayed(_fit)
@@ -70,8 +78,29 @@ class PartitionedFrame:
 
     def _read_whole(self) -> Batch:
         """Matched by label, since Dask need not put the categories of a key in the same order twice."""
-        batch, axes = self._source.read()
+        conventions = replace(self._source.conventions, encoding=self._job.template.layout.encoding)
+        batch, axes = replace(self._source, conventions=conventions).read()
         return batch.rearranged(positions(_index(axes), _index(self.axes), "data", "the key"))
+
+
+class _Keys:
+    """The keys of all groups. A pandas index builds its hash table at first use, which threads must not race to."""
+
+    _lock = Lock()
+
+    def __init__(self, index: "pd.Index[Any]") -> None:
+        self._index = index
+
+    def positions(self, labels: "pd.Index[Any]") -> Ints:
+        with self._lock:
+            return positions(self._index, labels, "data", "the key")
+
+
+def _with_keys(frame: Any, by: Any) -> Any:
+    """A copy, since the user's may yet be assigned to. It has its index as a column too, if that is a key."""
+    names, index = by if isinstance(by, list | tuple) else [by], frame.index.name
+    keyed = index is not None and index not in frame.columns and any(isinstance(n, str) and n == index for n in names)
+    return frame.reset_index() if keyed else frame.copy()
 
 
 def _index(axes: Axes) -> "pd.Index[Any]":
@@ -81,24 +110,42 @@ def _index(axes: Axes) -> "pd.Index[Any]":
 # On the workers
 
 
-def _numbered(part: pd.DataFrame, partition_info: Any = None) -> pd.DataFrame:
-    """A shuffle loses the order of the rows, which a time series needs, and on which rounding depends."""
-    return part.assign(**{_ROW: np.arange(len(part)) + (partition_info["number"] << 40 if partition_info else 0)})
+def _numbered(part: pd.DataFrame, by: list[Any], partition_info: Any = None) -> pd.DataFrame:
+    """A shuffle loses the order of the rows, which a time series needs. It also hashes -0.0 apart from 0.0."""
+    part = part.assign(**{_ROW: np.arange(len(part)) + (partition_info["number"] << 40 if partition_info else 0)})
+    for name in by:
+        if part[name].dtype.kind == "f":
+            part[name] = part[name] + 0
+    return part
 
 
 def _inputs(common: Inputs, part: pd.DataFrame) -> Inputs:
     return replace(common, own={name: part[name] for name in common.own})
 
 
-def _read(common: Inputs, part: pd.DataFrame, by: list[Any], index: Any) -> tuple[Batch | None, Ints, pd.DataFrame]:
+def _grouped(part: pd.DataFrame, by: list[Any]) -> tuple[pd.DataFrame, Groups]:
+    part = part.iloc[np.argsort(part[_ROW].to_numpy())]
+    return part, Groups.of(read_keys(part, by))
+
+
+def _arranged(common: Inputs, part: pd.DataFrame, by: list[Any] | None) -> tuple[Batch, Inputs] | None:
+    if not len(part):
+        return None
+    if by is None:
+        return arrange_rows(_inputs(common, part))
+    part, groups = _grouped(part, by)
+    return arrange_groups(_inputs(common, part), groups)
+
+
+def _read(
+    common: Inputs, part: pd.DataFrame, by: list[Any], keys: _Keys | None
+) -> tuple[Batch | None, Ints, pd.DataFrame]:
     """A partition's batch, the positions of its groups among all the groups, and their keys."""
     if not len(part):
         return None, np.zeros(0, int), part[by]
-    part = part.sort_values(_ROW, ignore_index=True)
-    groups = Groups.of(read_keys(part, by))
-    labels = _index(groups.axes)
-    datasets = np.arange(len(labels)) if index is None else index.get_indexer(labels)
-    return read_groups(_inputs(common, part), groups), datasets, part[by].iloc[groups.first]
+    part, groups = _grouped(part, by)
+    datasets = np.arange(groups.axes.size) if keys is None else keys.positions(_index(groups.axes))
+    return with_matrices(*arrange_groups(_inputs(common, part), groups)), datasets, part[by].iloc[groups.first]
 
 
 def _fit(job: Job, batch: Batch | None, datasets: Ints) -> tuple[Ints, Estimates]:

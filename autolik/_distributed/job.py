@@ -13,7 +13,8 @@ from dask.delayed import delayed
 
 from autolik._arrays import put
 from autolik._data.batch import Batch
-from autolik._data.formulas import Formula
+from autolik._data.designs import designs
+from autolik._data.formulas import Design
 from autolik._data.inputs import Inputs
 from autolik._distributed.absent import Absent, Remote
 from autolik._inference import fitting
@@ -117,15 +118,30 @@ def sent_once(value: Any) -> Any:
     return delayed(value, traverse=False, pure=False)
 
 
-def settle_formulas(inputs: Inputs, blocks: Sequence[Any]) -> Inputs:
-    """With the same coding for all the blocks, which are delayed `Inputs`. This takes a pass over the data."""
-    recipes = dict(inputs.recipes)
-    for name, recipe in inputs.recipes.items():
-        if isinstance(recipe, Formula) and not inputs.is_shared(recipe):
-            recipes[name] = recipe.settled(compute(*(delayed(_sample)(block, name) for block in blocks)))
-    return replace(inputs, recipes=recipes)
+def settle_formulas(inputs: Inputs, arranged: Sequence[Any]) -> Inputs:
+    """With the same coding for all the blocks, each a delayed batch and its inputs, as `arrange_many` gives.
+
+    This takes a pass over the data, unless the formulas have only shared columns and no levels.
+    """
+    samples: dict[str, list[Design]] = {}
+    for name, formula in inputs.formulas.items():
+        if not inputs.is_shared(formula):
+            formula.require_parts_suffice()
+        elif not (design := formula.evaluate(*inputs.rows(formula)[:2])).has_levels:
+            samples[name] = [design.sample(~design.missing)]
+    if len(samples) < len(inputs.formulas):
+        blocks = [block for block in compute(*map(delayed(_samples), arranged)) if block]
+        if not blocks:
+            raise ValueError("data has no rows")
+        samples = {name: [block[name] for block in blocks] for name in inputs.formulas}
+    settled = {name: formula.settled(samples[name]) for name, formula in inputs.formulas.items()}
+    return replace(inputs, recipes={**inputs.recipes, **settled})
 
 
-def _sample(inputs: Inputs, name: str) -> Any:
-    recipe = cast(Formula, inputs.recipes[name])
-    return recipe.sample(*inputs.rows(recipe)[:2])
+def _samples(arranged: tuple[Batch, Inputs] | None) -> dict[str, Design]:
+    samples = {}
+    for name, design, counted in designs(*arranged) if arranged else ():
+        if arranged and name in arranged[0].own:
+            design.formula.require_parts_suffice(design)
+        samples[name] = design.sample(counted)
+    return samples

@@ -7,8 +7,10 @@ from itertools import accumulate
 
 import numpy as np
 
+from autolik._data.encoding import Encoding
 from autolik._parameters.box import Box
 from autolik._parameters.domains import Domain
+from autolik._parameters.fitted import Origin, remembering
 from autolik._types import Floats, Mask, NumpyOrJax, Shape
 
 
@@ -21,6 +23,7 @@ class Layout:
     # Parameters with tied entries that are searched entry by entry, because some of them are fixed.
     untied: frozenset[str] = frozenset()
     column_labels: Mapping[str, Sequence[str]] = field(default_factory=dict, compare=False)
+    encoding: Encoding = field(default=Encoding(), compare=False)  # of the data that the values belong to
 
     def __iter__(self) -> Iterator[tuple[str, Domain, slice]]:
         return zip(self.names, self.domains, self._spans, strict=True)
@@ -47,8 +50,15 @@ class Layout:
         return {name: domain.unflatten(flat[..., span]) for name, domain, span in self}
 
     def labelled(self, values: dict[str, NumpyOrJax]) -> dict[str, NumpyOrJax]:
-        """Values by name, as a fit hands them to the user."""
-        return values
+        """Values by name, as a fit hands them to the user. Arrays remember their origin, or else the numbers do."""
+        if not (self.encoding or self.column_labels):
+            return values
+        ranks = {name: len(domain.shape) for name, domain, _ in self}
+        return values | {
+            name: remembering(values[name], Origin(self.encoding, self.column_labels.get(name), rank))
+            for name, rank in ranks.items()
+            if rank or not any(ranks.values())
+        }
 
     def flatten(self, values: Mapping[str, NumpyOrJax]) -> NumpyOrJax:
         return _join([domain.flatten(values[name]) for name, domain, _ in self])

@@ -5,10 +5,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from autolik._data.numbers import as_numbers
+from autolik._data.alignment import is_default
+from autolik._data.given import Given
+from autolik._data.pairing import paired
+from autolik._data.tables import is_a
 from autolik._parameters.domains import Domain, Simplex
+from autolik._parameters.entries import by_entry
 from autolik._parameters.layout import Layout
-from autolik._types import Floats, Mask
+from autolik._types import Floats, Ints, Mask, Shape
 
 
 class Values(NamedTuple):
@@ -20,30 +24,56 @@ class Values(NamedTuple):
 def read_values(values: Any, layout: Layout, role: str, count: int | None = None, batch: bool = True) -> Values:
     """A value may have a leading axis if `batch` is true. Its length must be `count`, where that is known."""
     values = {} if values is None else values
+    if is_a(values, "pandas", "Series", "DataFrame"):
+        values = dict(values.items())
     if not isinstance(values, Mapping):
         raise ValueError(f"{role} must map parameter names to values, as in {{{layout.names[0]!r}: ...}}")
-    parts = [_read_one(key, value, layout, role, batch) for key, value in values.items()]
-    lengths = {len(flat) for _, flat in parts if flat.ndim == 2}
+    found = [
+        (key, given, _read_one(key, given, layout, role, batch))
+        for name, value in values.items()
+        for key, given in by_entry(name, value, _place(name, layout, role)[2], layout, role)
+    ]
+    lengths = {len(flat) for _, _, (_, flat) in found if flat.ndim == 2}
     if len(lengths | ({count} - {None})) > 1:
         wanted = f"{count} datasets" if count else "batch"
         raise ValueError(f"{role} needs one value for the whole {wanted} or one for each, but has {sorted(lengths)}")
     whole, given = np.zeros((max(lengths, default=1), layout.size)), np.zeros(layout.size, bool)
-    for span, flat in parts:
+    orders = _one_order({key: value for key, value, (_, flat) in found if flat.ndim == 2}, role, count)
+    for key, _, (span, flat) in found:
         if given[span].any():
             raise ValueError(f"{role} gives {layout.labels[span.start + np.argmax(given[span])]} twice")
-        whole[:, span], given[span] = flat, True
+        whole[:, span], given[span] = flat[orders[key]] if key in orders else flat, True
     return Values(whole, given, bool(lengths))
 
 
-def _read_one(key: str, value: Any, layout: Layout, role: str, batch: bool) -> tuple[slice, Floats]:
-    array = as_numbers(value, f"{role}[{key!r}]").astype(float, copy=False)
+def _one_order(batched: Mapping[str, Given], role: str, count: int | None) -> dict[str, Ints]:
+    """Labels that the batch itself does not have must at least agree with one another."""
+    for key, given in batched.items():
+        if given.per_dataset is False:
+            raise ValueError(
+                f"{role}[{key!r}] has the label {given.labels[0][0]!r}, which no dataset has. "
+                "Label it as fits.index is, or use .to_numpy() to match by position"
+            )
+    indexes = {key: one.labels[0] for key, one in batched.items() if one.labels[0] is not None}
+    if len(indexes) < 2 or all(map(is_default, indexes.values())):
+        return {}
+    rows = {key: np.arange(len(one.values)) for key, one in batched.items()} | ({"<data>": [0]} if count else {})
+    rows = paired(rows | {key: index.to_frame().assign(row=rows[key])["row"] for key, index in indexes.items()})
+    return {key: np.asarray(rows[key]) for key in indexes}
+
+
+def _place(key: str, layout: Layout, role: str) -> tuple[Domain | None, slice, Shape]:
+    """Of a parameter, or of one flat entry, which has no domain of its own."""
     if key in layout.names:
         _, domain, span = list(layout)[layout.names.index(key)]
-        shape = domain.shape
-    elif key in layout.labels:
-        domain, span, shape = None, slice(at := layout.labels.index(key), at + 1), ()
-    else:
-        raise ValueError(f"{role} names {key!r}, which {_why_unknown(key, layout)}")
+        return domain, span, domain.shape
+    if key in layout.labels:
+        return None, slice(at := layout.labels.index(key), at + 1), ()
+    raise ValueError(f"{role} names {key!r}, which {_why_unknown(key, layout)}")
+
+
+def _read_one(key: str, given: Given, layout: Layout, role: str, batch: bool) -> tuple[slice, Floats]:
+    array, (domain, span, shape) = given.values.astype(float, copy=False), _place(key, layout, role)
     array = array if array.ndim else np.full(shape, array)
     if array.shape != shape and not (batch and array.shape[1:] == shape):
         each = ", or that with a leading batch axis" if batch else ""

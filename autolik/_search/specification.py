@@ -77,7 +77,7 @@ class Specification:
         return Layout(tuple(self.params), tuple(self.params.values()))
 
     def layout(self, batch: Batch) -> Layout:
-        if not any(domain.like for domain in self.params.values()):
+        if not batch.labels and not any(domain.like for domain in self.params.values()):
             return self._plain_layout
         domains = dict(self.params)
         labels: dict[str, Sequence[str]] = {}
@@ -91,7 +91,7 @@ class Specification:
                 domains[name] = domain.with_shape(shape)
                 labels |= {name: batch.labels[domain.like]} if domain.like in batch.labels else {}
         _check_size(sum(math.prod(domain.shape) for domain in domains.values()))
-        return Layout(tuple(domains), tuple(domains.values()), column_labels=labels)
+        return Layout(tuple(domains), tuple(domains.values()), column_labels=labels, encoding=batch.encoding)
 
     def likelihood(self, batch: Batch, layout: Layout, drop_missing: bool = False, prior: bool = True) -> Likelihood:
         whole = (int(batch.lengths[0]),) if self.joint else ()

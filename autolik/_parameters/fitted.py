@@ -1,0 +1,84 @@
+"""Estimates that remember what they are coefficients of, so that they mean the same when given back with new rows.
+
+It is the values that remember, not their dict: `dict(fit.params)` and `fit.params | {...}` keep only those.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from autolik._data.encoding import Encoding
+
+
+class Origin(NamedTuple):
+    encoding: Encoding  # of the data that were fitted
+    labels: Sequence[str] | None  # along the last axis
+    rank: int  # how many of the axes are the parameter's own
+
+
+class FittedArray(np.ndarray[Any, Any]):
+    """Its origin passes to copies, to elementwise results, and to a selection of datasets. Nothing else has one."""
+
+    origin: Origin | None = None
+
+    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
+        elementwise = context and not context[0].signature and array.dtype == float and self._has_entries(array)
+        plain = array.view(np.ndarray)
+        return plain[()] if return_scalar else remembering(plain, self.origin if elementwise else None)
+
+    def __getitem__(self, key: Any) -> Any:
+        found, parts = self.view(np.ndarray)[key], key if isinstance(key, tuple) else (key,)
+        used = sum(np.ndim(part) if np.asarray(part).dtype == bool else part is not None for part in parts)
+        of_datasets = self.origin and used <= self.ndim - self.origin.rank and not any(part is ... for part in parts)
+        return remembering(found, self.origin if of_datasets else None)
+
+    def copy(self, *args: Any, **options: Any) -> Any:
+        return remembering(self.view(np.ndarray).copy(*args, **options), self.origin)
+
+    def __copy__(self) -> Any:
+        return self.copy()
+
+    def __deepcopy__(self, memo: Any) -> Any:
+        return self.copy()
+
+    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+        return remembering, (self.view(np.ndarray), self.origin)
+
+    def __repr__(self) -> str:
+        return repr(self.view(np.ndarray))
+
+    def _has_entries(self, array: Any) -> bool:
+        rank = self.origin.rank if self.origin else 0
+        return array.shape[array.ndim - rank :] == self.shape[self.ndim - rank :]
+
+
+class FittedNumber(np.float64):
+    origin: Origin | None = None
+
+    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+        return remembering, (np.float64(self), self.origin)
+
+    def __deepcopy__(self, memo: Any) -> Any:
+        return self
+
+    def __repr__(self) -> str:
+        return repr(np.float64(self))
+
+
+def remembering(value: Any, origin: Origin | None) -> Any:
+    if origin is None:
+        return value
+    fitted = value.view(FittedArray) if isinstance(value, np.ndarray) else FittedNumber(value)
+    fitted.origin = origin
+    return fitted
+
+
+def origin_of(value: Any) -> Origin | None:
+    return value.origin if isinstance(value, FittedArray | FittedNumber) else None
+
+
+def encoding_of(*given: Any) -> Encoding:
+    """That of the first fitted value in these mappings."""
+    values = (value for mapping in given if isinstance(mapping, Mapping) for value in mapping.values())
+    return next((origin.encoding for origin in map(origin_of, values) if origin), Encoding())
