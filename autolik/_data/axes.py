@@ -143,7 +143,8 @@ class Axes:
         columns: dict[str, NDArray[Any]] = {}
         for (name, labels), at in zip(self.labels.items(), np.indices(self.shape), strict=True):
             parts = {key: labels[key] for key in labels.dtype.names} if labels.dtype.names else {name: labels}
-            if self.grid is not None and is_a(index := index_along(self.grid, name), "pandas", "MultiIndex"):
+            index: Any = None if self.grid is None else index_along(self.grid, name)
+            if is_a(index, "pandas", "MultiIndex"):
                 parts = {level: index.get_level_values(level).to_numpy() for level in index.names}
             columns |= {key: part[at.ravel()] for key, part in parts.items()}
         return columns

@@ -66,7 +66,7 @@ def on_batch(given: Given, targets: Sequence[Target], shape: Shape, name: str) -
     for at, order in matched.values():
         values = values.take(order, at)
     values = np.moveaxis(values, leading, range(len(leading)))
-    values = np.expand_dims(values, [axis for axis in range(len(shape)) if axis not in matched])
+    values = np.expand_dims(values, tuple(axis for axis in range(len(shape)) if axis not in matched))
     rest = [index for at, index in enumerate(given.labels) if at not in leading]
     return per_dataset(values, shape, rest, given.original)
 

@@ -29,7 +29,7 @@ def _read_clusters(batch: Batch, read: Callable[[], Batch], earlier: Sequence[An
         now = read()
     changes = [] if now is None else _changes(batch, now)
     # New values in a column have no bearing on labels that are given as they are, but rows that have moved do.
-    moved = any(np.array_equal(*(np.sort(side, None) for side in pair), equal_nan=True) for pair in changes)
+    moved = any(np.array_equal(np.sort(old, None), np.sort(new, None), equal_nan=True) for old, new in changes)
     if now and not changes and now.read_clusters:
         moved = bool(_changes(clusters, now.read_clusters(cluster)))
     if named:

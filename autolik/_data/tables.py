@@ -109,8 +109,8 @@ def is_dictionary(column: Any) -> bool:
 
 def categories(column: Any) -> Sequence[Any] | None:
     """Those of a column that is categorical and has them in an order of its own."""
-    if is_a(dtype := getattr(column, "dtype", None), "pandas", "CategoricalDtype"):
-        return list(dtype.categories)
+    if is_a(getattr(column, "dtype", None), "pandas", "CategoricalDtype"):
+        return list(column.dtype.categories)
     series = as_series(column)
     return series.dtype.categories if series is not None and isinstance(series.dtype, nw.Enum) else None
 

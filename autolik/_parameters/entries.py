@@ -1,6 +1,6 @@
 """Puts a labelled value in the order of a parameter's own entries."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -11,60 +11,76 @@ from autolik._parameters.fitted import Origin, origin_of
 from autolik._parameters.layout import Layout
 from autolik._types import Shape
 
+Labels = list[str] | None  # along one axis
 
-def by_entry(key: str, value: Any, shape: Shape, layout: Layout, role: str) -> Iterator[tuple[str, Given]]:
+
+def by_entry(key: str, value: Any, shape: Shape, layout: Layout, role: str) -> dict[str, Given]:
     """The whole value under its name, or what it has of the entries under their flat labels."""
     name, origin = f"{role}[{key!r}]", origin_of(value)
-    keyed = isinstance(value, Given) and value.per_dataset
-    if isinstance(value, Given) and rank(value.original) == len(shape):  # it has no axis left for the datasets
+    if isinstance(value, Given) and shape and rank(value.original) == len(shape):  # no axis is left for datasets
         value = value.original
     if isinstance(value, Mapping):
-        for label, part in value.items():
-            yield _flat_label(key, label, shape, layout, name), Given.of(part, name)
-        return
+        return {_flat_label(key, label, shape, layout, name): Given.of(part, name) for label, part in value.items()}
     given = Given.of(value, name)
-    # A start is only a hint, so one from other data or another formula is taken for what it is worth.
-    lenient = bool(origin) and role == "start"
-    if origin and not lenient:
+    hint = origin is not None and role == "start"  # one from other data or another formula is of some use still
+    if origin and not hint:
         _require_same_encoding(origin, layout, name)
-    if not shape or given.ndim < len(shape) or (not origin and all(index is None for index in given.labels)):
-        yield key, given
-        return
-
-    entries = _unless_numbered(layout.column_labels.get(key))
     labels = [_spelled(index, key) for index in given.labels]
-    labels[-1] = _unless_numbered(origin.labels) if origin else labels[-1]
-    if (
-        entries
-        and given.ndim == 2
-        and set(labels[0] or [None]) <= set(entries)
-        and set(labels[1] or [None]) - {*entries}
-    ):
+    if origin and labels:
+        labels[-1] = _unless_numbered(origin.labels)
+    if not shape or given.ndim < len(shape) or not any(labels):
+        return {key: given}
+    if entries := _unless_numbered(layout.column_labels.get(key)):
+        return _along_columns(key, given, labels, entries, name, hint)
+    return _along_axes(key, given, labels[-len(shape) :], shape, layout, name)
+
+
+def _along_columns(
+    key: str, given: Given, labels: Sequence[Labels], entries: Sequence[str], name: str, hint: bool
+) -> dict[str, Given]:
+    """For a parameter whose entries have the labels of a matrix's columns."""
+    fits = [own is not None and set(own) <= set(entries) for own in labels]
+    if fits == [True, False]:
         given, labels = replace(given, values=given.values.T, labels=given.labels[::-1]), labels[::-1]
-    for axis, length in enumerate(shape, given.ndim - len(shape)):
-        if (own := labels[axis]) is None:
-            continue
+    if (own := labels[-1]) is None:
+        return {key: given}
+    if (unknown := [label for label in own if label not in entries]) and not hint:
+        raise ValueError(
+            f"{name} has the label {unknown[0]!r}, but {key} has {listed(entries)}. "
+            "Relabel it, or use np.array(...) to give its values by position"
+        )
+    if sorted(own) == sorted(entries):
+        return {key: _reordered(given, own, entries, -1, name)}
+    return _some_entries(key, given, own, entries, name)
+
+
+def _along_axes(
+    key: str, given: Given, labels: Sequence[Labels], shape: Shape, layout: Layout, name: str
+) -> dict[str, Given]:
+    """For any other, labels may be numbers, or those of an argument's entries. A matrix's columns follow its rows."""
+    for axis, (own, length) in enumerate(zip(labels, shape, strict=True), -len(shape)):
         numbers = list(map(str, range(length)))
-        orders = [entries] if entries else [*layout.encoding.labels.values(), numbers]
-        orders += [first] if axis > given.ndim - len(shape) and (first := labels[-len(shape)]) else []
-        if order := next((order for order in orders if sorted(order) == sorted(own)), None):
-            if list(order) != own:
-                given = replace(given, values=given.values.take(_positions(own, order, name), axis))
-        elif len(shape) == 1 and (set(own) <= set(entries or numbers) or (lenient and set(own) & set(entries or ()))):
-            for label, at in zip(own, _positions(own, own, name), strict=True):
-                if label in (entries or numbers):
-                    yield f"{key}[{label}]", replace(given, values=given.values[..., at], labels=given.labels[:-1])
-            return
-        elif lenient and len(own) != length:
-            return
-        elif entries and not lenient:
-            raise ValueError(
-                f"{name} has the label {next(label for label in own if label not in entries)!r}, but {key} has "
-                f"{listed(entries)}. Relabel it, or use np.array(...) to give its values by position"
-            )
-        elif keyed and given.per_dataset is None:
-            raise ValueError(f"{name} has one number for each dataset, but {key} has shape {shape}")
-    yield key, given
+        orders = [*layout.encoding.labels.values(), numbers, labels[0] or ()]
+        if own and len(shape) == 1 and set(own) < set(numbers):
+            return _some_entries(key, given, own, numbers, name)
+        if own and (order := next((order for order in orders if sorted(order) == sorted(own)), None)):
+            given = _reordered(given, own, order, axis, name)
+    return {key: given}
+
+
+def _reordered(given: Given, labels: Sequence[str], wanted: Sequence[str], axis: int, name: str) -> Given:
+    if list(labels) == list(wanted):
+        return given
+    position = _positions(labels, name)
+    return replace(given, values=given.values.take([position[label] for label in wanted], axis))
+
+
+def _some_entries(key: str, given: Given, labels: Sequence[str], entries: Sequence[str], name: str) -> dict[str, Given]:
+    return {
+        f"{key}[{label}]": replace(given, values=given.values[..., at], labels=given.labels[:-1])
+        for label, at in _positions(labels, name).items()
+        if label in entries
+    }
 
 
 def _flat_label(key: str, label: Any, shape: Shape, layout: Layout, name: str) -> str:
@@ -74,7 +90,7 @@ def _flat_label(key: str, label: Any, shape: Shape, layout: Layout, name: str) -
     return text if text.startswith(f"{key}[") and text in layout.labels else f"{key}[{text}]"
 
 
-def _spelled(index: Any, key: str) -> list[str] | None:
+def _spelled(index: Any, key: str) -> Labels:
     """Flat labels, such as those of `fit.names`, stand for the entries' own."""
     if index is None or is_default(index):
         return None
@@ -83,16 +99,15 @@ def _spelled(index: Any, key: str) -> list[str] | None:
     return [label[len(key) + 1 : -1] for label in labels] if flat else labels
 
 
-def _unless_numbered(labels: Sequence[str] | None) -> list[str] | None:
+def _unless_numbered(labels: Sequence[str] | None) -> Labels:
     """A dataframe whose columns have no names has numbers in their place."""
     return None if labels is None or list(labels) == list(map(str, range(len(labels)))) else list(labels)
 
 
-def _positions(labels: Sequence[str], wanted: Sequence[str], name: str) -> list[int]:
-    position = {label: at for at, label in enumerate(labels)}
-    if len(position) < len(labels):
+def _positions(labels: Sequence[str], name: str) -> dict[str, int]:
+    if len(set(labels)) < len(labels):
         raise ValueError(f"{name} has a label twice. Use np.array(...) to give its values by position")
-    return [position[label] for label in wanted]
+    return {label: at for at, label in enumerate(labels)}
 
 
 def _require_same_encoding(origin: Origin, layout: Layout, name: str) -> None:

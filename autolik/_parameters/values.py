@@ -31,7 +31,7 @@ def read_values(values: Any, layout: Layout, role: str, count: int | None = None
     found = [
         (key, given, _read_one(key, given, layout, role, batch))
         for name, value in values.items()
-        for key, given in by_entry(name, value, _place(name, layout, role)[2], layout, role)
+        for key, given in by_entry(name, value, _place(name, layout, role)[2], layout, role).items()
     ]
     lengths = {len(flat) for _, _, (_, flat) in found if flat.ndim == 2}
     if len(lengths | ({count} - {None})) > 1:
