@@ -36,7 +36,8 @@ def outer_product(objective: Objective, point: jax.Array) -> jax.Array:
 
 
 class _Descent(NamedTuple):
-    shift: NumpyOrJax  # from the start, in steps
+    params: Any  # the optimizer's: the shift from the start, in steps, or Lookahead's fast and slow shifts
+    moved: NumpyOrJax  # by the last update. Warming up and accumulating gradients make updates of zero
     state: Any  # the optimizer's, with random keys as plain integers
     best: NumpyOrJax
     lowest: NumpyOrJax
@@ -66,8 +67,17 @@ def descend(problem: Problem, start: Floats, optimizer: Any, record: Record | No
 
 def _begin(objective: Objective, start: jax.Array, *, optimizer: optax.GradientTransformation) -> _Descent:
     shift, count = jnp.zeros_like(start), len(start)
-    state = _without_keys(jax.vmap(optimizer.init)(shift))
-    return _Descent(shift, state, start, jnp.full(count, np.inf), jnp.full(count, -1))
+    params = optax.LookaheadParams.init_synced(shift) if _looks_ahead(optimizer, shift[0]) else shift
+    state = _without_keys(jax.vmap(optimizer.init)(params))
+    return _Descent(params, jnp.zeros(count, bool), state, start, jnp.full(count, np.inf), jnp.full(count, -1))
+
+
+def _looks_ahead(optimizer: optax.GradientTransformation, shift: jax.Array) -> bool:
+    def is_lookahead(state: Any) -> bool:
+        return isinstance(state, optax.LookaheadState)
+
+    state = jax.eval_shape(optimizer.init, optax.LookaheadParams.init_synced(shift))
+    return any(map(is_lookahead, jax.tree.leaves(state, is_lookahead)))
 
 
 def _without_keys(state: Any) -> Any:
@@ -107,14 +117,15 @@ def _descend(objective: Objective, *args: Any, optimizer: optax.GradientTransfor
 
         def step(carry: tuple[_Descent, jax.Array]) -> tuple[_Descent, jax.Array]:
             old, _ = carry
-            value, slope = loss_and_slope(old.shift)
-            state = _with_keys(old.state, jax.eval_shape(optimizer.init, old.shift))
-            change, state = update(slope, state, old.shift, value=value, grad=slope, value_fn=loss)
-            total = value * alone.count[0]
-            best, lowest = jnp.where(total < old.lowest, place(old.shift), old.best), jnp.minimum(total, old.lowest)
-            # A schedule that warms up begins with steps of zero.
-            resting = ~alone.valid[0] | ~jnp.isfinite(total) | ((abs(total - old.lowest) < 1e-10) & old.shift.any())
-            return _Descent(old.shift + change, _without_keys(state), best, lowest, old.steps + 1), resting
+            shift = getattr(old.params, "fast", old.params)
+            value, slope = loss_and_slope(shift)
+            state = _with_keys(old.state, jax.eval_shape(optimizer.init, old.params))
+            change, state = update(slope, state, old.params, value=value, grad=slope, value_fn=loss)
+            total, moved = value * alone.count[0], getattr(change, "fast", change).any()
+            best, lowest = jnp.where(total < old.lowest, place(shift), old.best), jnp.minimum(total, old.lowest)
+            resting = ~alone.valid[0] | ~jnp.isfinite(total) | ((abs(total - old.lowest) < 1e-10) & old.moved)
+            params = optax.apply_updates(old.params, change)
+            return _Descent(params, moved, _without_keys(state), best, lowest, old.steps + 1), resting
 
         return lax.while_loop(lambda carry: ~carry[1] & (carry[0].steps < last), step, (descent, jnp.array(False)))
 
