@@ -128,6 +128,37 @@ def test_optimizers_take_their_own_steps_to_the_same_answer(rng, optimizer, dire
     close(step / np.linalg.norm(step), expected / np.linalg.norm(expected))
 
 
+@pytest.mark.parametrize(
+    ("optimizer", "distance"),
+    [
+        # Three fast steps of 0.1 toward the mean, and then half the way back.
+        (optax.lookahead(optax.sgd(0.1), 3, 0.5), (1 + 0.9**3) / 2),
+        (optax.MultiSteps(optax.sgd(0.1), 3), 0.9),
+    ],
+    ids=["lookahead", "MultiSteps"],
+)
+def test_optimizers_that_wrap_another(optimizer, distance):
+    fit = NORMAL.fit([1.0, 3.0], start={"mu": 3}, fixed={"sigma": 1}, optimizer=optimizer, trace=True)
+    close(fit.params["mu"], 2, 1e-9)
+    path = fit.trace.params["mu"] - 2  # of the best points so far
+    fourth = min(0.9 * distance, 0.9**2) if distance < 0.9 else distance
+    close(path[4], fourth)
+    assert path[:-3].min() < 1e-3
+
+
+def test_a_start_function_gets_a_column_of_width_one_as_the_density_does(rng):
+    x, offset = rng.normal(size=(2, 30))
+    model = al.Model(lambda x, offset, mu: normal(x, mu + offset, 1), {"mu": al.real()})
+    for start in (lambda x, offset: {"mu": (x - offset).max()}, lambda x, offset: {"mu": (x - offset[:, 0]).max()}):
+        fit = model.fit({"x": x, "offset": offset[:, None]}, start=start, trace=True)
+        close(fit.trace.params["mu"][[0, -1]], [(x - offset).max(), (x - offset).mean()])
+
+
+def test_a_start_that_is_not_finite_is_passed_over(rng):
+    x = rng.normal(size=30)
+    assert_normal_fit(NORMAL.fit(x, start=lambda x: {"mu": -jnp.inf, "sigma": jnp.log(-x.std())}), x)
+
+
 def test_an_optimizer_on_a_batch_with_a_bad_dataset_and_a_fixed_parameter(rng):
     xs = rng.normal(size=(3, 20))
     xs[1, 4] = np.nan

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import optax
 
-from autolik._arrays import put
+from autolik._arrays import join, put, take
 from autolik._data.axes import Axes
 from autolik._inference import bias, covariance
 from autolik._inference.estimates import Estimates
@@ -86,7 +86,11 @@ def fit(sample: Sample, options: Options, initial: Initial | None = None) -> Fit
     search = {"optimizer": optimizer, "restarts": options.restarts, "record": record if options.trace else None}
 
     def solve(sample: Sample, initial: Initial) -> Estimates:
-        return fit_from(sample, initial.start(sample), initial.free, options.firth, **search)
+        if parts := sample.parts():
+            results = [solve(sample[part], initial[part]) for part in parts]
+            return take(join(*results), np.argsort(np.concatenate(parts)))
+        start, latitude = initial.start(sample)
+        return fit_from(sample, start, initial.free, options.firth, latitude=latitude, **search)
 
     estimates = solve(sample, initial) if options.trace or batch.single else _in_slabs(solve, sample, initial)
     return Fitted(estimates, evaluate_path(sample, path, estimates) if options.trace else None)
@@ -153,6 +157,8 @@ def _choose_optimizer(options: Options, sample: Sample) -> Any:
         raise ValueError(f"restarts must be a whole number from 0 up, not {options.restarts!r}")
     if isinstance(options.optimizer, optax.GradientTransformation):
         return options.optimizer
+    if isinstance(options.optimizer, optax.MultiSteps):
+        return optax.GradientTransformationExtraArgs(options.optimizer.init, options.optimizer.update)
     if not isinstance(options.optimizer, str) or options.optimizer not in _OPTIMIZERS:
         names = ", ".join(map(repr, _OPTIMIZERS))
         raise ValueError(f"optimizer must be one of {names} or an Optax optimizer, not {options.optimizer!r}")

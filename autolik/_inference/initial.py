@@ -9,7 +9,8 @@ import numpy as np
 from autolik._inference.sample import Sample
 from autolik._parameters.layout import Layout
 from autolik._parameters.values import Values, read_values, require_inside
-from autolik._search.starts import from_data
+from autolik._search.exploration import Latitude
+from autolik._search.starts import from_data, is_provisional
 from autolik._types import Floats, Ints, Mask
 
 
@@ -47,21 +48,25 @@ class Initial:
         usable = self.usable[datasets] if len(self.usable) > 1 else self.usable
         return Initial(part(self.fixed), tuple(map(part, self.sources)), usable)
 
-    def start(self, sample: Sample) -> Floats:
-        """Each dataset's flat start, NaN if it was given a bad one."""
+    def start(self, sample: Sample) -> tuple[Floats, Latitude | None]:
+        """Each dataset's flat start, NaN if it was given a bad one, and what the user has left open of it."""
         layout, count, known = sample.layout, len(sample.batch), self.fixed.given
         start = np.full((count, layout.size), layout.centre)
-        guessed = np.zeros(start.shape, bool)
+        computed, ours = np.zeros((2, *start.shape), bool)
         for source in self.sources:
             if isinstance(source, Values):
-                start, known = np.where(source.given & ~known & ~guessed, source.flat, start), known | source.given
+                start, known = np.where(source.given & ~known & ~computed, source.flat, start), known | source.given
                 continue
-            guess = sample.run(from_data, function=source)
-            inside = layout.contains(guess, strictly=True)
+            values = sample.run(from_data, function=source)
+            inside = layout.contains(values, strictly=True)
             for _, _, span in layout:
-                good = inside[:, span].all(1, keepdims=True) & ~known[span] & ~guessed[:, span]
-                start[:, span] = np.where(good, guess[:, span], start[:, span])
-                guessed[:, span] |= good
+                good = inside[:, span].all(1, keepdims=True) & ~known[span] & ~computed[:, span]
+                start[:, span] = np.where(good, values[:, span], start[:, span])
+                computed[:, span] |= good
+                if is_provisional(source):
+                    ours[:, span] |= good
 
         start = layout.complete(np.where(self.fixed.given, self.fixed.flat, start), known)
-        return start if self.usable.all() else np.where(self.usable[:, None], start, np.nan)
+        guessed = ours | ~(known | computed)
+        latitude = Latitude(guessed, informed=any(map(is_provisional, self.sources))) if guessed.any() else None
+        return start if self.usable.all() else np.where(self.usable[:, None], start, np.nan), latitude

@@ -8,14 +8,16 @@ import numpy as np
 
 from autolik._arrays import in_groups, put, take
 from autolik._compiler.likelihood import Objective
+from autolik._compiler.roles import Part, roles_of
 from autolik._search import tall
+from autolik._search.exploration import Latitude, Summit, explore, is_lone, is_rugged, summit
 from autolik._search.optimizers import Record, descend
 from autolik._search.outcome import Outcome, Status
 from autolik._search.problem import Curvature, Problem, Totals, begin, conclude
 from autolik._search.rescue import rescue, restart
 from autolik._search.starts import propose
 from autolik._solver.newton import Climb, Search, Stop
-from autolik._types import Floats, Ints
+from autolik._types import Floats, Ints, Mask
 
 # Autodiff takes a wrong slope at exactly zero in formulas built from abs and max, as NumPyro's logits are.
 NEAR_ZERO = 1e-200
@@ -25,6 +27,7 @@ _MOST_APPROACH_STEPS = 200
 _MOST_ROUGH_STEPS = 20
 _ROUGH_TOLERANCE = 0.02
 _HEAD_START_TOLERANCE = 0.5
+_TIE = 1e-4
 _FEW_DATASETS = 256
 _PURSUED_ENTRIES = 2**19  # datasets times entries of a matrix, at once
 _WORK_PER_CALL = 2e9  # rows times entries of a matrix, between chances for Ctrl-C
@@ -32,25 +35,53 @@ _WORK_PER_CALL = 2e9  # rows times entries of a matrix, between chances for Ctrl
 
 @np.errstate(all="ignore")  # the search goes where values overflow, and checks them itself
 def maximise(
-    problem: Problem, start: Floats, optimizer: Curvature | Any = None, restarts: int = 0, record: Record | None = None
+    problem: Problem,
+    start: Floats,
+    optimizer: Curvature | Any = None,
+    restarts: int = 0,
+    record: Record | None = None,
+    latitude: Latitude | None = None,
 ) -> tuple[Outcome, Totals]:
     """`optimizer` is None for Newton's method, `np.float32` to take its early steps in that type, a function for
-    another curvature, or one of Optax's. A start that holds NaN gives `bad_start`.
+    another curvature, or one of Optax's. A start that holds NaN gives `bad_start`. With no `latitude`, all of the start
+    is the user's.
     """
     start = np.where(problem.free & (start == 0), NEAR_ZERO, start)
-    climb, totals = _climb(problem, start, optimizer, record)
-    if not restarts and (climb.stop == Stop.CONVERGED).all():
+    rugged = latitude is not None and is_rugged(problem)
+    # A neutral start on a rugged likelihood is only evaluated: a climb from it would be wasted.
+    blind = latitude is not None and rugged and not latitude.informed and latitude.guessed.any(1).all()
+    climb, totals = problem.climb(begin(start), 0) if blind else _climb(problem, start, optimizer, record)
+    if not (restarts or rugged) and (climb.stop == Stop.CONVERGED).all():
         return conclude(climb), totals
     usable = totals.valid & ~np.isnan(start).any(1)
+
+    def climb_again(datasets: Ints | Mask, points: Floats) -> None:
+        start[datasets] = points
+        put(climb, datasets, _climb(problem[datasets], points, optimizer, _only(record, datasets, climb.search))[0])
+
+    explored = None
+    if latitude and (rugged or roles_of(problem.likelihood).playing(Part.LOCATION)):
+        first = summit(problem, start, climb)
+        settled = first.clear & is_lone(roles_of(problem.likelihood)) if rugged else first.converged
+        doubtful = np.flatnonzero(usable & latitude.guessed.any(1) & ~settled)
+        if len(doubtful):
+            first = None if blind else take(first, doubtful)
+            explored = explore(problem[doubtful], start[doubtful], latitude.guessed[doubtful], _newton, first)
+            # Another optimizer, or a trace, goes the whole way itself.
+            highest, whole_way = explored.highest, record or optimizer is not None
+            if (moved := (highest.origin != start[doubtful]).any(1) | blind).any():
+                climb_again(doubtful[moved], (highest.origin if whole_way else highest.point)[moved])
+            climb.search.steps[doubtful] += 0 if record else explored.steps
     if (lost := usable & (climb.stop == Stop.NOT_FINITE)).any():
-        start[lost] = propose(problem[lost], start[lost], 1)[0]
-        put(climb, lost, _climb(problem[lost], start[lost], optimizer, _only(record, lost, climb.search))[0])
+        climb_again(lost, propose(problem[lost], start[lost], 1)[0])
 
     outcome = conclude(climb)
     failed = np.flatnonzero(usable & (outcome.status != Status.CONVERGED))
     for some in in_groups(failed, _PURSUED_ENTRIES // start.shape[1] ** 2):
         found = rescue(problem[some], start[some], outcome.last[some])
         put(outcome, some, found._replace(steps=found.steps + outcome.steps[some]))
+    if explored:
+        _fall_back(problem, outcome, doubtful, explored.regular)
     if restarts and usable.any():
         found = restart(
             problem[usable],
@@ -65,6 +96,22 @@ def maximise(
         outcome.status[nowhere] = np.where(problem[nowhere].run(_has_infinity), Status.INVALID_DATA, Status.BAD_START)
     outcome.status[~usable] = np.where(totals.valid[~usable], Status.BAD_START, Status.INVALID_DATA)
     return outcome, totals
+
+
+def _fall_back(problem: Problem, outcome: Outcome, datasets: Ints, regular: Summit) -> None:
+    """Return to a maximum that was passed over for a higher point, where that point has led to nothing better.
+
+    A mixture has poles that mean nothing, but a curve has one only where it fits the data exactly.
+    """
+    found = take(outcome, datasets)
+    nothing = (found.unbounded | (found.status == Status.NOT_CONVERGED)) & (roles_of(problem.likelihood).curve is None)
+    if (back := np.isfinite(regular.value) & (nothing | (found.value < regular.value - _TIE))).any():
+        again = conclude(_newton(problem[datasets[back]], regular.point[back]))
+        put(outcome, datasets[back], again._replace(steps=again.steps + found.steps[back]))
+
+
+def _newton(problem: Problem, start: Floats) -> Climb:
+    return _iterate(problem, begin(start), _MOST_STEPS, None)[0]
 
 
 def _climb(problem: Problem, start: Floats, optimizer: Any, record: Record | None) -> tuple[Climb, Totals]:

@@ -1,7 +1,8 @@
 """Starting points, for a search that has none or needs others."""
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from itertools import chain, combinations
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +15,8 @@ from autolik._parameters.layout import Layout
 from autolik._search.problem import POINTS_PER_CALL, Problem
 from autolik._search.specification import by_name
 from autolik._types import Floats, Ints, Mask
+
+StartFunction = TypeVar("StartFunction", bound=Callable[..., Any])
 
 _MOST_GENERATIONS = 12
 _KINDS = 13  # of guess
@@ -95,6 +98,16 @@ def _summarise(objective: Objective) -> jax.Array:
     return jnp.stack([summary(column) for column in rows.each(dict).values()], -1)
 
 
+def provisional(function: StartFunction) -> StartFunction:
+    """Marks a ready model's start as a first guess, which the search may abandon for a higher maximum."""
+    function.provisional = True  # type: ignore[attr-defined]
+    return function
+
+
+def is_provisional(source: Any) -> bool:
+    return getattr(source, "provisional", False)
+
+
 def from_data(objective: Objective, *, function: Callable[..., Any]) -> jax.Array:
     """A kernel for the flat start that a user's function of the columns gives, with NaN where it gives none.
 
@@ -106,11 +119,19 @@ def from_data(objective: Objective, *, function: Callable[..., Any]) -> jax.Arra
         if rows.weight is not None:
             kept = jnp.flatnonzero(counts, size=len(counts))[jnp.arange(len(counts)) % counts.sum()]
             columns = {name: column[kept] for name, column in columns.items()}
-        try:
-            values = by_name(function, "start", list(columns))(**columns)
-        except TypeError as error:
-            raise explain(error, "start", {name: column.shape for name, column in columns.items()}) from error
-        return flatten_returned(values, "start", layout)
+        # As for the density, a column of width one loses that axis, unless the function needs it.
+        designs, failures = {domain.like for domain in layout.domains}, []
+        thin = [name for name, column in columns.items() if column.shape[1:][-1:] == (1,) and name not in designs]
+        for whole in chain.from_iterable(combinations(thin, count) for count in range(len(thin) + 1)):
+            given = {name: c[..., 0] if name in thin and name not in whole else c for name, c in columns.items()}
+            try:
+                return flatten_returned(by_name(function, "start", list(given))(**given), "start", layout)
+            except (TypeError, ValueError, IndexError) as error:
+                failures.append(error)
+        if isinstance(failures[0], TypeError):
+            shapes = {name: column.shape for name, column in columns.items()}
+            raise explain(failures[0], "start", shapes) from failures[0]
+        raise failures[0]
 
     return jax.vmap(of_dataset)(rows.each(dict), rows.weights() > 0)
 

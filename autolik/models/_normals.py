@@ -9,10 +9,12 @@ from jax.scipy.linalg import solve_triangular
 
 from autolik._model import Model
 from autolik._parameters.domains import covariance, positive, real, simplex
+from autolik._search.starts import provisional
 from autolik.models._formulas import HALF_LOG_TWO_PI, Guess, normal_logpdf
 from autolik.special._normal import log_ndtr
 
-_EM_STEPS = 10
+_EM_STEPS = 4
+_BINS = 48
 
 
 @cache
@@ -57,6 +59,7 @@ def normal_mixture(k: int) -> Model:
         first, second = jax.random.split(key)
         return jax.random.choice(first, mu + sigma * jax.random.normal(second), p=weights)
 
+    @provisional
     def start(x: Array) -> Guess:
         def improve(_: int, guess: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
             """A step of EM with one sigma for all, so that no component can collapse."""
@@ -65,8 +68,9 @@ def normal_mixture(k: int) -> Model:
             mu = x @ shares / shares.sum(0)
             return shares.mean(0), mu, jnp.sqrt((shares * (x[:, None] - mu) ** 2).sum(1).mean())
 
-        even = jnp.full(k, 1 / k, float), jnp.quantile(x, (jnp.arange(k) + 0.5) / k), x.std() / k
-        return dict(zip(("weights", "mu", "sigma"), jax.lax.fori_loop(0, _EM_STEPS, improve, even), strict=True))
+        return dict(
+            zip(("weights", "mu", "sigma"), jax.lax.fori_loop(0, _EM_STEPS, improve, _k_means(x, k)), strict=True)
+        )
 
     return Model(
         normal_mixture,
@@ -77,6 +81,26 @@ def normal_mixture(k: int) -> Model:
         logcdf=lambda x, weights, mu, sigma: _log_mean(log_ndtr((x - mu) / sigma), weights),
         logsf=lambda x, weights, mu, sigma: _log_mean(log_ndtr((mu - x) / sigma), weights),
     )
+
+
+def _k_means(x: Array, k: int) -> tuple[Array, Array, Array]:
+    """The shares, means and pooled spread of the best split of a histogram into `k` runs, by dynamic programming."""
+    bins, low, span = max(_BINS, 4 * k), x.min(), jnp.ptp(x)
+    z = (x - low) / span
+    cell = jnp.minimum(z * bins, bins - 1).astype(int) + 1
+    counts, sums = (jnp.zeros(bins + 1).at[cell].add(values).cumsum() for values in (1.0, z))
+    held = counts - counts[:, None]
+    # By first and last edge, what the mean of a run takes from the sum of squares.
+    explained = jnp.where(held > 0, (sums - sums[:, None]) ** 2 / held, -jnp.inf)
+    best = [explained[0]]
+    for _ in range(k - 2):
+        best.append((best[-1][:, None] + explained).max(0))
+    edges = [jnp.array(bins)]
+    for before in reversed(best):
+        edges.append(jnp.argmax(before + explained[:, edges[-1]]))
+    cuts = jnp.array([0, *edges[::-1]])
+    sizes, totals = jnp.diff(counts[cuts]), jnp.diff(sums[cuts])
+    return sizes / len(x), low + span * totals / sizes, span * jnp.sqrt((z @ z - (totals**2 / sizes).sum()) / len(x))
 
 
 def _log_mean(logs: Array, weights: Array) -> Array:

@@ -7,6 +7,7 @@ from jax import Array
 
 from autolik._model import Model
 from autolik._parameters.domains import counts, positive, real
+from autolik._search.starts import provisional
 from autolik.models._formulas import Guess, poisson_logcdf, poisson_logpdf, poisson_logsf, poisson_sample
 
 
@@ -25,6 +26,7 @@ def gaussian_spot() -> Model:
     def gaussian_spot(photons: Array, col: Array, row: Array, **spot: Array) -> Array:
         return poisson_logpdf(photons, mean(col, row, **spot))
 
+    @provisional
     def start(photons: Array, col: Array, row: Array) -> Guess:
         background = jnp.maximum(photons.mean(where=photons <= photons.mean()), photons.mean() / 100)
         bright = jnp.maximum(photons - photons.mean(), 0) ** 2  # squared, so that noise far from the spot counts little
