@@ -7,10 +7,11 @@ argument of an exponential is about 1. The likelihood itself then judges every g
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from functools import cached_property, partial
+from itertools import islice, product
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -27,7 +28,8 @@ from autolik._parameters.domains import Ordered
 from autolik._parameters.layout import Layout
 from autolik._types import NumpyOrJax
 
-_MOST_ENTRIES = 16  # of a parameter whose entries are read one by one. A longer constant counts as a column
+_MOST_ENTRIES = 16  # of a parameter whose entries are read one by one
+_MOST_NODES = 2000  # a longer graph is a loop written out, whose reading would take a time that grows with its square
 _RESHAPES = {"broadcast_in_dim", "reshape", "squeeze", "transpose", "convert_element_type", "copy", "stop_gradient"}
 _JOINS = {"stack", "concatenate"}
 _LOOKUPS = {"slice", "dynamic_slice", "gather", "select_n", "result"}
@@ -117,10 +119,12 @@ class Roles:
 
     def unfolded(self, point: NumpyOrJax) -> NumpyOrJax:
         """Box coordinates, with the entries of ordered parameters in place of their gaps."""
+        if not self.ordered:
+            return point
         sums = np.eye(point.shape[-1])
         for span in self.ordered:
             sums[span, span] = np.triu(np.ones_like(sums[span, span]))
-        return point @ sums if self.ordered else point
+        return point @ sums
 
     def evaluate(
         self, nodes: list[Node], point: jax.Array, row: Row, given: Mapping[Node, Any] = {}
@@ -134,7 +138,7 @@ _READ: WeakKeyDictionary[Likelihood, Roles] = WeakKeyDictionary()
 def roles_of(likelihood: Likelihood) -> Roles:
     if (roles := _READ.get(likelihood)) is None:
         with jax.enable_x64(True):
-            roles = _READ.setdefault(likelihood, _read(likelihood.density, likelihood.layout))
+            roles = _READ.setdefault(likelihood, _read(likelihood.density, likelihood.layout, likelihood.joint))
     return roles
 
 
@@ -145,7 +149,7 @@ def _open_log_sums(node: Node) -> Node:
     return graph.open_custom_rule(node) if shifts else node
 
 
-def _read(density: Density, layout: Layout) -> Roles:
+def _read(density: Density, layout: Layout, joint: bool) -> Roles:
     params, given, ordered = {}, {}, []
     for name, domain, span in layout:
         param = density.params[name]
@@ -158,9 +162,53 @@ def _read(density: Density, layout: Layout) -> Roles:
         if isinstance(domain, Ordered) and name in layout.tied:
             given[graph.call(partial(layout.value, name), param)] = given[param]
             ordered.append(span)
-    outputs = write_out(graph.rewrite([density.output], _open_log_sums, given), params.values())
-    reader = _Reader(Density(outputs[0], params, density.data), layout.box.bounded)
-    return reader.read(tuple(ordered))
+    (output,) = graph.rewrite([density.output], _open_log_sums, given)
+    # The rows of a joint likelihood, and long rows, stay whole: they are columns.
+    lengths = {math.prod(node.shape) for node in density.data.values()}
+    whole = {length for length in lengths if length > (1 if joint else _MOST_ENTRIES)}
+    with_data = _with_data(output, params.values(), whole) if whole else set()
+    parts = [arg for node in with_data for arg in node.args if arg not in with_data and arg.dtype is not None] or [
+        output
+    ]
+    (output,) = graph.substitute([output], dict(zip(parts, write_out(parts, params.values()), strict=True)))
+    (output,) = graph.rewrite([output], partial(_factor_exponential, set(params.values())))
+    density = Density(output, params, density.data)
+    if len(nodes := list(graph.walk([output]))) > _MOST_NODES:
+        return Roles(density, {}, None, False, False, tuple(ordered))
+    roles = _Reader(density, layout.box.bounded, nodes, _with_data(output, params.values(), whole)).read(tuple(ordered))
+    return replace(roles, of=_paired(dict(roles.of), layout))
+
+
+def _paired(roles: dict[int, Role], layout: Layout) -> dict[int, Role]:
+    """In arrays as long as an array of locations, each entry goes with its own location."""
+    vectors = [range(span.start, span.stop) for _, domain, span in layout if len(domain.shape) == 1]
+    read = [vector for vector in vectors if all(at in roles and roles[at].component is not None for at in vector)]
+    for places, others in product(read, read):
+        if len(places) == len(others) and all(roles[at].part is Part.LOCATION for at in places):
+            for place, other in zip(places, others, strict=True):
+                roles[other] = roles[other]._replace(component=roles[place].component)
+    return roles
+
+
+def _factor_exponential(params: Collection[Node], node: Node) -> Node:
+    """exp(a + peak) as exp(a) exp(peak), in which exp(a) is an amplitude."""
+    if node.op == "exp" and (exponent := node.args[0]).op in ("add", "sub"):
+        first, rest = exponent.args
+        shaped = not graph.operations([rest]).isdisjoint(("square", "integer_pow", "sin", "cos"))
+        if first in params and not first.shape and shaped and rest.depends_on(params) and not rest.depends_on([first]):
+            return graph.call(jnp.exp, first) * graph.call(jnp.exp, rest if exponent.op == "add" else -rest)
+    return node
+
+
+def _with_data(output: Node, params: Collection[Node], lengths: Collection[int]) -> set[Node]:
+    """The nodes that depend on data. A constant that is long, or as long as the data, is a closed-over column."""
+    found: set[Node] = set()
+    for node in graph.walk([output]):
+        long = math.prod(node.shape) > _MOST_ENTRIES or math.prod(node.shape) in lengths
+        column = long and (node.op == "iota" or (node.op == "constant" and _number(node) is None))
+        if column or (node.op == "input" and node not in params) or not found.isdisjoint(node.args):
+            found.add(node)
+    return found
 
 
 class _Balance(NamedTuple):
@@ -174,6 +222,8 @@ class _Balance(NamedTuple):
 class _Reader:
     density: Density
     bounded: NumpyOrJax
+    nodes: list[Node]
+    with_data: set[Node]
     roles: dict[int, Role] = field(default_factory=dict)
     sizes: dict[Node, Size] = field(default_factory=dict)
     solved: dict[Node, Size] = field(default_factory=dict)  # the sizes of parameters' nodes, in extents alone
@@ -182,13 +232,7 @@ class _Reader:
     def __post_init__(self) -> None:
         self.params = frozenset(self.density.params.values())
         self.positions = {node: span.start for node, span in self.density.spans().items() if not node.shape}
-        self.nodes = list(graph.walk([self.density.output]))
         self.varying = [node for node in self.nodes if node.depends_on(self.params)]
-        self.with_data: set[Node] = set()
-        for node in self.nodes:
-            long_constant = node.op == "constant" and node.value.size > _MOST_ENTRIES and len(np.unique(node.value)) > 1
-            if long_constant or (node.op == "input" and node not in self.params) or self.with_data & set(node.args):
-                self.with_data.add(node)
         self.mixed = [node for node in self.varying if node in self.with_data]
         # What lies under a function that is not linear, unlike the terms that add up to the log-density itself.
         self.inner = set(graph.walk([arg for node in self.mixed if self._bends(node) for arg in node.args]))
@@ -217,6 +261,7 @@ class _Reader:
         return (
             node in self.with_data
             and not self._varies(node)
+            and node.dtype.kind in "fi"
             and not _is_guard(node)
             and "lgamma" not in graph.operations([node])
         )
@@ -342,9 +387,15 @@ class _Reader:
                 self.balances.append(_Balance(sizes[1], node.args[1]))
                 return sizes[0] if self._varies(node.args[0]) or node.args[0] in self.with_data else {}
             case "reduce_sum":
-                return _times(sizes[0], {None: math.log(math.prod(node.args[0].shape) / math.prod(node.shape))})
+                return _times(
+                    sizes[0],
+                    {None: math.log(max(math.prod(node.args[0].shape[axis] for axis in node.params["axes"]), 1))},
+                )
             case "add" | "sub" | "max" | "min":
                 return self._size_of_sum(node)
+            case "stack" | "concatenate":
+                self.balances += [_Balance(_times(size, sizes[0], -1), node) for size in sizes[1:]]
+                return sizes[0]
             case "select_n":
                 return next((self.sizes[arg] for arg in node.args[1:] if self._varies(arg)), {})
             case op if op in _BENDS or op in _OPAQUE:
@@ -392,9 +443,8 @@ class _Reader:
         if role.part is Part.SIZE and not any(isinstance(key, Extent) for key in size):
             role = role._replace(component=None)
         role = role._replace(logarithmic=not graph.operations([symbol]).isdisjoint(("exp", "pow")))
-        for entry, (at, back) in enumerate(self._inverses(symbol)):
-            component = role.component if role.component is None or not symbol.shape else entry
-            self.roles.setdefault(at, role._replace(inverse=back, size=size, component=component))
+        for at, back in self._inverses(symbol):
+            self.roles.setdefault(at, role._replace(inverse=back, size=size))
 
     # The kind of likelihood
 
@@ -429,7 +479,7 @@ class _Reader:
 
     def _fitted_curves(self, curved: set[Node]) -> Iterator[Curve]:
         """y - m, perhaps term by term, or log y - log m."""
-        for node, column, other in reversed(list(self._differences())):
+        for node, column, other in islice(reversed(list(self._differences())), _MOST_ENTRIES):
             for outer in self.mixed:
                 if outer.op in ("add", "sub") and node in outer.args and outer in self.inner:
                     node = outer
@@ -475,6 +525,8 @@ class _Reader:
         shaping = self.params.difference(*(node.inputs for node in amplitudes))
         products = [node for node in graph.walk([prediction]) if node.op in (*_PRODUCTS, "div")]
         heights = {at for node in products if node.depends_on(shaping) for at in self._coordinates(node)}
+        if not subtracted and response.shape not in ((), prediction.shape):
+            return Curve(response, prediction, {}, frozenset())
         residual = prediction if subtracted else graph.call(jnp.subtract, response, prediction)
         return Curve(response, residual, amplitudes, frozenset(self._coordinates(prediction) - heights))
 
@@ -513,12 +565,12 @@ def _times(left: Size, right: Size, power: float = 1) -> Size:
 def _constant_size(node: Node, sizes: Mapping[Node, Size]) -> Size:
     if node.op != "constant":
         return sizes[node.args[0]] if node.op in _RESHAPES else {}
-    largest = float(np.max(abs(node.value.astype(float)), initial=0))
+    largest = float(np.max(abs(node.value + 0.0), initial=0))
     return {None: math.log(largest)} if 0 < largest < math.inf else {}
 
 
 def _number(node: Node) -> float | None:
-    return float(node.value.flat[0]) if node.op == "constant" and len(np.unique(node.value)) == 1 else None
+    return float(node.value.flat[0].real) if node.op == "constant" and len(np.unique(node.value)) == 1 else None
 
 
 def _is_guard(node: Node) -> bool:

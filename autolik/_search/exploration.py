@@ -17,6 +17,8 @@ from autolik._search.problem import Problem, begin
 from autolik._solver.newton import Climb, Stop
 from autolik._types import Floats, Ints, Mask
 
+Climber = Callable[[Problem, Floats], Climb]
+
 _VALUES_AT_ONCE = 2**19  # datasets times rows, or times the coordinates of their guesses
 _MOST_ROUNDS = 12
 _PATIENCE = 3  # rounds without a gain, after which even a doubtful maximum stands
@@ -61,7 +63,7 @@ def is_rugged(problem: Problem) -> bool:
     return bool(roles.components) and bool(roles.curve or roles.mixture or spiky or roles.playing(Part.FREQUENCY))
 
 
-def is_lone(roles: Roles) -> bool:
+def _is_lone(roles: Roles) -> bool:
     """Whether there is one component, which cannot mistake its place and still be known well."""
     return len(roles.components) == 1 and not roles.mixture
 
@@ -82,76 +84,77 @@ def summit(problem: Problem, origin: Floats, climb: Climb) -> Summit:
     return Summit(origin, point, value, converged, clear)
 
 
-def explore(
-    problem: Problem,
-    start: Floats,
-    guessed: Mask,
-    climb: Callable[[Problem, Floats], Climb],
-    first: Summit | None = None,
-) -> Explored:
-    """Only the `guessed` coordinates of the start are varied. `first` is where a climb from it has already ended."""
-    nowhere = Summit(start, start, np.full(len(start), -np.inf), *np.zeros((2, len(start)), bool))
-    first = first or nowhere
-    found = take(Explored(first, _regular(first), np.zeros(len(start), int)), np.arange(len(start)))
+def may_be_lost(problem: Problem, first: Summit) -> Mask:
+    """Where a climb from our own start may have missed a maximum that the data's landmarks would lead to."""
+    roles = roles_of(problem.likelihood)
+    if is_rugged(problem):
+        return ~(first.clear & _is_lone(roles))
+    return ~first.converged & bool(roles.playing(Part.LOCATION))
+
+
+def explore(problem: Problem, first: Summit, guessed: Mask, climb: Climber) -> Explored:
+    """From where a first climb ended. Only the `guessed` coordinates of its origin are varied."""
+    found = take(Explored(first, _regular(first), np.zeros(len(problem), int)), np.arange(len(problem)))
     rooms = room_for(problem)
     for room in np.unique(rooms):
-        most = _VALUES_AT_ONCE // max(room, guesses.GUESSES * start.shape[1])
+        most = _VALUES_AT_ONCE // max(room, guesses.GUESSES * guessed.shape[1])
         for some in in_groups(np.flatnonzero(rooms == room), most):
-            put(found, some, _explore(problem[some], start[some], guessed[some], climb, take(found, some)))
+            put(found, some, _explore(problem[some], take(found, some), guessed[some], climb))
     return found
 
 
-def _explore(
-    problem: Problem, start: Floats, guessed: Mask, climb: Callable[[Problem, Floats], Climb], found: Explored
-) -> Explored:
-    roles, rugged = roles_of(problem.likelihood), is_rugged(problem)
-    marks = Landmarks.of(problem, found.highest.point, found.highest.converged)
-    going, stale = np.flatnonzero(~found.highest.clear), np.zeros(len(problem), int)
-    if found.highest.clear.any():
-        going = np.flatnonzero(~found.highest.clear | ~(marks.lack_of_fit() < _MISFIT))
-    if not len(going):
+def _explore(problem: Problem, found: Explored, guessed: Mask, climb: Climber) -> Explored:
+    roles, rugged, first = roles_of(problem.likelihood), is_rugged(problem), found.highest
+    places, lone = roles.playing(Part.LOCATION, Part.FREQUENCY), _is_lone(roles)
+    meant = ~guessed[:, places].any(1) & bool(places)  # starts for all the locations say which maximum is meant
+    marks = Landmarks.of(problem, first.point, first.converged)
+    settled = (first.converged & meant) | (first.clear.any() and first.clear & (marks.lack_of_fit() < _MISFIT))
+    if not len(going := np.flatnonzero(~settled)):
         return found
-    marks, usual = marks[going], start.copy()
-    usual[going] = guesses.typical(marks, problem.box, start[going], guessed[going])
-    places, lone = roles.playing(Part.LOCATION, Part.FREQUENCY), is_lone(roles)
-    # Starts for all the locations say which maximum is meant.
-    meant = ~guessed[:, places].any(1) & bool(places)
+    marks, usual, stale = marks[going], first.origin.copy(), np.zeros(len(problem), int)
+    usual[going] = guesses.typical(marks, problem.box, usual[going], guessed[going])
+    several = rugged and bool(places or not lone) and not meant.all()
+
     for turn in range(_MOST_ROUNDS):
-        some, best = problem[going], take(found.highest, going)
-        moves = _moves(roles, turn, several=rugged and bool(places or not lone) and not meant.all())
-        sets = [
-            guesses.draw(
-                marks,
-                problem.box,
-                usual[going],
-                guessed[going],
-                np.random.default_rng([turn, index]),
-                None if moved is None else guesses.Move(best.point, moved, away=turn % 2 == 1),
-            )
-            for index, moved in enumerate(moves)
-        ]
-        if not turn:
-            sets[0][:, 0] = usual[going]
-        tries = some.repeated(len(sets))
-        origins = guesses.best_of(tries, np.concatenate(sets), np.tile(guessed[going], (len(sets), 1)))
+        before = take(found.highest, going)
+        origins = _origins(problem[going], marks, usual[going], guessed[going], before.point, turn, several)
+        tries = problem[going].repeated(len(origins) // len(going))
         climbed = climb(tries, origins)
         put(found, going, _merged(take(found, going), summit(tries, origins, climbed), climbed.search.steps))
 
         now = take(found.highest, going)
-        stale[going] = np.where((now.value > best.value + _GAIN) | (turn == 0), 0, stale[going] + 1)
+        stale[going] = np.where((now.value > before.value + _GAIN) | (turn == 0), 0, stale[going] + 1)
         done = (now.clear & lone) | (now.converged & meant[going]) | (stale[going] >= _PATIENCE)
-        if not rugged or not len(going := going[~done]):
+        if not rugged or done.all():
             break
-        marks = Landmarks.of(problem[going], now.point[~done], np.isfinite(now.value[~done]))
-        # Each kind of move has failed once, or one has and the fit leaves nothing to explain.
-        tried = (stale[going] > 1) | ((stale[going] == 1) & (marks.lack_of_fit() < _MISFIT if roles.mixture else True))
-        left = np.flatnonzero(~(now.clear[~done] & tried))
-        if not len(going := going[left]):
+        going, now = take((going, now), ~done)
+        marks = Landmarks.of(problem[going], now.point, np.isfinite(now.value))
+        # A clear maximum stands once both kinds of move have failed, or one has and nothing is left to explain.
+        explained = roles.curve is not None or marks.lack_of_fit() < _MISFIT
+        if (done := now.clear & (stale[going] + explained > 1)).all():
             break
-        marks = marks[left]
-    if len(renamed := np.flatnonzero((found.steps > 0) & guessed.all(1))):
-        put(found.highest, renamed, _in_order(problem[renamed], take(found.highest, renamed)))
+        going, marks = going[~done], marks[np.flatnonzero(~done)]
+
+    if len(unnamed := np.flatnonzero(~settled & guessed.all(1))):
+        put(found.highest, unnamed, _in_order(problem[unnamed], take(found.highest, unnamed)))
     return found
+
+
+def _origins(
+    problem: Problem, marks: Landmarks, usual: Floats, guessed: Mask, best: Floats, turn: int, several: bool
+) -> Floats:
+    """The best guess of each of a round's sets, stacked one whole batch after another."""
+    components = marks.roles.components
+    moves: list[guesses.Move | None] = [None] * (2 if several and not turn else 1)
+    if turn:
+        moves += [guesses.Move(best, moved, away=turn % 2 == 1) for moved in components * (1 + (len(components) == 1))]
+    sets = [
+        guesses.draw(marks, problem.box, usual, guessed, np.random.default_rng([turn, index]), move)
+        for index, move in enumerate(moves)
+    ]
+    if not turn:
+        sets[0][:, 0] = usual
+    return guesses.best_of(problem.repeated(len(sets)), np.concatenate(sets), np.tile(guessed, (len(sets), 1)))
 
 
 def _in_order(problem: Problem, summits: Summit) -> Summit:
@@ -173,13 +176,6 @@ def _in_order(problem: Problem, summits: Summit) -> Summit:
     same = abs(problem.climb(begin(point), 0)[0].derivatives.value - summits.value) < _TIE
     put((summits.point, summits.origin), same, (point[same], arranged(summits.origin)[same]))
     return summits
-
-
-def _moves(roles: Roles, turn: int, several: bool) -> list[int | None]:
-    """For each set of a round, the component that it moves. None stands for all of them."""
-    if not turn:
-        return [None] * (2 if several else 1)
-    return [None, *roles.components * (2 if len(roles.components) == 1 else 1)]
 
 
 def _regular(summits: Summit) -> Summit:

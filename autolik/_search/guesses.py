@@ -130,7 +130,7 @@ class _Placing(NamedTuple):
 
 
 def _size(role: Role, logs: dict[Extent, Floats]) -> Floats:
-    return np.exp(sum((role.size[extent] * log for extent, log in logs.items()), np.array(role.size.get(None, 0.0))))
+    return np.exp(sum((role.size[extent] * log for extent, log in logs.items()), np.full(1, role.size.get(None, 0.0))))
 
 
 def _folded(roles: Roles, points: Floats) -> Floats:
@@ -167,7 +167,7 @@ def _with_amplitudes(objective: Objective, roles: Roles, curve: Curve, points: j
         blank = {name: jnp.zeros(node.shape) for name, node in roles.density.data.items()}
         return jnp.concatenate([jnp.zeros(0), *map(jnp.ravel, roles.evaluate(symbols, point, blank))])
 
-    def products(columns: Row, weight: jax.Array, point: jax.Array) -> list[list[jax.Array]]:
+    def products(columns: Row, weight: jax.Array, point: jax.Array) -> jax.Array:
         """Of the residuals, their slopes in each amplitude, and 1."""
 
         def residuals(values: jax.Array) -> jax.Array:
@@ -176,11 +176,11 @@ def _with_amplitudes(objective: Objective, roles: Roles, curve: Curve, points: j
             return of_row(columns).reshape(len(weight), -1)
 
         residual, slope = jax.linearize(residuals, amplitudes(point))
-        factors = [*map(slope, np.eye(len(positions))), residual, jnp.ones_like(residual)]
-        factors = [jnp.where(jnp.isfinite(residual), factor, 0.0) for factor in factors]
-        return [[weight @ (left * right).sum(1) for right in factors] for left in factors]
+        factors = jnp.stack([*map(slope, np.eye(len(positions))), residual, jnp.ones_like(residual)])
+        factors = jnp.where(jnp.isfinite(residual), factors, 0.0)
+        return jnp.einsum("are,bre,r->ab", factors, factors, weight)
 
-    def with_coordinates(point: jax.Array, values: jax.Array) -> tuple[jax.Array, jax.Array]:
+    def to_coordinates(values: jax.Array) -> tuple[jax.Array, jax.Array]:
         coordinates = jnp.array([back(value) for (_, back), value in zip(ways_back, values, strict=True)], float)
         return coordinates, (box.low[positions] < coordinates) & (coordinates < box.high[positions])
 
@@ -189,9 +189,9 @@ def _with_amplitudes(objective: Objective, roles: Roles, curve: Curve, points: j
         change, moving = jnp.zeros(len(positions)), guessed[positions] & (jnp.diag(gram) > 0)
         for _ in range(2 if len(positions) else 0):  # the second time without those that left their bounds
             change += _solve(gram, -pull - gram @ change, moving)
-            moving &= (inside := with_coordinates(point, old + change)[1])
+            moving &= (inside := to_coordinates(old + change)[1])
             change = jnp.where(inside, change, (_SHRINKAGE - 1) * old)
-        coordinates, inside = with_coordinates(point, old + change)
+        coordinates, inside = to_coordinates(old + change)
         point = point.at[positions].set(jnp.where(inside & guessed[positions], coordinates, point[positions]))
         change = jnp.where(inside & guessed[positions], change, 0.0)
         noise = jnp.sqrt((sums[-2, -2] + change @ (2 * pull + gram @ change)) / sums[-1, -1])
@@ -203,7 +203,7 @@ def _with_amplitudes(objective: Objective, roles: Roles, curve: Curve, points: j
         return point
 
     sums = objective.rows.sum_datasets(jax.vmap(products, (None, None, 0)), points)
-    return jax.vmap(jax.vmap(fit, (0, 0, None)))(jnp.moveaxis(jnp.array(sums), (0, 1), (2, 3)), points, guessed)
+    return jax.vmap(jax.vmap(fit, (0, 0, None)))(sums, points, guessed)
 
 
 def _noise_roles(roles: Roles, curve: Curve) -> list[tuple[int, Role]]:

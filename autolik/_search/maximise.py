@@ -8,9 +8,9 @@ import numpy as np
 
 from autolik._arrays import in_groups, put, take
 from autolik._compiler.likelihood import Objective
-from autolik._compiler.roles import Part, roles_of
+from autolik._compiler.roles import roles_of
 from autolik._search import tall
-from autolik._search.exploration import Latitude, Summit, explore, is_lone, is_rugged, summit
+from autolik._search.exploration import Latitude, Summit, explore, is_rugged, may_be_lost, summit
 from autolik._search.optimizers import Record, descend
 from autolik._search.outcome import Outcome, Status
 from autolik._search.problem import Curvature, Problem, Totals, begin, conclude
@@ -59,29 +59,38 @@ def maximise(
         start[datasets] = points
         put(climb, datasets, _climb(problem[datasets], points, optimizer, _only(record, datasets, climb.search))[0])
 
-    explored = None
-    if latitude and (rugged or roles_of(problem.likelihood).playing(Part.LOCATION)):
+    doubtful, regular = np.zeros(0, int), None
+    if latitude:
         first = summit(problem, start, climb)
-        settled = first.clear & is_lone(roles_of(problem.likelihood)) if rugged else first.converged
-        doubtful = np.flatnonzero(usable & latitude.guessed.any(1) & ~settled)
+        if blind:
+            first.value[:] = -np.inf
+        doubtful = np.flatnonzero(usable & latitude.guessed.any(1) & may_be_lost(problem, first))
         if len(doubtful):
-            first = None if blind else take(first, doubtful)
-            explored = explore(problem[doubtful], start[doubtful], latitude.guessed[doubtful], _newton, first)
+            highest, regular, steps = explore(
+                problem[doubtful], take(first, doubtful), latitude.guessed[doubtful], _newton
+            )
             # Another optimizer, or a trace, goes the whole way itself.
-            highest, whole_way = explored.highest, record or optimizer is not None
+            points = highest.origin if record or optimizer is not None else highest.point
             if (moved := (highest.origin != start[doubtful]).any(1) | blind).any():
-                climb_again(doubtful[moved], (highest.origin if whole_way else highest.point)[moved])
-            climb.search.steps[doubtful] += 0 if record else explored.steps
+                climb_again(doubtful[moved], points[moved])
+            climb.search.steps[doubtful] += 0 if record else steps
+        elif blind and record:
+            record(start, climb.search.steps)
     if (lost := usable & (climb.stop == Stop.NOT_FINITE)).any():
         climb_again(lost, propose(problem[lost], start[lost], 1)[0])
 
     outcome = conclude(climb)
     failed = np.flatnonzero(usable & (outcome.status != Status.CONVERGED))
     for some in in_groups(failed, _PURSUED_ENTRIES // start.shape[1] ** 2):
-        found = rescue(problem[some], start[some], outcome.last[some])
+        found = rescue(
+            problem[some],
+            start[some],
+            outcome.last[some],
+            poles_stand=regular is not None and not _has_idle_poles(problem),
+        )
         put(outcome, some, found._replace(steps=found.steps + outcome.steps[some]))
-    if explored:
-        _fall_back(problem, outcome, doubtful, explored.regular)
+    if regular:
+        _fall_back(problem, outcome, doubtful, regular)
     if restarts and usable.any():
         found = restart(
             problem[usable],
@@ -99,15 +108,17 @@ def maximise(
 
 
 def _fall_back(problem: Problem, outcome: Outcome, datasets: Ints, regular: Summit) -> None:
-    """Return to a maximum that was passed over for a higher point, where that point has led to nothing better.
-
-    A mixture has poles that mean nothing, but a curve has one only where it fits the data exactly.
-    """
+    """Return to a maximum that was passed over for a higher point, where that point has led to nothing better."""
     found = take(outcome, datasets)
-    nothing = (found.unbounded | (found.status == Status.NOT_CONVERGED)) & (roles_of(problem.likelihood).curve is None)
+    nothing = (found.unbounded | (found.status == Status.NOT_CONVERGED)) & _has_idle_poles(problem)
     if (back := np.isfinite(regular.value) & (nothing | (found.value < regular.value - _TIE))).any():
         again = conclude(_newton(problem[datasets[back]], regular.point[back]))
         put(outcome, datasets[back], again._replace(steps=again.steps + found.steps[back]))
+
+
+def _has_idle_poles(problem: Problem) -> bool:
+    """A mixture has poles that mean nothing, but a curve has one only where it fits the data exactly."""
+    return roles_of(problem.likelihood).curve is None
 
 
 def _newton(problem: Problem, start: Floats) -> Climb:

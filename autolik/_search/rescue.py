@@ -23,9 +23,11 @@ _TIE = 1e-6
 _CLEARLY = 0.01  # a search that only wandered far along a level ridge is no pole
 
 
-def rescue(problem: Problem, start: Floats, stopped: Floats) -> Outcome:
+def rescue(problem: Problem, start: Floats, stopped: Floats, *, poles_stand: bool = False) -> Outcome:
+    """With `poles_stand`, no lower maximum is sought in place of a pole."""
     outcome = pursue(problem, stopped, _ROUNDS_ALONE)
-    for some in in_groups(np.flatnonzero(~outcome.is_maximum), _TRIED_ENTRIES // start.shape[1] ** 2):
+    settled = outcome.is_maximum | (outcome.unbounded & poles_stand)
+    for some in in_groups(np.flatnonzero(~settled), _TRIED_ENTRIES // start.shape[1] ** 2):
         put(outcome, some, _try_elsewhere(problem[some], start[some], take(outcome, some)))
         # A maximum that only another start led to is often one of several.
         if len(lucky := some[outcome.status[some] == Status.CONVERGED]):
