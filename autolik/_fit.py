@@ -13,7 +13,8 @@ from autolik._inference import hypotheses, intervals, naming
 from autolik._inference.analysis import Analysis
 from autolik._inference.estimates import Estimates
 from autolik._inference.evaluation import Trace, score_by_name
-from autolik._inference.quantity import Quantity
+from autolik._inference.percentiles import ParameterOutputs
+from autolik._inference.readings import read_quantity
 from autolik._parameters.layout import Layout
 from autolik._report import explanation, export, summary
 from autolik._report.table import Table
@@ -53,7 +54,10 @@ class Fit:
 
     @property
     def crlb(self) -> dict[str, Any]:
-        """Cramér-Rao bounds on variance at the estimate, by name: the diagonal of the inverse information."""
+        """Cramér-Rao bounds on variance at the estimate, by name: the diagonal of the inverse information.
+
+        Like `loglik`, they leave out any ``log_prior``.
+        """
         return self._by_name(self._variances(self._analysis.unless_weighted(self._estimates.inverse_information)))
 
     @property
@@ -141,7 +145,8 @@ class Fit:
         if method == "profile":
             limits = self._analysis.profile_limits(list(domains), level)
         else:
-            limits = self._analysis.bootstrap_limits(lambda flat, _: layout.unflatten(flat), level, **options)
+            outputs = ParameterOutputs(layout, tuple(domains))
+            limits = outputs.by_name(self._analysis.bootstrap_limits(outputs, level, **options))
         return {name: (self._shown(limits[name][0]), self._shown(limits[name][1])) for name in domains}
 
     def profile(self, values: Mapping[str, Any]) -> Any:
@@ -150,38 +155,37 @@ class Fit:
         The values, by name or flat label, are arrays that broadcast to a grid. Its axes follow the datasets'.
         """
         grid = np.broadcast_arrays(*map(np.asarray, values.values()))
-        repeated = self._analysis[np.repeat(np.arange(self._axes.size), grid[0].size)]
         held = {name: np.tile(part.ravel(), self._axes.size) for name, part in zip(values, grid, strict=True)}
-        found = hypotheses.restricted(*repeated.at_maximum("a profile"), repeated.read_null(held, "values", batch=True))
-        return self._shown(found.objective.reshape(-1, *grid[0].shape))
+        found = self._analysis.profile(self._analysis.read_null(held, "values", batch=True, each=grid[0].size))
+        return self._shown(found.reshape(-1, *grid[0].shape))
 
     def with_covariance(self, kind: str, cluster: Any = None) -> "Fit":
         """The same estimates with the ``"observed"``, ``"expected"``, ``"opg"`` or ``"sandwich"`` covariance.
 
         `cluster`, an array of labels or a column name, makes the sandwich clustered, with the factor G / (G - 1).
+        Profile intervals and all tests follow a sandwich, and the bootstrap resamples its clusters.
         """
         return replace(self, _analysis=self._analysis.with_covariance(kind, cluster, self._single))
 
     def derive(self, function: Callable[..., Any], **given: Any) -> Derived:
         """A JAX function of parameters and given values, by name, with its error by the delta method.
 
-        In a batch, a given value is one for all datasets, or one for each, as `start` is in `Model.fit_many`.
+        In a batch, a given value is one for all datasets, or one for each. One that could be either is refused.
         """
-        quantity = Quantity.of(
-            function, self._layout, self._axes.size, self._axes.flatten(given, "given"), each=not self._single
-        )
-        return Derived.of(self._analysis, self._axes, quantity)
+        return Derived.of(self._analysis, self._axes, read_quantity(function, self._layout, self._axes, given))
 
     def test(self, null: Mapping[str, Any], method: str = "wald") -> Test:
         """Test values given by name or flat label, by the ``"wald"``, ``"lr"`` or ``"score"`` statistic."""
         values = self._analysis.read_null(self._axes.flatten(null, "null"), "null", batch=not self._single)
-        statistic = self._analysis.test(values, method)
-        return Test.of(f"{_TESTS[method]} test of {', '.join(null)}", self._axes, statistic, int(values.given.sum()))
+        (statistic, pvalue), df = self._analysis.test(values, method), int(values.given.sum())
+        return Test.of(f"{_TESTS[method]} test of {', '.join(null.keys())}", self._axes, statistic, df, pvalue)
 
     def check_information(self) -> Test:
         """White's test that the score's variance equals its expected curvature. A small p-value means a wrong model."""
-        statistic, df = hypotheses.information_equality(*self._analysis.at_maximum("the check of the information"))
-        return Test.of("Test of the information equality", self._axes, statistic, df)
+        self._analysis.require_independent_rows("the check of the information")
+        maximum = self._analysis.at_maximum("the check of the information")
+        statistic, df = hypotheses.information_equality(maximum.sample, maximum.estimates)
+        return Test.of("Test of the information equality", self._axes, statistic, df, hypotheses.pvalue(statistic, df))
 
     def bootstrap(
         self, replicates: int = 2000, kind: str | None = None, *, cluster: Any = None, seed: Any = None

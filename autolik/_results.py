@@ -5,14 +5,13 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from scipy.special import chdtrc
 
 from autolik._data.axes import Axes
-from autolik._inference import intervals, profile
+from autolik._inference import intervals
 from autolik._inference.analysis import Analysis
 from autolik._inference.quantity import Quantity
 from autolik._report import export
-from autolik._report.table import Table
+from autolik._report.table import Measured, Table
 from autolik._types import Floats, Ints
 
 if TYPE_CHECKING:
@@ -20,6 +19,7 @@ if TYPE_CHECKING:
     import xarray as xr
 
 _MOST_ROWS = 20
+_SAME = 1e-8  # a difference of log-likelihoods that is the search's own
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -38,7 +38,7 @@ class _Columns:
 
     def summary(self) -> Table:
         columns = {name: list(map(str, key[:_MOST_ROWS])) for name, key in self._axes.keys().items()}
-        columns |= {name: column[:_MOST_ROWS].tolist() for name, column in self._columns.items()}
+        columns |= {name: self._cells(name) for name in self._columns}
         more = [f"{self._axes.size - _MOST_ROWS:,} more rows are in to_frame()."] * (self._axes.size > _MOST_ROWS)
         return Table.of(self._title, list(columns), list(zip(*columns.values(), strict=True)), more)
 
@@ -47,6 +47,9 @@ class _Columns:
 
     def _repr_html_(self) -> str:
         return self.summary()._repr_html_()
+
+    def _cells(self, name: str) -> list[Any]:
+        return self._columns[name][:_MOST_ROWS].tolist()
 
     def _get(self, name: str) -> Any:
         return self._axes.show(self._columns[name])
@@ -83,15 +86,9 @@ class Derived(_Columns):
         elif quantity is None:
             raise ValueError("a pickled result keeps neither the function nor the data, and gives only Wald intervals")
         elif method == "profile":
-            limits = profile.quantity_limits(*self._analysis.at_maximum("a profile"), quantity, level)
+            limits = self._analysis.quantity_limits(quantity, level)
         else:
-            size = len(quantity.datasets) // len(self._analysis)
-
-            def values(flat: Floats, datasets: Ints) -> Floats:
-                cases = (datasets[:, None] * size + np.arange(size)).ravel()
-                return quantity.evaluate(np.repeat(flat, size, 0), cases)[0].reshape(-1, size)
-
-            limits = self._analysis.bootstrap_limits(values, level, **options).reshape(2, -1)
+            limits = self._analysis.bootstrap_limits(quantity, level, **options).reshape(2, -1)
         return self._axes.show(limits[0]), self._axes.show(limits[1])
 
     def __getstate__(self) -> dict[str, Any]:
@@ -104,10 +101,8 @@ class Test(_Columns):
     __test__ = False  # pytest would collect it by its name
 
     @classmethod
-    def of(cls, title: str, axes: Axes, statistic: Floats, df: int | Ints) -> "Test":
-        return cls(
-            title, axes, {"statistic": statistic, "df": np.full(len(statistic), df), "pvalue": chdtrc(df, statistic)}
-        )
+    def of(cls, title: str, axes: Axes, statistic: Floats, df: int | Ints, pvalue: Floats) -> "Test":
+        return cls(title, axes, {"statistic": statistic, "df": np.full(len(statistic), df), "pvalue": pvalue})
 
     @property
     def statistic(self) -> Any:
@@ -135,6 +130,14 @@ class Test(_Columns):
 
 class Comparison(_Columns):
     """Log-likelihood, AIC and BIC, with a last axis over the models."""
+
+    def _cells(self, name: str) -> list[Any]:
+        """To two decimals, or to more where two models are closer than that."""
+        if self._columns[name].dtype.kind != "f":
+            return super()._cells(name)
+        gaps = np.diff(np.sort(self._columns[name].reshape(-1, self._axes.shape[-1])[:_MOST_ROWS]))
+        least = gaps.min(where=gaps > _SAME, initial=1.0)
+        return [Measured(value, least) for value in super()._cells(name)]
 
     @property
     def loglik(self) -> Any:

@@ -14,6 +14,8 @@ from scipy.special import chdtri, erf, ndtri
 from autolik._fit import Fit
 from autolik._inference.fitted_rows import FittedRows
 from autolik._inference.intervals import normal_quantile
+from autolik._inference.premises import AT_EDGE
+from autolik._seeds import generator
 from autolik._study import Study
 from autolik._types import Floats
 
@@ -66,7 +68,7 @@ def qq(fit: Fit, *, ax: "Axes | None" = None, seed: Any = 0) -> "Axes":
     fitted = _fitted_rows(fit, "qq")
     if fitted.has_covariates:
         fitted.require_normalised()
-        observed, shares = _ranked(*fitted.residuals(np.random.default_rng(seed)))
+        observed, shares = _ranked(*fitted.residuals(generator(seed)))
         expected, labels = ndtri(shares), ("normal quantile", f"quantile residual of {fitted.name}")
     else:
         typical = fitted.typical_rows()
@@ -99,6 +101,7 @@ def profile(
     """
     _require_one(fit, "profile")
     name, z = _choose(name, _free(fit), "name"), normal_quantile(level)
+    _require_chi_squared(fit, name)
     values = _Span.of(fit, name, z).points() if values is None else np.sort(np.asarray(values, float), axis=None)
     fall, at = _fall(fit, {name: values}), fit.names.index(name)
     estimate, error = fit._estimates.shown[0, at], fit._estimates.errors[0, at]
@@ -110,7 +113,8 @@ def profile(
     ax.axhline(-(z**2) / 2, color="grey", linestyle=":", label=f"{_percent(level)} interval")
     depth = 1.05 * max(z**2 / 2, fall.max(where=np.isfinite(fall), initial=0))
     ax.set_ylim(-depth, 0.05 * depth)
-    return _labelled(ax, name, "log-likelihood less its maximum")
+    scaled = fit._analysis.at_maximum("a profile").sandwich is not None
+    return _labelled(ax, name, "log-likelihood less its maximum" + ", scaled by the sandwich" * scaled)
 
 
 def contours(
@@ -136,6 +140,7 @@ def contours(
         x = free[0]
     x = _choose(x, [name for name in free if name != y], "x")
     y = _choose(y, [name for name in free if name != x], "y")
+    _require_chi_squared(fit, x, y)
     radii = np.sqrt(chdtri(2, 1 - chances))
     across, up = _grid(fit, x, y, radii[-1])
     # The root of the fall is nearly linear along each ray, so that it interpolates well between the grid's points.
@@ -252,7 +257,20 @@ def _rows(study: Study, parameter: str | None, plot: str) -> dict[str, list[dict
 
 
 def _fall(fit: Fit, held: dict[str, Floats]) -> Floats:
-    return fit._analysis.at_maximum("a profile")[1].objective[0] - fit.profile(held)
+    """On the scale of half a chi-squared statistic, also with a sandwich."""
+    maximum, count = fit._analysis.at_maximum("a profile"), np.broadcast(*held.values()).size
+    fall = maximum.estimates.objective[0] - fit.profile(held)
+    null = fit._analysis.read_null({name: np.ravel(part) for name, part in held.items()}, "values", True, count)
+    return fall / maximum.inflation_toward(null).reshape(-1 if maximum.sandwich is None else fall.shape)
+
+
+def _require_chi_squared(fit: Fit, *labels: str) -> None:
+    sandwich, edge = fit._analysis.at_maximum("a profile").sandwich, fit._analysis.at_edge()[0]
+    for label, at in zip(labels, map(fit.names.index, labels), strict=True):
+        if edge[at]:
+            raise ValueError(f"no level can be drawn for {label}: {AT_EDGE}. fit.profile gives the curve itself")
+        if sandwich is not None and np.isnan(sandwich[0, at, at]):
+            raise ValueError(f"no level can be drawn for {label}, since the sandwich does not hold for it")
 
 
 class _Span(NamedTuple):
@@ -270,8 +288,12 @@ class _Span(NamedTuple):
         if np.isnan(estimate := fit._estimates.shown[0, at]):
             raise ValueError(f"{label} has no estimate to draw around, but profile takes values=. {fit.explain()}")
         name, domain, entries = next(entry for entry in fit._layout if at < entry[2].stop)
-        limits = fit._analysis.profile_limits([name], erf(_MARGIN * z / np.sqrt(2)))[name]
-        reach = abs(domain.flatten(limits)[:, 0, at - entries.start] - estimate)
+        level = erf(_MARGIN * z / np.sqrt(2))
+        if name in fit._layout.tied:
+            limits = domain.flatten(fit._analysis.profile_limits([name], level)[name])[:, 0, at - entries.start]
+        else:
+            limits = fit._analysis.entry_limits(np.arange(fit._layout.size) == at, level)[:, 0, at]
+        reach = abs(limits - estimate)
         closed = np.isfinite(reach)
         reach = np.where(closed, reach, 3 * reach.max(where=closed, initial=0) or max(abs(estimate), 1))
         low, high = np.clip(estimate + reach * [-1, 1], bounds.low[at], bounds.high[at])
@@ -287,7 +309,7 @@ def _grid(fit: Fit, x: str, y: str, z: float) -> list[Floats]:
     """Each column's points crowd around the ridge, which a square grid would miss for correlated parameters."""
     across, up = _Span.of(fit, x, z), _Span.of(fit, y, z)
     at = [fit.names.index(x), fit.names.index(y)]
-    (xx, xy), (_, yy) = fit._estimates.masked(fit._estimates.inverse_information)[0][np.ix_(at, at)]
+    (xx, xy), (_, yy) = fit.cov[np.ix_(at, at)]
     slope, narrowing = (xy / xx, np.sqrt(1 - xy**2 / (xx * yy))) if xy**2 < xx * yy else (0.0, 1.0)
     ridge = up.centre + slope * (across.points() - across.centre)
     return list(np.broadcast_arrays(across.points(), up._replace(centre=ridge, unit=narrowing * up.unit).points()))

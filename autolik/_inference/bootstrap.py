@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
-from autolik._arrays import join, take
+from autolik._arrays import in_groups, join, take
 from autolik._data.batch import CLUSTER, FREQUENCY, WEIGHTS, Batch
 from autolik._inference.estimates import Estimates
 from autolik._inference.response import Response
@@ -17,37 +17,52 @@ from autolik._types import Floats, Ints
 
 Refit = Callable[[Sample, Floats], Estimates]  # from these starts
 
-_KINDS = ("rows", "clusters", "parametric")
 _VALUES_AT_ONCE = 2**23
-_MOST_FAILED = 0.1
+_MATRIX_ENTRIES = 2**24  # refits times the entries of a matrix, at once
+
+
+class Resamples(NamedTuple):
+    estimates: Estimates  # each dataset's replicates, one dataset after another
+    units: Floats  # how many rows or clusters each dataset draws from
+
+
+def check_replicates(replicates: int) -> None:
+    if not isinstance(replicates, int | np.integer) or replicates < 1:
+        raise ValueError(f"replicates must be a positive whole number, not {replicates!r}")
 
 
 def refits(
-    sample: Sample, estimates: Estimates, refit: Refit, replicates: int, kind: str, cluster: Any, seed: Any
-) -> Estimates:
-    """Each dataset's replicates, one dataset after another."""
-    if kind not in _KINDS or (kind == "clusters") != (cluster is not None):
-        raise ValueError(f"kind must be 'rows', 'parametric', or 'clusters' together with cluster=, not {kind!r}")
-    if not isinstance(replicates, int | np.integer) or replicates < 1:
-        raise ValueError(f"replicates must be a positive whole number, not {replicates!r}")
+    sample: Sample, estimates: Estimates, refit: Refit, replicates: int, parametric: bool, rng: np.random.Generator
+) -> Resamples:
+    """Unless it is parametric, it draws the sample's clusters if that has any, or else its rows."""
     sample.require_rows("the bootstrap")
-    rng, batch = np.random.default_rng(seed), sample.batch
-    cells = (batch.with_clusters(cluster) if kind == "clusters" else batch).cells()
+    batch = sample.batch
+    cells = batch.cells()
     if not len(cells):
         raise ValueError("the data have no rows to resample")
     start = np.where((estimates.status < Status.NOT_CONVERGED)[:, None], estimates.last, np.nan)
-    counts = _counts(cells)
-    if kind == "parametric":
-        response = Response.of(sample.specification, "the parametric bootstrap")
+    counts, datasets = _counts(cells), np.repeat(np.arange(len(batch)), batch.lengths)
+    units = np.bincount(datasets, counts, len(batch))
+    if parametric:
+        response, units = Response.of(sample.specification, "the parametric bootstrap"), np.full(len(batch), np.inf)
         if (counts[counts > 0] != 1).any():
             raise ValueError(
                 "the parametric bootstrap needs a row for each observation: repeat the rows, not frequency="
             )
+    elif CLUSTER in cells.own:
+        pairs = np.unique(np.stack([datasets, cells.column(CLUSTER)[:, 0]])[:, counts > 0], axis=1)
+        units = np.bincount(pairs[0].astype(int), minlength=len(batch)).astype(float)
+        own, shared = ({n: c for n, c in group.items() if n != CLUSTER} for group in (batch.own, batch.shared))
+        batch = replace(batch, own=own, shared=shared)  # type: ignore[arg-type]
+    elif not np.allclose(counts, counts.round(), rtol=1e-9, atol=0):
+        raise ValueError(
+            "the bootstrap draws whole observations, but frequency= has fractions. Give sampling weights as weights="
+        )
 
-    parts, at_once = [], max(1, _VALUES_AT_ONCE // len(cells))
-    for done in range(0, replicates, at_once):
-        size = min(at_once, replicates - done)
-        if kind == "parametric":
+    room = min(_VALUES_AT_ONCE // len(cells), _MATRIX_ENTRIES // (len(batch) * sample.layout.size**2))
+    parts = []
+    for size in map(len, in_groups(np.arange(replicates), room)):
+        if parametric:
             point = np.repeat(estimates.shown, batch.lengths, 0)
             columns = draw(replace(sample, batch=cells), response, point, size, rng)
             columns = {name: values.swapaxes(0, 1) for name, values in columns.items()}
@@ -57,7 +72,8 @@ def refits(
         repeated = batch.copies(size) if len(batch) == 1 else batch[np.tile(np.arange(len(batch)), size)]
         repeated = replace(repeated.with_rows(columns), single=False)
         parts.append(refit(replace(sample, batch=repeated), np.tile(start, (size, 1))))
-    return take(join(*parts), np.arange(replicates * len(batch)).reshape(replicates, -1).T.ravel())
+    order = np.arange(replicates * len(batch)).reshape(replicates, -1).T.ravel()
+    return Resamples(take(join(*parts), order), units)
 
 
 def _counts(cells: Batch) -> Floats:
@@ -92,11 +108,3 @@ def _redraw(counts: Floats, size: int, rng: np.random.Generator) -> Ints:
     drawn = rng.integers(len(counts), size=(size, len(counts)))  # several times faster than the multinomial
     drawn += len(counts) * np.arange(size)[:, None]
     return np.bincount(drawn.ravel(), minlength=drawn.size).reshape(drawn.shape)
-
-
-def percentiles(values: Floats, level: float) -> Floats:
-    """(2, datasets, ...) from (datasets, replicates, ...). NaN where over a tenth of the replicates have no value."""
-    ordered, known = np.sort(values, 1), (~np.isnan(values)).sum(1, keepdims=True)
-    rank = np.maximum(np.floor((known + 1) * (1 - level) / 2 + 1e-9).astype(int) - 1, 0)
-    ends = [np.take_along_axis(ordered, at, 1) for at in (rank, known - 1 - rank)]
-    return np.where(known >= (1 - _MOST_FAILED) * values.shape[1], ends, np.nan)[:, :, 0]

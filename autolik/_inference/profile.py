@@ -6,12 +6,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from autolik._arrays import take
+from autolik._arrays import in_groups, join
+from autolik._compiler.density import Density
+from autolik._inference.covariance import delta_variance
 from autolik._inference.estimates import Estimates
 from autolik._inference.intervals import normal_quantile
-from autolik._inference.quantity import Quantity, delta_variance
+from autolik._inference.maximum import Maximum
+from autolik._inference.premises import is_swamped, rounding_error
+from autolik._inference.quantity import Quantity
 from autolik._inference.sample import Sample
 from autolik._parameters.box import Box
+from autolik._parameters.layout import Layout
 from autolik._search.outcome import Status
 from autolik._types import Floats, Ints, Mask
 
@@ -27,83 +32,110 @@ class _Visit(NamedTuple):
     point: Floats
 
 
+class _Paths(NamedTuple):
+    """How each search sets out."""
+
+    origin: Floats
+    tangent: Floats  # how the point moves with the distance
+    step: Floats  # a distance of about one standard error
+    logarithmic: Mask
+    patience: Floats  # the distance within which a level likelihood does not show an open end
+    inflation: Floats
+
+
 Visit = Callable[[Ints, Floats, Floats], _Visit]  # (searches, distances, starts)
 
 
-@np.errstate(all="ignore")
-def parameter_limits(sample: Sample, estimates: Estimates, entries: Ints, level: float) -> tuple[Floats, Floats]:
-    """The limits, (2, datasets, entries), and the points at which they were found.
+def parameter_limits(maximum: Maximum, wanted: Mask, level: float) -> tuple[Floats, Floats]:
+    """The limits of the wanted flat entries, (2, how many), and the points at which they were found.
 
     An end that the likelihood does not close is the bound of the domain.
     """
-    layout = sample.layout.holding(~estimates.free[0] | np.isin(np.arange(sample.layout.size), entries))
-    side, datasets, entry = (
-        a.ravel() for a in np.meshgrid([-1, 1], np.arange(len(sample.batch)), entries, indexing="ij")
+    layout = maximum.sample.layout.holding(~maximum.estimates.free[0] | wanted.any(0))
+    datasets, entry = np.tile(np.nonzero(wanted), 2)
+    side = np.repeat([-1, 1], wanted.sum())
+    groups = in_groups(np.arange(len(side)), maximum.refits_at_once)
+    limits, points = join(
+        *(_parameter_ends(maximum[datasets[at]], layout, entry[at], side[at], level) for at in groups)
     )
-    fits, bounds, searches = take(estimates, datasets), sample.layout.bounds, np.arange(len(side))
-    line, origin = Box(bounds.low[entry], bounds.high[entry]), fits.last[searches, entry]
-    held = np.arange(sample.layout.size) == entry[:, None]
-    end = np.where(side < 0, line.low, line.high)
+    return limits.reshape(2, -1), points.reshape(2, -1, layout.size)
+
+
+@np.errstate(all="ignore")
+def _parameter_ends(maximum: Maximum, layout: Layout, entry: Ints, side: Ints, level: float) -> tuple[Floats, Floats]:
+    """One end for each dataset."""
+    sample, fits, searches = maximum.sample, maximum.estimates, np.arange(len(side))
+    line, origin = Box(layout.bounds.low[entry], layout.bounds.high[entry]), fits.last[searches, entry]
+    held = np.arange(layout.size) == entry[:, None]
+    end, inflation = np.where(side < 0, line.low, line.high), maximum.inflation_along(held.astype(float))
 
     def visit(some: Ints, distance: Floats, start: Floats) -> _Visit:
         value = Box(line.low[some], line.high[some]).move(origin[some], side[some] * distance)
         start = np.where(held[some], value[:, None], start)
-        return _visit(
-            sample[datasets[some]].maximise(layout, start, fits.free[some] & ~held[some]),
-            fits.objective[some],
-            value,
-        )
+        return _visit(sample[some].maximise(layout, start, fits.free[some] & ~held[some]), fits.objective[some], value)
 
-    variance, slope = fits.inverse_information[searches, entry, entry], line.slope(origin)
+    variance, slope = fits.covariance[searches, entry, entry], line.slope(origin)
     regular = ~fits.no_error[searches, entry]
-    step = np.where(regular, np.sqrt(variance) / slope, np.where(line.bounded, 1.0, np.maximum(abs(origin), 1e-3) / 8))
-    tangent = np.where(
-        regular[:, None], fits.inverse_information[searches, entry] * (side * slope / variance)[:, None], 0.0
-    )
+    guess = np.where(line.bounded, 1.0, np.maximum(abs(origin), 1e-3) / 8)
+    step = np.where(regular, np.sqrt(variance * inflation) / slope, guess)
+    tangent = np.where(regular[:, None], fits.covariance[searches, entry] * (side * slope / variance)[:, None], 0.0)
     # On the way out of a bound, or back from infinity, the likelihood is level at first.
     estimate = fits.estimate[searches, entry]
     leaving = (estimate == line.low) | (estimate == line.high)
     patience = np.where(regular, 0.0, np.where(line.bounded, np.where(leaving, np.inf, 10.0), 2 * abs(origin)))
-    wanted = fits.free[searches, entry] & (estimate != end) & np.isfinite(fits.objective)
-    value, is_open, points = _search(sample, visit, fits.last, tangent, step, line.bounded, patience, wanted, level)
-    limits = np.where(is_open, end, np.where(wanted | np.isnan(fits.objective), value, estimate))
-    shape = (2, len(sample.batch), len(entries))
-    return limits.reshape(shape), points.reshape(*shape, -1)
+    moves = fits.free[searches, entry] & (estimate != end)
+    paths = _Paths(fits.last, tangent, step, line.bounded, patience, inflation)
+    value, is_open, points = _search(sample, visit, paths, moves & np.isfinite(fits.objective + inflation), level)
+    return np.where(is_open, end, np.where(moves | np.isnan(fits.objective), value, estimate)), points
+
+
+def quantity_limits(maximum: Maximum, quantity: Quantity, wanted: Mask, level: float) -> Floats:
+    """(2, cases), and NaN for those not wanted."""
+    layout = maximum.sample.layout.holding(~maximum.estimates.free[0])
+    penalty = quantity.penalty(layout, maximum.sample[np.array([0])].likelihood(layout).prior)
+    limits = np.full((2, len(wanted)), np.nan)
+    for cases in in_groups(np.flatnonzero(wanted), min(maximum.refits_at_once, quantity.cases_at_once) // 2):
+        limits[:, cases] = _quantity_ends(maximum, quantity, layout, penalty, cases, level)
+    return limits
 
 
 @np.errstate(all="ignore")
-def quantity_limits(sample: Sample, estimates: Estimates, quantity: Quantity, level: float) -> Floats:
-    """(2, cases). The maximum under a pull on the quantity lies exactly on the profile, wherever it ends up."""
-    cases = np.tile(np.arange(len(quantity.datasets)), 2)
-    side, datasets = np.repeat([-1, 1], len(quantity.datasets)), quantity.datasets[cases]
-    fits, layout = take(estimates, datasets), sample.layout.holding(~estimates.free[0])
+def _quantity_ends(
+    whole: Maximum, quantity: Quantity, layout: Layout, penalty: Density, cases: Ints, level: float
+) -> Floats:
+    """The maximum under a pull on the quantity lies exactly on the profile, wherever it ends up."""
+    side, cases = np.repeat([-1, 1], len(cases)), np.tile(cases, 2)
+    maximum = whole[cases // quantity.size]
+    sample, fits = maximum.sample, maximum.estimates
     origin, gradient = quantity.evaluate(fits.last, cases)
-    variance = delta_variance(gradient, fits.inverse_information)
-    start, step = fits.last.copy(), np.sqrt(variance)
-    tangent = np.einsum("dij,dj->di", fits.inverse_information, gradient) * (side / variance)[:, None]
+    variance = delta_variance(gradient, fits.covariance)
+    inflation = np.where((gradient * fits.free).any(1), maximum.inflation_along(gradient), 1.0)
+    start, step = fits.last.copy(), np.sqrt(variance * inflation)
+    tangent = np.einsum("dij,dj->di", fits.covariance, gradient) * (side / variance)[:, None]
     foreseen = (quantity.evaluate(start + tangent * step[:, None], cases)[0] - origin) * side / step
+    answerable = np.isfinite(fits.objective + inflation)
     # Where the delta method is no guide, begin from the parameters' own profiles.
-    if (lost := np.isfinite(fits.objective) & (fits.no_error.any(1) | ~((foreseen > 0.3) & (foreseen < 3)))).any():
-        seeds = _seeds(sample, estimates, quantity, cases[lost], side[lost], level)
+    if (lost := answerable & (fits.no_error.any(1) | ~((foreseen > 0.3) & (foreseen < 3)))).any():
+        seeds = _seeds(whole, quantity, cases[lost], side[lost], level)
         (start[lost], origin[lost], step[lost]), tangent[lost] = seeds, 0.0
-    penalty, target = quantity.penalty(layout, sample.specification.log_prior), origin.copy()
+    target = origin.copy()
     reach, furthest = np.zeros(len(side)), side * origin  # how far the quantity follows its target, and has ever been
 
     def visit(some: Ints, distance: Floats, start: Floats) -> _Visit:
         target[some] = origin[some] + side[some] * distance
-        slack = np.maximum(step[some], reach[some] / 8) / _STIFFNESS
-        given = {name: values[cases[some]] for name, values in quantity.given.items()}
-        part = sample[datasets[some]]
-        part = replace(part, batch=replace(part.batch, given=given | {"<target>": target[some], "<slack>": slack}))
+        slack = np.maximum(step[some], reach[some] / 8) / (_STIFFNESS * np.sqrt(inflation[some]))
+        part = sample[some]
+        part = replace(part, batch=replace(part.batch, given=quantity.pulled(cases[some], target[some], slack)))
         found = part.maximise(layout, start, fits.free[some], prior=penalty)
         value = quantity.evaluate(found.last, cases[some])[0]
         furthest[some] = np.fmax(furthest[some], side[some] * value)
         reach[some] = np.nan_to_num(np.minimum(abs(value - origin[some]), distance))
         return _visit(found, fits.objective[some] - np.nan_to_num((value - target[some]) / slack) ** 2 / 2, value)
 
-    answerable = np.isfinite(fits.objective) & ~np.isnan(origin)
+    answerable &= ~np.isnan(origin)
     wanted = answerable & np.isfinite(origin) & (step > 0)
-    value, is_open, _ = _search(sample, visit, start, tangent, step, np.zeros(len(side), bool), 8 * step, wanted, level)
+    paths = _Paths(start, tangent, step, np.zeros(len(side), bool), 8 * step, inflation)
+    value, is_open, _ = _search(sample, visit, paths, wanted, level)
     # A quantity that comes to rest behind its target has reached the end of its own range.
     at_rest = (abs(value - target) > abs(target - origin) / 2) & (
         side * value > furthest - 1e-3 * np.minimum(step, 1 + abs(value))
@@ -112,18 +144,18 @@ def quantity_limits(sample: Sample, estimates: Estimates, quantity: Quantity, le
 
 
 def _seeds(
-    sample: Sample, estimates: Estimates, quantity: Quantity, cases: Ints, side: Ints, level: float
+    maximum: Maximum, quantity: Quantity, cases: Ints, side: Ints, level: float
 ) -> tuple[Floats, Floats, Floats]:
     """For each case, a point well inside the region on the way to the quantity's limit, its value there, and a scale.
 
     The scale is zero for a quantity that is constant.
     """
-    datasets, member = np.unique(quantity.datasets[cases], return_inverse=True)
-    some, entries, found = take(estimates, datasets), np.arange(sample.layout.size), []
+    datasets, member = np.unique(cases // quantity.size, return_inverse=True)
+    some, size, found = maximum[datasets], maximum.sample.layout.size, []
     for share in (0.8 * level, level):
-        points = parameter_limits(sample[datasets], some, entries, share)[1].swapaxes(0, 1)
-        points = np.concatenate([some.last[:, None], points.reshape(len(datasets), -1, len(entries))], 1)[member]
-        values = quantity.evaluate(points.reshape(-1, len(entries)), np.repeat(cases, points.shape[1]))[0]
+        points = parameter_limits(some, np.ones((len(datasets), size), bool), share)[1]
+        points = np.concatenate([some.estimates.last[:, None], *points.reshape(2, -1, size, size)], 1)[member]
+        values = quantity.evaluate(points.reshape(-1, size), np.repeat(cases, points.shape[1]))[0]
         found.append((points, values.reshape(len(cases), -1)))
     (points, inner), (_, outer) = found
     best = np.arange(len(cases)), np.argmax(np.nan_to_num(outer * side[:, None], nan=-np.inf), 1)
@@ -142,25 +174,17 @@ def _visit(found: Estimates, peak: Floats, value: Floats) -> _Visit:
     )
 
 
-def _search(
-    sample: Sample,
-    visit: Visit,
-    origin: Floats,
-    tangent: Floats,
-    step: Floats,
-    logarithmic: Mask,
-    patience: Floats,
-    wanted: Mask,
-    level: float,
-) -> tuple[Floats, Mask, Floats]:
+def _search(sample: Sample, visit: Visit, paths: _Paths, wanted: Mask, level: float) -> tuple[Floats, Mask, Floats]:
     """For each search: the value at which the root of twice the fall reaches z, whether it never does, and the point.
 
     That root is nearly linear in the distance, so secants close in quickly. A bracket keeps them safe.
+    The value is NaN if it rests on a point where the likelihood is not known.
     """
+    origin, tangent, step, logarithmic, patience, inflation = paths
     z, count = normal_quantile(level), len(step)
     value, is_open = np.full(count, np.nan), np.zeros(count, bool)
     inside, outside, sure_outside = np.zeros(count), np.full(count, np.inf), np.ones(count, bool)
-    anchor, tangent = origin.copy(), tangent.copy()
+    anchor, beyond, tangent = origin.copy(), origin.copy(), tangent.copy()
     before, root_before, rise_before = np.zeros(count), np.zeros(count), np.zeros(count)
     distance = np.where(logarithmic, np.minimum(z * step, 2.0), z * step)
     left = np.flatnonzero(wanted)
@@ -171,13 +195,14 @@ def _search(
         start = anchor[left] + tangent[left] * (at - inside[left])[:, None]
         possible = sample.layout.contains(start, strictly=True) | (start == anchor[left])
         found = visit(left, at, np.where(possible.all(1, keepdims=True), start, anchor[left]))
-        root = np.sqrt(2 * found.fall)
+        root = np.sqrt(2 * found.fall / inflation[left])
         within = root < z
 
         moved = left[within]
         tangent[moved] = ((found.point - anchor[left]) / (at - inside[left])[:, None])[within]
         anchor[moved], inside[moved] = found.point[within], at[within]
         outside[left[~within]], sure_outside[left[~within]] = at[~within], found.certain[~within]
+        beyond[left[~within]] = found.point[~within]
         low, high, rise = inside[left], outside[left], root**2 - root_before[left] ** 2
 
         hit = (abs(root - z) < _TOLERANCE) & found.certain
@@ -187,6 +212,7 @@ def _search(
         done = hit | narrow | endless
         value[left] = np.where(hit | endless | (narrow & sure_outside[left]), found.value, np.nan)
         is_open[left], anchor[left[hit]] = endless & ~hit, found.point[hit]
+        beyond[left[hit | endless]] = found.point[hit | endless]
 
         secant = at + (z - root) * (at - before[left]) / (root - root_before[left])
         farthest = np.where(logarithmic[left], at + 3, 4 * at)
@@ -195,4 +221,10 @@ def _search(
         distance[left] = np.where(np.isinf(high), onward, np.where(trusted, secant, (low + high) / 2))
         before[left], root_before[left], rise_before[left] = at, root, rise
         left = left[~done]
+    if (ended := is_open | ~np.isnan(value)).any():
+        noise = rounding_error(sample[ended], beyond[ended]) / inflation[ended]
+        # An open end needs only that the fall is surely short of the limit.
+        room = (z**2 - root_before[ended] ** 2) / 4
+        unknown = np.flatnonzero(ended)[np.where(is_open[ended], ~(noise < room), is_swamped(np.array(z**2), noise))]
+        value[unknown], is_open[unknown] = np.nan, False
     return value, is_open, anchor

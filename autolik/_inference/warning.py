@@ -1,9 +1,17 @@
 """How results that are missing or need care are announced."""
 
+import inspect
+import traceback
 import warnings
+from collections.abc import Mapping
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
+
+from autolik._types import Mask
+
+Reasons = Mapping[str, Mask]  # why parts of a result are NaN, and for which parts each reason holds
 
 
 class FitWarning(UserWarning):
@@ -11,7 +19,10 @@ class FitWarning(UserWarning):
 
 
 def warn(message: str) -> None:
-    warnings.warn(message, FitWarning, stacklevel=4)
+    """The warning points at the line that called the package."""
+    modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(inspect.currentframe()))
+    inside = takewhile(lambda module: module.partition(".")[0] in ("autolik", "contextlib", "numpy"), modules)
+    warnings.warn(message, FitWarning, stacklevel=len(list(inside)) + 1)
 
 
 def refuse_or_warn(objections: Any, subject: str, alone: bool) -> None:
@@ -20,3 +31,14 @@ def refuse_or_warn(objections: Any, subject: str, alone: bool) -> None:
         if alone:
             raise ValueError(f"{subject}: {objections[refused[0]]}")
         warn(f"{subject} in {len(refused):,} of {len(objections):,} cases, now NaN. First: {objections[refused[0]]}")
+
+
+def warn_of_nan(subject: str, reasons: Reasons) -> None:
+    """One warning for the parts of a result that are NaN."""
+    found = [
+        (f"in {mask.sum():,} of {mask.size:,} cases, " if mask.size > 1 else "") + reason
+        for reason, mask in reasons.items()
+        if mask.any()
+    ]
+    if found:
+        warn(f"{subject} is NaN: {'; '.join(found)}")

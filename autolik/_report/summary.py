@@ -1,22 +1,53 @@
 """The summary of one fit, or of a batch of any size."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from autolik._data.axes import Axes
 from autolik._inference.analysis import Analysis
+from autolik._inference.covariance import UNSEEN, unseen
 from autolik._inference.estimates import Estimates
 from autolik._inference.intervals import wald
+from autolik._parameters.domains import Simplex
 from autolik._parameters.layout import Layout
 from autolik._report.explanation import STATUS_NAMES, tally
 from autolik._report.table import Measured, Table
 from autolik._search.outcome import Status
-from autolik._types import Floats
+from autolik._types import Floats, Mask
 
 _MOST_ROWS = 40
 _HEADER = ["parameter", "estimate", "std. error", "95% low", "95% high"]
+
+
+class _Entries(NamedTuple):
+    """The flat entries, and the last weight of each simplex. Arrays have an axis of entries last."""
+
+    labels: list[str]
+    values: Floats
+    errors: Floats
+    free: Mask
+    low: Floats
+    high: Floats
+
+    @classmethod
+    def of(cls, estimates: Estimates, layout: Layout) -> "_Entries":
+        labels, shown = list(layout.labels), estimates.shown
+        arrays: list[Any] = [shown, estimates.errors, estimates.free, layout.bounds.low, layout.bounds.high]
+        for name, domain, span in reversed(list(layout)):
+            if isinstance(domain, Simplex):
+                variance = domain.variances(estimates.masked(estimates.covariance)[:, span, span])[:, -1]
+                last = [
+                    domain.unflatten(shown[:, span])[:, -1],
+                    np.sqrt(variance),
+                    estimates.free[:, span].any(1),
+                    0,
+                    1,
+                ]
+                arrays = [np.insert(array, span.stop, new, -1) for array, new in zip(arrays, last, strict=True)]
+                labels.insert(span.stop, layout.label(name, (span.stop - span.start,)))
+        return cls(labels, *arrays)
 
 
 def notes(analysis: Analysis) -> list[str]:
@@ -25,6 +56,8 @@ def notes(analysis: Analysis) -> list[str]:
         f"These are {analysis.method} estimates.": analysis.method != "maximum likelihood",
         "Estimates and errors include the log_prior.": analysis.penalised,
         f"Standard errors are from the {analysis.covariance_kind} covariance.": analysis.covariance_kind != "observed",
+        f"Some are NaN, since {UNSEEN}.": analysis.covariance_kind in ("sandwich", "clustered")
+        and unseen(analysis.estimates).any(),
     }
     return [remark for remark, holds in remarks.items() if holds]
 
@@ -34,41 +67,42 @@ def summarise_one(estimates: Estimates, layout: Layout, notes: Sequence[str]) ->
         f"{STATUS_NAMES[estimates.status[0]]} after {estimates.steps[0]} iterations: "
         f"log-likelihood {estimates.loglik[0]:.8g}, n = {estimates.n[0]:,.10g}"
     )
-    rows = _rows(estimates, layout)
+    rows = _rows(_Entries.of(estimates, layout))
     return Table.of(title, _HEADER, rows[:_MOST_ROWS], [*_left_out(len(rows)), *notes])
 
 
 def summarise_batch(estimates: Estimates, layout: Layout, axes: Axes, notes: Sequence[str]) -> Table:
-    count = len(estimates.status)
+    entries = _Entries.of(estimates, layout)
+    count, size = entries.values.shape
     title = f"{count:,} fits: {tally(estimates)}"
     if (estimates.status != Status.CONVERGED).any():
         notes = [*notes, "explain() says what went wrong."]
-    if count * layout.size <= _MOST_ROWS:
+    if count * size <= _MOST_ROWS:
         keys = axes.keys()
         rows = [
             [
-                *(str(key[i // layout.size]) for key in keys.values()),
+                *(str(key[i // size]) for key in keys.values()),
                 *row,
-                str(STATUS_NAMES[estimates.status[i // layout.size]]),
+                str(STATUS_NAMES[estimates.status[i // size]]),
             ]
-            for i, row in enumerate(_rows(estimates, layout))
+            for i, row in enumerate(_rows(entries))
         ]
         return Table.of(title, [*keys, *_HEADER, "status"], rows, notes)
 
-    values, errors = estimates.shown, estimates.errors
+    values, errors = entries.values, entries.errors
     rows = []
-    for i, label in enumerate(layout.labels[:_MOST_ROWS]):
+    for i, label in enumerate(entries.labels[:_MOST_ROWS]):
         known, (error,) = values[~np.isnan(values[:, i]), i], _quantiles(errors[~np.isnan(errors[:, i]), i], [0.5])
         rows.append([label, len(known), *(Measured(q, error) for q in _quantiles(known, [0.05, 0.5, 0.95])), error])
     header = ["parameter", "estimates", "5%", "median", "95%", "median std. error"]
-    return Table.of(title, header, rows, [*_left_out(layout.size), *notes])
+    return Table.of(title, header, rows, [*_left_out(size), *notes])
 
 
-def _rows(estimates: Estimates, layout: Layout) -> list[list[Any]]:
-    values, errors = estimates.shown, estimates.errors
-    low, high = wald(values, errors, 0.95, layout.bounds.low, layout.bounds.high)
+def _rows(entries: _Entries) -> list[list[Any]]:
+    values, errors = entries.values, entries.errors
+    low, high = wald(values, errors, 0.95, entries.low, entries.high)
     return [
-        [layout.labels[at[1]] + ("" if estimates.free[at] else " (fixed)"), value, errors[at], *ends]
+        [entries.labels[at[1]] + ("" if entries.free[at] else " (fixed)"), value, errors[at], *ends]
         for at in np.ndindex(values.shape)
         for value, *ends in [[Measured(part.item(at), errors.item(at)) for part in (values, low, high)]]
     ]

@@ -1,0 +1,68 @@
+"""A few numbers that show whether two fits are to the same response, whatever its name and the order of its rows."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from autolik._compiler.likelihood import Objective
+from autolik._inference.sample import Sample
+from autolik._types import Floats, Mask
+
+_ROUNDING = 1e-12  # of a sum of hashes, relative to its size
+
+
+class Digest(NamedTuple):
+    """Each scalar column is the sum of its values' hashes over the rows that count. Arrays have a dataset axis."""
+
+    response: Floats  # as declared, or else guessed
+    candidates: Floats  # all that might be the response
+    exact: Mask  # the response is declared, and not censored
+    length: Floats
+    left_out: Floats  # the hashes of the positions of the rows that do not count
+
+    def same_response(self, other: "Digest") -> Mask:
+        here, there = _among(self.response, other.candidates), _among(other.response, self.candidates)
+        return np.where(self.exact & other.exact, here & there, here | there)
+
+    def left_out_other_rows(self, other: "Digest") -> Mask:
+        """Of what seems to be one table. The values that are left can agree by chance, as binary ones often do."""
+        both = (self.length == other.length) & (self.left_out > 0) & (other.left_out > 0)
+        return both & ~np.isclose(self.left_out, other.left_out, rtol=_ROUNDING, atol=0)
+
+
+def _among(columns: Floats, others: Floats) -> Mask:
+    return np.all([np.isclose(others, column[:, None], rtol=_ROUNDING, atol=0).any(1) for column in columns.T], 0)
+
+
+def digest(sample: Sample) -> Digest:
+    """With no declared response, it is taken to be `y`, or else the first column of numbers that the density takes."""
+    specification, batch = sample.specification, sample.batch
+    response = candidates = ("low", "high") if specification.censored else tuple(specification.response)
+    if not response:
+        candidates = tuple(name for names in specification.wanted for name in names if name in batch.row_shapes)
+        response = (min(candidates, key=lambda n: (n in batch.scalars, n != "y", bool(batch.row_shapes[n]))),)
+    sums, length, left_out = sample.run(_sums, names=candidates)
+    columns = (np.concatenate([sums[name] for name in names], 1) for names in (response, candidates))
+    return Digest(next(columns), next(columns), np.full(len(batch), bool(specification.response)), length, left_out)
+
+
+def _sums(objective: Objective, *, names: tuple[str, ...]) -> tuple[dict[str, jax.Array], jax.Array, jax.Array]:
+    rows = objective.table
+    counts, tile = rows.weights() if rows.frequency is None else rows.frequency, rows.tile
+    hashes = rows.each(lambda row: {name: _hash(row[name].ravel()) for name in names})
+    length = jnp.full(tile.width, tile.rows) if tile.length is None else tile.length
+    position = jnp.arange(tile.rows)
+    left_out = jnp.where((counts == 0) & (position < length[:, None]), _hash(position + 1.0), 0.0).sum(1)
+    return {name: (counts[..., None] * values).sum(1) for name, values in hashes.items()}, length, left_out
+
+
+def _hash(values: jax.Array) -> jax.Array:
+    """From 0 to 1, and equal for a copy in single precision. An open end is one value, be it infinite or zero."""
+    values = jnp.where(jnp.isfinite(values) & (values != 0), values, 0.0)
+    bits = lax.bitcast_convert_type(values.astype(np.float32), np.uint32)
+    for shift, factor in [(16, 0x85EBCA6B), (13, 0xC2B2AE35), (16, 1)]:  # MurmurHash3's finaliser
+        bits = (bits ^ bits >> shift) * np.uint32(factor)
+    return bits.astype(float) / 2.0**32

@@ -1,0 +1,49 @@
+"""The maximum of a likelihood, from which profiles and tests measure falls."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from autolik._arrays import take
+from autolik._inference.covariance import delta_variance, quadratic_form
+from autolik._inference.estimates import Estimates
+from autolik._inference.sample import Sample
+from autolik._parameters.values import Values
+from autolik._types import Floats, Ints, Mask
+
+_MATRIX_ENTRIES = 2**22  # refits times the entries of a matrix, at once
+
+
+@dataclass(frozen=True)
+class Maximum:
+    """With a sandwich covariance, twice a fall is not chi-squared. It is once divided by the *inflation*: the Wald
+    statistic by the curvature, over that by the sandwich (Chandler and Bate's vertical scaling).
+    """
+
+    sample: Sample
+    estimates: Estimates  # whose covariance is the inverse of the curvature
+    sandwich: Floats | None = None  # NaN where it does not hold
+
+    def __getitem__(self, datasets: Ints | Mask) -> "Maximum":
+        return Maximum(self.sample[datasets], *take((self.estimates, self.sandwich), datasets))
+
+    @property
+    def refits_at_once(self) -> int:
+        return _MATRIX_ENTRIES // (self.sample.layout.size + 3) ** 2
+
+    @np.errstate(all="ignore")
+    def inflation_along(self, gradient: Floats) -> Floats:
+        """For a scalar function of the parameters, in each dataset."""
+        if self.sandwich is None:
+            return np.ones(len(gradient))
+        return delta_variance(gradient, self.sandwich) / delta_variance(gradient, self.estimates.covariance)
+
+    @np.errstate(all="ignore")
+    def inflation_toward(self, null: Values) -> Floats:
+        if self.sandwich is None:
+            return np.ones(len(self.estimates.status))
+        at = np.flatnonzero(null.given)
+        gap = (self.estimates.shown - null.flat)[:, at]
+        gap[(gap == 0).all(1)] = 1  # with no fall, any direction will do
+        curved, robust = (matrix[:, at[:, None], at] for matrix in (self.estimates.covariance, self.sandwich))
+        return quadratic_form(gap, curved) / quadratic_form(gap, robust)
