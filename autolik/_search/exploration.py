@@ -4,7 +4,7 @@ It goes in rounds. Each draws a few sets of guesses and climbs from the best of 
 sets move one component of the best point so far. A dataset's rounds depend on its own data alone.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -63,6 +63,10 @@ def is_rugged(problem: Problem) -> bool:
     return bool(roles.components) and bool(roles.curve or roles.mixture or spiky or roles.playing(Part.FREQUENCY))
 
 
+def has_location(problem: Problem) -> bool:
+    return bool(roles_of(problem.likelihood).playing(Part.LOCATION))
+
+
 def _is_lone(roles: Roles) -> bool:
     """Whether there is one component, which cannot mistake its place and still be known well."""
     return len(roles.components) == 1 and not roles.mixture
@@ -74,8 +78,11 @@ def summit(problem: Problem, origin: Floats, climb: Climb) -> Summit:
     value = np.where(np.isfinite(climb.derivatives.value), climb.derivatives.value, -np.inf)
     slope = problem.box.slope(point.T).T
     errors = np.sqrt(np.diagonal(climb.covariance, axis1=1, axis2=2)) / slope
-    clear = converged.copy()
-    for at in set(roles.playing(Part.SIZE)) - set(roles.curve.baseline if roles.curve else ()):
+    shaping = np.ones(len(slope.T), bool)
+    shaping[list(roles.curve.baseline if roles.curve else ())] = False
+    # A baseline alone may be on its way to a bound, as under a spot in the dark.
+    clear = converged | ((climb.stop == Stop.DRIFTING) & (errors[:, shaping & problem.box.bounded] < 2 * _VAGUE).all(1))
+    for at in filter(shaping.item, roles.playing(Part.SIZE)):
         role = roles.of[at]
         relative = problem.box.bounded[at] or role.logarithmic or not role.extents
         clear &= errors[:, at] <= _VAGUE * (1 if role.extents else 2) * (1 if relative else abs(point[:, at]))
@@ -89,18 +96,32 @@ def may_be_lost(problem: Problem, first: Summit) -> Mask:
     roles = roles_of(problem.likelihood)
     if is_rugged(problem):
         return ~(first.clear & _is_lone(roles))
-    return ~first.converged & bool(roles.playing(Part.LOCATION))
+    return ~first.converged & has_location(problem)
 
 
 def explore(problem: Problem, first: Summit, guessed: Mask, climb: Climber) -> Explored:
     """From where a first climb ended. Only the `guessed` coordinates of its origin are varied."""
     found = take(Explored(first, _regular(first), np.zeros(len(problem), int)), np.arange(len(problem)))
-    rooms = room_for(problem)
-    for room in np.unique(rooms):
-        most = _VALUES_AT_ONCE // max(room, guesses.GUESSES * guessed.shape[1])
-        for some in in_groups(np.flatnonzero(rooms == room), most):
-            put(found, some, _explore(problem[some], take(found, some), guessed[some], climb))
+    for some in _groups(problem):
+        put(found, some, _explore(problem[some], take(found, some), guessed[some], climb))
     return found
+
+
+def typical_start(problem: Problem, start: Floats, guessed: Mask) -> Floats:
+    """In place of a neutral start at which the likelihood is not finite."""
+    found = start.copy()
+    for some in _groups(problem):
+        marks = Landmarks.of(problem[some], start[some], np.zeros(len(some), bool))
+        found[some] = guesses.typical(marks, problem.box, start[some], guessed[some])
+    return found
+
+
+def _groups(problem: Problem) -> Iterator[Ints]:
+    """Datasets whose landmarks can be held together."""
+    rooms = room_for(problem)
+    for room in set(rooms.tolist()):
+        most = _VALUES_AT_ONCE // max(room, guesses.GUESSES * problem.free.shape[1])
+        yield from in_groups(np.flatnonzero(rooms == room), most)
 
 
 def _explore(problem: Problem, found: Explored, guessed: Mask, climb: Climber) -> Explored:

@@ -90,6 +90,7 @@ class Landmarks:
         expected = np.nan_to_num(count * np.diff(x) * (density[:, 1:] + density[:, :-1]) / 2)
         # The rule is far too generous across the gap between two clusters.
         expected = np.minimum(expected, _MOST_IN_GAP * seen)
+        expected *= seen.sum(1, keepdims=True) / expected.sum(1, keepdims=True)
         bins = np.ceil(np.sqrt(np.minimum(count, self.room)))
         cells = np.nan_to_num(np.cumsum(seen, 1) / count * bins).astype(int)
         seen, expected = (_binned(cells, part, math.isqrt(self.room) + 2) for part in (seen, expected))

@@ -1,6 +1,6 @@
 """The whole search: the fast solver for every dataset, and rescue for those that need it."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +10,16 @@ from autolik._arrays import in_groups, put, take
 from autolik._compiler.likelihood import Objective
 from autolik._compiler.roles import roles_of
 from autolik._search import tall
-from autolik._search.exploration import Latitude, Summit, explore, is_rugged, may_be_lost, summit
+from autolik._search.exploration import (
+    Latitude,
+    Summit,
+    explore,
+    has_location,
+    is_rugged,
+    may_be_lost,
+    summit,
+    typical_start,
+)
 from autolik._search.optimizers import Record, descend
 from autolik._search.outcome import Outcome, Status
 from autolik._search.problem import Curvature, Problem, Totals, begin, conclude
@@ -49,48 +58,26 @@ def maximise(
     start = np.where(problem.free & (start == 0), NEAR_ZERO, start)
     rugged = latitude is not None and is_rugged(problem)
     # A neutral start on a rugged likelihood is only evaluated: a climb from it would be wasted.
-    blind = latitude is not None and rugged and not latitude.informed and latitude.guessed.any(1).all()
+    blind = bool(latitude and rugged and not latitude.informed and latitude.guessed.any(1).all())
     climb, totals = problem.climb(begin(start), 0) if blind else _climb(problem, start, optimizer, record)
+    climbs = _Climbs(problem, start, optimizer, record, climb, totals)
+    if latitude and not rugged and (climb.stop == Stop.NOT_FINITE).any():
+        climbs.leave_neutral_start(latitude.guessed)
     if not (restarts or rugged) and (climb.stop == Stop.CONVERGED).all():
         return conclude(climb), totals
-    usable = totals.valid & ~np.isnan(start).any(1)
-
-    def climb_again(datasets: Ints | Mask, points: Floats) -> None:
-        start[datasets] = points
-        put(climb, datasets, _climb(problem[datasets], points, optimizer, _only(record, datasets, climb.search))[0])
-
-    doubtful, regular = np.zeros(0, int), None
-    if latitude:
-        first = summit(problem, start, climb)
-        if blind:
-            first.value[:] = -np.inf
-        doubtful = np.flatnonzero(usable & latitude.guessed.any(1) & may_be_lost(problem, first))
-        if len(doubtful):
-            highest, regular, steps = explore(
-                problem[doubtful], take(first, doubtful), latitude.guessed[doubtful], _newton
-            )
-            # Another optimizer, or a trace, goes the whole way itself.
-            points = highest.origin if record or optimizer is not None else highest.point
-            if (moved := (highest.origin != start[doubtful]).any(1) | blind).any():
-                climb_again(doubtful[moved], points[moved])
-            climb.search.steps[doubtful] += 0 if record else steps
-        elif blind and record:
-            record(start, climb.search.steps)
-    if (lost := usable & (climb.stop == Stop.NOT_FINITE)).any():
-        climb_again(lost, propose(problem[lost], start[lost], 1)[0])
+    usable = climbs.usable
+    fallback = climbs.explore(latitude.guessed, blind=blind) if latitude else None
+    if (lost := climbs.lost).any():
+        climbs.again(lost, propose(problem[lost], start[lost], 1)[0])
 
     outcome = conclude(climb)
     failed = np.flatnonzero(usable & (outcome.status != Status.CONVERGED))
+    poles_stand = fallback is not None and not _has_idle_poles(problem)
     for some in in_groups(failed, _PURSUED_ENTRIES // start.shape[1] ** 2):
-        found = rescue(
-            problem[some],
-            start[some],
-            outcome.last[some],
-            poles_stand=regular is not None and not _has_idle_poles(problem),
-        )
+        found = rescue(problem[some], start[some], outcome.last[some], poles_stand=poles_stand)
         put(outcome, some, found._replace(steps=found.steps + outcome.steps[some]))
-    if regular:
-        _fall_back(problem, outcome, doubtful, regular)
+    if fallback:
+        _fall_back(problem, outcome, *fallback)
     if restarts and usable.any():
         found = restart(
             problem[usable],
@@ -105,6 +92,52 @@ def maximise(
         outcome.status[nowhere] = np.where(problem[nowhere].run(_has_infinity), Status.INVALID_DATA, Status.BAD_START)
     outcome.status[~usable] = np.where(totals.valid[~usable], Status.BAD_START, Status.INVALID_DATA)
     return outcome, totals
+
+
+class _Climbs(NamedTuple):
+    """Each dataset's start and its climb, both of which a better start replaces in place."""
+
+    problem: Problem
+    start: Floats
+    optimizer: Any
+    record: Record | None
+    climb: Climb
+    totals: Totals
+
+    @property
+    def usable(self) -> Mask:
+        return self.totals.valid & ~np.isnan(self.start).any(1)
+
+    @property
+    def lost(self) -> Mask:
+        return self.usable & (self.climb.stop == Stop.NOT_FINITE)
+
+    def again(self, datasets: Ints | Mask, points: Floats) -> None:
+        self.start[datasets] = points
+        record = _only(self.record, datasets, self.climb.search)
+        put(self.climb, datasets, _climb(self.problem[datasets], points, self.optimizer, record)[0])
+
+    def leave_neutral_start(self, guessed: Mask) -> None:
+        """Where the likelihood is not finite there, for the middle of the data."""
+        if (lost := self.lost & guessed.any(1)).any() and has_location(self.problem):
+            self.again(lost, typical_start(self.problem[lost], self.start[lost], guessed[lost]))
+
+    def explore(self, guessed: Mask, *, blind: bool) -> tuple[Ints, Summit] | None:
+        """Go to the highest point that guesses lead to. Return the datasets explored, and their regular maxima."""
+        first = summit(self.problem, self.start, self.climb)
+        if blind:
+            first.value[:] = -np.inf
+        if not len(doubtful := np.flatnonzero(self.usable & guessed.any(1) & may_be_lost(self.problem, first))):
+            if blind and self.record:
+                self.record(self.start, self.climb.search.steps)
+            return None
+        highest, regular, steps = explore(self.problem[doubtful], take(first, doubtful), guessed[doubtful], _newton)
+        # Another optimizer, or a trace, goes the whole way itself.
+        points = highest.origin if self.record or self.optimizer is not None else highest.point
+        if (moved := (highest.origin != self.start[doubtful]).any(1) | blind).any():
+            self.again(doubtful[moved], points[moved])
+        self.climb.search.steps[doubtful] += 0 if self.record else steps
+        return doubtful, regular
 
 
 def _fall_back(problem: Problem, outcome: Outcome, datasets: Ints, regular: Summit) -> None:
