@@ -226,16 +226,16 @@ class Model:
         responses = simulation.simulate(setting.design, setting.response, setting.point, n, each, seed)
         return simulation.as_data(setting.design, responses, many=setting.batched or datasets is not None)
 
-    def _covariates(self, data: Any, columns: ByName | None, *values: Any) -> Any:
+    def _covariates(self, data: Any, columns: ByName | None, params: Any, fixed: Any = None) -> Any:
         if data is None or (columns is None and not isinstance(data, Mapping)):
             return data
         required, optional = self._specification.wanted
-        return match_columns(data, Wanted((), [*required, *optional]), columns, self._conventions(*values))
+        return match_columns(data, Wanted((), [*required, *optional]), columns, self._conventions(params, fixed))
 
-    def _conventions(self, *values: Any) -> Conventions:
+    def _conventions(self, params: Any = None, fixed: Any = None) -> Conventions:
         """Values that come from a fit bring its coding. A start does not, since it must not change the model."""
         like = [domain.like for domain in self._specification.params.values() if domain.like]
-        return Conventions(encoding_of(*values), like)
+        return Conventions(encoding_of(params, fixed), like)
 
     # Fitting
 
@@ -281,7 +281,7 @@ class Model:
         trace
             Whether to keep each iteration in `Fit.trace`.
         """
-        batch = read_one(data, self._specification.wanted, frequency, weights, columns, self._conventions(fixed))
+        batch = read_one(data, self._specification.wanted, frequency, weights, columns, self._conventions(fixed=fixed))
         options = Options(start, fixed, optimizer, restarts, firth, trace)
         return _checked(_fit(Sample.of(self._specification, batch, missing), options, Axes()))
 
@@ -324,7 +324,7 @@ class Model:
             For Dask data: fit nothing yet, and return the Dask form of `Fit.to_xarray`, or with `by` of `Fit.to_frame`.
         """
         spec, options = self._specification, Options(start, fixed, optimizer, restarts, firth, trace)
-        reading = by, dim, shared, columns, frequency, weights, self._conventions(fixed)
+        reading = by, dim, shared, columns, frequency, weights, self._conventions(fixed=fixed)
         source = Source(data, spec.wanted, _row_ranks(spec), *reading)
         if source.is_partitioned or source.is_chunked:
             blocks = _distributed.plan(spec, source, options, missing, lazy)

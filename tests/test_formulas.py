@@ -252,8 +252,18 @@ def test_the_coding_goes_wherever_the_values_go(table):
         fits.params,
         fits[1].params,
         {"beta": fits.params["beta"][1]},
+        {"beta": fits.params["beta"].mean(0)},
     ]:
         close(LINEAR.loglik(params, new, columns={"x": "~center( t )"}), loglik(new.y, mean), 1e-9)
+
+
+def test_new_coefficients_among_fitted_values_keep_the_coding(table):
+    model, columns, new = al.models.linear_regression(), {"x": "~ center(t)"}, table.query("t > 6")
+    params = model.fit(table, columns=columns).params
+    x = model.simulate(params | {"beta": [0, 1]}, data=new, columns=columns, seed=0)["x"]
+    close(x[:, 1], new.t - table.t.mean(), 1e-12)
+    fit = model.fit(new, columns=columns, fixed={"sigma": params["sigma"]})
+    close(fit.params["beta"], least_squares(new, "center(t)"), 1e-8)
 
 
 def test_fitted_values_are_ordinary_arrays(table):

@@ -14,6 +14,7 @@ import pytest
 import statsmodels.formula.api as smf
 from densities import LOGISTIC, NORMAL, assert_normal_fit, close
 from numpy.testing import assert_array_equal
+from scipy.sparse import csr_array
 
 import autolik as al
 
@@ -123,6 +124,11 @@ def test_other_forms_of_table_and_key(long):
         ({name: long[name].to_numpy() for name in long}, "site"),
         (long.sort_values("site"), "site"),
         (long.x, long.site),
+        (long, long.site.tolist()),
+        (long, long.columns[:1]),
+        (long, long[["site"]]),
+        (long, ["site", np.ones(len(long))]),
+        ((rows for _, rows in long.groupby("site")), None),
         (long.set_index(["year", "site"]), "site"),
     ]:
         close(NORMAL.fit_many(data, by=by).params["mu"], means, 1e-9)
@@ -261,6 +267,9 @@ def test_matrices_as_tables_and_as_columns_of_vectors(long):
     frame = pl.from_pandas(long).cast({pl.Int64: pl.Float64})
     expected = least_squares("y ~ 0 + x + count + year", long)
     assert_coefficients(LINEAR.fit({"y": frame["y"], "x": frame.select("x", "count", "year").to_arrow()}), expected)
+    matrix = long[["x", "count", "year"]]
+    for x in (csr_array(matrix.to_numpy()), matrix.to_records(index=False), pl.from_pandas(matrix).lazy()):
+        close(LINEAR.fit({"y": long.y, "x": x}).params["beta"], expected, 1e-8)
     for join in (pl.concat_list, pl.concat_arr):
         close(LINEAR.fit(frame.select("y", x=join("x", "count", "year"))).params["beta"], expected, 1e-8)
 

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
+import xarray.indexes
 from densities import NORMAL, assert_normal_fit, close
 from numpy.testing import assert_array_equal
 

@@ -203,6 +203,12 @@ def test_the_columns_of_matrices_are_paired_by_label(frame):
         (lambda f: held(f, {1: 10, 2: 20}), "labels of all the datasets"),
         (lambda f: held(f.assign(site=pd.Categorical(f.site - 1, [2, 1, 0])), pd.Series(MU)), "rename_axis.*to_numpy"),
         (lambda f: LINEAR.loglik({"beta": pd.Series({"a": 1, "c": 2})}, f, columns={"x": ["a", "b"]}), "label 'c'"),
+        (
+            lambda f: PAIR.fit_many(
+                f, by=f.a > 0, columns={"x": ["a", "b"]}, fixed={"beta": f.groupby(f.a > 0).y.mean()}
+            ),
+            "has the axes of the batch, but lacks those of beta",
+        ),
         (lambda f: SLOPE.fit({"y": f.y[1:], "t": f.y[:-1]}), "reindex.*to_numpy"),
         (lambda f: SLOPE.fit({"y": f.y, "t": f.a[::-1]}, weights=np.ones(24)), "weights has no labels"),
         (lambda f: NORMAL.fit(f.set_index("site").y, weights=f.set_index("site").w[::-1]), "comes twice"),

@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -22,6 +23,7 @@ from distributed import Client, LocalCluster
 from numpy.testing import assert_array_equal
 
 import autolik as al
+from autolik._data.alignment import positions
 from autolik._inference import fitting
 from autolik._runner import progress
 
@@ -174,6 +176,13 @@ def test_both_zeros_are_one_key_and_an_index_is_a_key(xs):
     for data in (dd.from_pandas(long, 7), dd.from_pandas(long.set_index("site"), 2)):
         close(NORMAL.fit_many(data, by="site").params["mu"], [xs[:2].mean(), xs[2].mean()], 1e-9)
         assert len(NORMAL.fit_many(data, by="site", lazy=True)) == 4
+
+
+def test_threads_that_share_the_keys_all_find_their_groups():
+    keys = pd.Index(np.random.default_rng(0).permutation(300_000))
+    with ThreadPoolExecutor(4) as pool:
+        found = pool.map(lambda at: positions(keys, keys[at : at + 1], "data", "by"), range(0, len(keys), 50_000))
+    assert_array_equal(np.concatenate(list(found)), range(0, len(keys), 50_000))
 
 
 def test_one_dataset_from_dask(xs, long):

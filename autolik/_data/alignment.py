@@ -1,6 +1,7 @@
 """Puts labelled values in the order of a batch's own labels."""
 
 from collections.abc import Mapping
+from threading import Lock
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,6 +12,9 @@ from autolik._types import Ints
 if TYPE_CHECKING:
     import pandas as pd
     import xarray as xr
+
+# An index builds its hash table at first use. Before pandas 3, a thread that came meanwhile saw only a part of it.
+_HASHING = Lock()
 
 
 def as_index(labels: NDArray[Any]) -> "pd.Index[Any]":
@@ -33,12 +37,18 @@ def find(index: "pd.Index[Any]", wanted: "pd.Index[Any]") -> Ints:
         index = index.reorder_levels(wanted.names)  # type: ignore[attr-defined]
     if index.nlevels != wanted.nlevels:
         index, wanted = index.to_flat_index(), wanted.to_flat_index()
-    return index.get_indexer(wanted)
+    with _HASHING:
+        return index.get_indexer(wanted)
+
+
+def is_unique(index: "pd.Index[Any]") -> bool:
+    with _HASHING:
+        return index.is_unique
 
 
 def positions(index: "pd.Index[Any]", wanted: "pd.Index[Any]", name: str, along: str) -> Ints:
     """Where each wanted label is."""
-    if not index.is_unique:
+    if not is_unique(index):
         raise ValueError(f"{name} cannot be aligned along {along!r}, since it has a label twice")
     if ((found := find(index, wanted)) < 0).any():
         raise ValueError(f"{name} has no value where {along!r} is {wanted[found < 0][0]}")
@@ -47,10 +57,10 @@ def positions(index: "pd.Index[Any]", wanted: "pd.Index[Any]", name: str, along:
 
 def index_along(array: "xr.DataArray", dim: Any) -> "pd.Index[Any] | None":
     """`array.indexes` fails if any of them is not pandas', such as one that finds points on a curved grid."""
-    import xarray as xr
+    from xarray.indexes import PandasIndex
 
     index = array.xindexes.get(dim)
-    return index.to_pandas_index() if isinstance(index, xr.indexes.PandasIndex) else None
+    return index.to_pandas_index() if isinstance(index, PandasIndex) else None
 
 
 def aligned(array: "xr.DataArray", sizes: Mapping[Any, int], indexes: Mapping[Any, Any], name: str) -> Any:

@@ -64,7 +64,7 @@ class Axes:
     def flatten(self, values: Any, role: str) -> Any:
         """The reverse of `show` for each value in a mapping, which may or may not have an entry for each dataset.
 
-        A value that has labels becomes a `Given`.
+        A value that has labels, or the batch's several axes, becomes a `Given`.
         """
         if not self.labels or not (isinstance(values, Mapping) or is_a(values, "pandas", "DataFrame")):
             return values
@@ -75,11 +75,14 @@ class Axes:
             return self._by_key(value, name)
         if is_a(value, "xarray", "DataArray") or is_a(value, "pandas", "Series", "DataFrame"):
             given = self._by_label(value, name)
-            if given.per_dataset is not None or not self._spans(given):
-                return given
-        if not self._spans(value):
+        elif self._spans(value):
+            given = Given.of(value, name)
+        else:
             return value
-        return np.asanyarray(value).reshape(self.size, *np.shape(value)[len(self.shape) :])
+        if given.per_dataset is not None or not self._spans(given):
+            return given
+        values = given.values.reshape(self.size, *given.shape[len(self.shape) :])
+        return Given(values, (None, *given.labels[len(self.shape) :]), value)
 
     def _spans(self, value: Any) -> bool:
         """Whether it has the several axes of this batch."""

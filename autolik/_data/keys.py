@@ -14,8 +14,6 @@ from autolik._data.batch import Ragged, Stacked, end_to_end
 from autolik._data.tables import as_series, called, is_a, plain
 from autolik._types import Ints
 
-GROUP = "<group>"  # the name of keys that are given as they are
-
 _TEXT = (nw.String, nw.Categorical, nw.Enum)
 _CODES = 2**31  # codes stay below this, so that two fit in one integer
 
@@ -64,6 +62,8 @@ def label_codes(labels: Any, name: str) -> NDArray[np.int64]:
     series = as_series(labels)
     if series is not None and isinstance(series.dtype, _TEXT) and not series.null_count():
         with suppress(TypeError):  # pandas calls a column text for its first rows, and then others do not sort
+            if is_a(labels, "pandas", "Series") and series.implementation.is_pandas():
+                return labels.factorize(sort=True)[0]
             distinct = series.unique().sort().to_list()  # by hashing, which spares a sort of all the rows
             return series.replace_strict(distinct, range(len(distinct)), return_dtype=nw.Int64).to_numpy()
     exact = series is not None and series.dtype == nw.Decimal  # as floats, long ones would run together

@@ -5,15 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from autolik._data.alignment import find, index_along, is_default
-from autolik._data.batch import CLUSTER, FREQUENCY, WEIGHTS
-from autolik._data.keys import GROUP, Groups
-from autolik._data.tables import called, column_names, is_a, listed
+from autolik._data.alignment import find, index_along, is_default, is_unique
+from autolik._data.keys import Groups
+from autolik._data.tables import called, column_names, is_a, is_option, listed
 from autolik._types import Ints
 
 Columns = dict[Any, Any]
-
-_OPTIONS = (FREQUENCY, WEIGHTS, CLUSTER, GROUP)
 
 
 def paired(columns: Mapping[Any, Any], axes: Mapping[Any, int] = {}) -> Columns:
@@ -27,7 +24,7 @@ def paired(columns: Mapping[Any, Any], axes: Mapping[Any, int] = {}) -> Columns:
     for name in others:
         if (order := reordering(labels[name], labels[first], name, first)) is None:
             continue
-        if bare and (name not in _OPTIONS or first in _OPTIONS):
+        if bare and (is_option(first) or not is_option(name)):
             raise ValueError(
                 f"{called(first)} and {called(name)} have their rows in different orders, and {called(bare[0])} has no "
                 "labels to say which it follows. Give it an index too, or use .to_numpy() to pair all by position"
@@ -59,7 +56,7 @@ def reordering(index: Any, wanted: Any, name: Any, other: Any) -> Ints | None:
 def paired_datasets(own: Mapping[Any, Any], shared: Mapping[Any, Any]) -> tuple[Columns, Columns]:
     """For columns with a dataset axis. A dataframe's index labels the datasets, and its columns the observations."""
     wide = {name: column for name, column in own.items() if is_a(column, "pandas", "DataFrame")}
-    common = {name: own[name] for name in _OPTIONS if is_a(own.get(name), "pandas", "Series")}
+    common = {name: column for name, column in own.items() if is_option(name) and is_a(column, "pandas", "Series")}
     rest = {name: column for name, column in own.items() if name not in common}
     rest = paired(rest) if wide else rest
     columns = paired({name: rest[name] for name in wide} | dict(shared) | common, dict.fromkeys(wide, 1))
@@ -86,7 +83,7 @@ def spread_by_label(shared: Mapping[Any, Any], own: Mapping[Any, Any], groups: G
     index = next((labels for labels in map(row_labels, own.values()) if labels is not None), None)
     spread = {}
     for name, column in shared.items():
-        if index is None or (labels := row_labels(column)) is None or not labels.is_unique:
+        if index is None or (labels := row_labels(column)) is None or not is_unique(labels):
             continue
         found = find(labels, index)
         in_order = (groups.lengths == len(labels)).all() and (np.diff(found[groups.order]) % len(labels) == 1).all()

@@ -1,6 +1,6 @@
 """Reads the user's columns into a batch, and checks that they fit together."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from autolik._data.batch import CLUSTER, FREQUENCY, WEIGHTS, Batch, Ragged, Stacked, end_to_end
 from autolik._data.designs import with_matrices
 from autolik._data.inputs import NO_CONVENTIONS, Conventions, Inputs, Wanted
-from autolik._data.keys import GROUP, Groups, label_codes
+from autolik._data.keys import Groups, label_codes
 from autolik._data.later import watched
 from autolik._data.pairing import spread_by_label
 from autolik._data.resident import Resident, is_resident
@@ -23,6 +23,7 @@ from autolik._data.tables import (
     entry_labels,
     in_memory,
     is_a,
+    is_dask,
     is_listed,
     listed,
     pick,
@@ -104,20 +105,33 @@ def arrange_groups(inputs: Inputs, groups: Groups) -> tuple[Batch, Inputs]:
 
 
 def read_keys(data: Any, by: Any) -> dict[Any, Any]:
-    """`by` is a column's name, a list of names, or the labels themselves."""
+    """`by` is the name of a column or of an index's level, the labels themselves, or a list of such keys."""
     available = column_names(data) or []
-    if hasattr(by, "shape") or as_series(by) is not None:
-        return {getattr(by, "name", None) or GROUP: by}
     levels = data.index.names if is_a(data, "pandas", "DataFrame", "Series") else ()
-    names = list(by) if isinstance(by, list | tuple) else [by]
-    if not names or not all(isinstance(name, str | int) for name in names):
-        raise ValueError("by must be the name of a column, a list of names, or one array of labels")
-    if absent := [name for name in names if name not in (*available, *levels)]:
-        raise ValueError(f"by names {listed(absent)}, which is not among the columns: {listed(available)}")
-    return {
-        name: pick(data, name) if name in available else data.index.get_level_values(name).to_series(data.index)
-        for name in names
-    }
+    if (names := column_names(by)) and not isinstance(by, np.ndarray):
+        return {name: pick(by, name) for name in names}
+    keys = list(by) if isinstance(by, list | tuple) or _are_names(by, available) else [by]
+    if not keys or any(callable(key) for key in keys):
+        raise ValueError("by must be the name of a column, an array of labels, or a list of those")
+    if all(map(np.isscalar, keys)) and len(keys) > max(len(set(keys)), len(available)):  # a list of labels
+        keys = [np.array(keys, object if len(set(map(type, keys))) > 1 else None)]
+    found = {}
+    for at, key in enumerate(keys):
+        if not isinstance(key, Hashable) or as_series(key) is not None or is_dask(key) or np.ndim(key):
+            name = getattr(key, "name", None)
+            found[name if name and name not in found else f"<group_{at}>" if len(keys) > 1 else "<group>"] = key
+        elif key in available:
+            found[key] = pick(data, key)
+        elif key in levels:
+            found[key] = data.index.get_level_values(key).to_series(data.index)
+        else:
+            raise ValueError(f"by names {called(key)}, which is not among the columns: {listed(available)}")
+    return found
+
+
+def _are_names(by: Any, available: Sequence[Any]) -> bool:
+    """As in `frame.columns[:2]`."""
+    return is_a(by, "pandas", "Index") and len(by) < len(available) and by.is_unique and by.isin(available).all()
 
 
 def outline(inputs: Inputs) -> Batch:

@@ -11,11 +11,11 @@ from autolik._data.designs import with_matrices
 from autolik._data.dimensions import name_arrays
 from autolik._data.grids import Grid
 from autolik._data.inputs import NO_CONVENTIONS, Conventions, Inputs, Wanted
-from autolik._data.keys import GROUP, Groups
+from autolik._data.keys import Groups
 from autolik._data.later import watched
 from autolik._data.pairing import paired
 from autolik._data.reading import arrange_groups, read_keys, read_many
-from autolik._data.tables import in_memory, is_a, is_dask
+from autolik._data.tables import called, in_memory, is_a, is_dask
 
 
 @dataclass(frozen=True)
@@ -68,8 +68,7 @@ class Source:
             wide = [column.index for column in inputs.own.values() if is_a(column, "pandas", "DataFrame")]
             return batch, Axes.numbered(len(batch), *wide[:1])
         keys = read_keys(self.data, self.by)
-        # Keys that are given as they are follow the table, whatever their name.
-        places = {name: GROUP if key is self.by else name for name, key in keys.items()}
+        places = {name: f"<the key {called(name)}>" for name in keys}
         columns = paired({**inputs.own, **{places[name]: key for name, key in keys.items()}})
         groups = Groups.of({name: columns[place] for name, place in places.items()})
         inputs = replace(inputs, own={name: columns[name] for name in inputs.own})

@@ -1,7 +1,7 @@
 """Dataframes, series and labelled arrays of any library. None of those libraries is imported to recognise them."""
 
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, ValuesView
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -34,13 +34,15 @@ def is_dask(value: Any) -> bool:
 
 
 def in_memory(table: Any) -> Any:
-    """A lazy dataframe, collected. Anything else stays as it is."""
-    if isinstance(table, np.ndarray | dict | list) or is_a(table, "pandas", "DataFrame", "Series"):
+    """A lazy dataframe or an iterator, collected. Anything else stays as it is."""
+    if isinstance(table, np.ndarray | dict | list | float | int) or is_a(table, "pandas", "DataFrame", "Series"):
         return table
     if is_a(table, "pyarrow", "Table"):
         return table
-    if is_a(table, "pyarrow", "RecordBatch"):
+    if is_a(table, "pyarrow", "RecordBatch", "RecordBatchReader"):
         return sys.modules["pyarrow"].table(table)
+    if isinstance(table, Iterator | ValuesView):
+        return list(table)
     if is_a(table, "dask.dataframe", "DataFrame"):
         return table.compute()
     frame = nw.from_native(table, pass_through=True)
@@ -117,13 +119,19 @@ def categories(column: Any) -> Sequence[Any] | None:
 
 def plain(column: Any) -> Any:
     """A series or a Dask collection as a NumPy array, with NaN for what is missing."""
+    if isinstance(column, np.ndarray):
+        return column
     if isinstance(column, Labelled):
         return plain(column.values)
     if is_dask(column):
         return plain(column.compute())
+    if is_a(column, "scipy.sparse", "sparray", "spmatrix"):
+        return column.toarray()
+    if isinstance(column, ValuesView):
+        return list(column)
     if (series := as_series(column)) is None:
         return column
-    series = series.cast(nw.Float64) if series.dtype == nw.Decimal else series
+    series = series.cast(nw.Float64) if series.dtype in (nw.Decimal, nw.Int128, nw.UInt128) else series
     if not series.null_count():
         return series.to_numpy()
     present = series.drop_nulls().to_numpy()
@@ -135,9 +143,9 @@ def plain(column: Any) -> Any:
 
 
 def read_numbers(column: Any, name: str) -> NDArray[Any]:
-    """`as_numbers`, also for a series, a series of vectors, and a dataframe that stands for a matrix."""
-    values = plain(column)
-    if not isinstance(values, np.ndarray | list | Mapping) and (names := column_names(values)):
+    """`as_numbers`, also for a series, a series of vectors, and a table that stands for a matrix."""
+    values = in_memory(plain(column))
+    if not isinstance(values, Mapping) and (names := column_names(values)):
         return np.stack(
             [read_numbers(_at(values, at), f"column {part!r} of {name}") for at, part in enumerate(names)], 1
         )
@@ -169,9 +177,14 @@ def is_listed(column: Any) -> bool:
     return listed and np.iterable(column) and all(np.iterable(part) and not isinstance(part, str) for part in column)
 
 
+def is_option(name: Any) -> bool:
+    """Names in angle brackets stand for an option, such as `frequency`."""
+    return isinstance(name, str) and name[:1] + name[-1:] == "<>"
+
+
 def called(name: Any) -> str:
-    """A column's name in a message. Those in angle brackets stand for an option, such as `frequency`."""
-    return name[1:-1] if isinstance(name, str) and name[:1] + name[-1:] == "<>" else repr(name)
+    """A column's name in a message."""
+    return name[1:-1] if is_option(name) else repr(name)
 
 
 def listed(names: Sequence[Any]) -> str:

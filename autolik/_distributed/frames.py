@@ -1,7 +1,6 @@
 """Dask dataframes: a shuffle brings each group's rows together, and a task fits each partition's groups."""
 
 from dataclasses import replace
-from threading import Lock
 from typing import Any
 
 import dask.dataframe as dd
@@ -49,10 +48,10 @@ class PartitionedFrame:
         self._meta = frame._meta
 
         # A lazy fit reads nothing yet, unless values for each group must be matched to the keys.
-        self.axes, labels = Axes(), None
+        self.axes, index = Axes(), None
         if not lazy or options.has_arrays:
             self.axes = Groups.of(read_keys(frame[self._by].drop_duplicates(split_out=1).compute(), self._by)).axes
-            labels = sent_once(_Keys(_index(self.axes)))
+            index = sent_once(_index(self.axes))
 
         inputs = _inputs(replace(inputs, tables=()), self._meta)
         parts, common = frame.shuffle(self._by).to_delayed(), sent_once(inputs)
@@ -61,10 +60,10 @@ class PartitionedFrame:
             blocks, by = (parts, self._by) if grouped else (frame.to_delayed(), None)
             inputs = settle_formulas(inputs, [delayed(_arranged)(common, block, by) for block in blocks])
         sample = Sample.of(specification, outline(inputs), missing)
-        self._job = Job.of(sample, options.along(self.axes), None if labels is None else self.axes.size)
+        self._job = Job.of(sample, options.along(self.axes), None if index is None else self.axes.size)
 
         common, read = sent_once(inputs), delayed(_read, nout=3)
-        self._parts = [read(common, part, self._by, labels) for part in parts]
+        self._parts = [read(common, part, self._by, index) for part in parts]
 
     def fit(self) -> Analysis:
         job, task = sent_once(self._job), delayed(_fit)
@@ -81,19 +80,6 @@ class PartitionedFrame:
         conventions = replace(self._source.conventions, encoding=self._job.template.layout.encoding)
         batch, axes = replace(self._source, conventions=conventions).read()
         return batch.rearranged(positions(_index(axes), _index(self.axes), "data", "the key"))
-
-
-class _Keys:
-    """The keys of all groups. A pandas index builds its hash table at first use, which threads must not race to."""
-
-    _lock = Lock()
-
-    def __init__(self, index: "pd.Index[Any]") -> None:
-        self._index = index
-
-    def positions(self, labels: "pd.Index[Any]") -> Ints:
-        with self._lock:
-            return positions(self._index, labels, "data", "the key")
 
 
 def _with_keys(frame: Any, by: Any) -> Any:
@@ -137,14 +123,12 @@ def _arranged(common: Inputs, part: pd.DataFrame, by: list[Any] | None) -> tuple
     return arrange_groups(_inputs(common, part), groups)
 
 
-def _read(
-    common: Inputs, part: pd.DataFrame, by: list[Any], keys: _Keys | None
-) -> tuple[Batch | None, Ints, pd.DataFrame]:
+def _read(common: Inputs, part: pd.DataFrame, by: list[Any], index: Any) -> tuple[Batch | None, Ints, pd.DataFrame]:
     """A partition's batch, the positions of its groups among all the groups, and their keys."""
     if not len(part):
         return None, np.zeros(0, int), part[by]
     part, groups = _grouped(part, by)
-    datasets = np.arange(groups.axes.size) if keys is None else keys.positions(_index(groups.axes))
+    datasets = np.arange(groups.axes.size) if index is None else positions(index, _index(groups.axes), "data", "by")
     return with_matrices(*arrange_groups(_inputs(common, part), groups)), datasets, part[by].iloc[groups.first]
 
 

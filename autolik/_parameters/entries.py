@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 from autolik._data.alignment import is_default
@@ -17,8 +18,8 @@ Labels = list[str] | None  # along one axis
 def by_entry(key: str, value: Any, shape: Shape, layout: Layout, role: str) -> dict[str, Given]:
     """The whole value under its name, or what it has of the entries under their flat labels."""
     name, origin = f"{role}[{key!r}]", origin_of(value)
-    if isinstance(value, Given) and shape and rank(value.original) == len(shape):  # no axis is left for datasets
-        value = value.original
+    if isinstance(value, Given) and shape:
+        value = _for_an_array(key, value, shape, layout, name)
     if isinstance(value, Mapping):
         return {_flat_label(key, label, shape, layout, name): Given.of(part, name) for label, part in value.items()}
     given = Given.of(value, name)
@@ -33,6 +34,21 @@ def by_entry(key: str, value: Any, shape: Shape, layout: Layout, role: str) -> d
     if entries := _unless_numbered(layout.column_labels.get(key)):
         return _along_columns(key, given, labels, entries, name, hint)
     return _along_axes(key, given, labels[-len(shape) :], shape, layout, name)
+
+
+def _for_an_array(key: str, given: Given, shape: Shape, layout: Layout, name: str) -> Any:
+    """A value with no more axes than the parameter has none for the datasets, whatever it has in common with them."""
+    original = given.original
+    if given.ndim > len(shape):
+        return original if rank(original) == len(shape) else given
+    if rank(original) == len(shape):
+        first = original if isinstance(original, Mapping) else Given.of(original, name).labels[0]
+        known = {*map(str, range(shape[0])), *chain(*layout.encoding.labels.values())}
+        if not given.per_dataset or first is None or set(map(str, first)) <= known:
+            return original
+    elif rank(original) < len(shape):
+        return given
+    raise ValueError(f"{name} has the axes of the batch, but lacks those of {key}, which has shape {shape}")
 
 
 def _along_columns(

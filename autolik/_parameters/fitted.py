@@ -15,17 +15,19 @@ class Origin(NamedTuple):
     encoding: Encoding  # of the data that were fitted
     labels: Sequence[str] | None  # along the last axis
     rank: int  # how many of the axes are the parameter's own
+    aside: bool = False  # a number beside arrays, such as a regression's sigma: on its own, it implies no coding
 
 
 class FittedArray(np.ndarray[Any, Any]):
-    """Its origin passes to copies, to elementwise results, and to a selection of datasets. Nothing else has one."""
+    """Its origin passes to copies, to elementwise results, and to a selection or a mean of datasets."""
 
     origin: Origin | None = None
 
     def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
-        elementwise = context and not context[0].signature and array.dtype == float and self._has_entries(array)
+        by_entry = not context[0].signature if context else bool(self.origin and self.origin.rank)  # else a reduction
+        kept = by_entry and array.dtype == float and self._has_entries(array)
         plain = array.view(np.ndarray)
-        return plain[()] if return_scalar else remembering(plain, self.origin if elementwise else None)
+        return plain[()] if return_scalar else remembering(plain, self.origin if kept else None)
 
     def __getitem__(self, key: Any) -> Any:
         found, parts = self.view(np.ndarray)[key], key if isinstance(key, tuple) else (key,)
@@ -74,11 +76,13 @@ def remembering(value: Any, origin: Origin | None) -> Any:
     return fitted
 
 
-def origin_of(value: Any) -> Origin | None:
-    return value.origin if isinstance(value, FittedArray | FittedNumber) else None
+def origin_of(value: Any, aside: bool = False) -> Origin | None:
+    origin = value.origin if isinstance(value, FittedArray | FittedNumber) else None
+    return origin if origin and (aside or not origin.aside) else None
 
 
-def encoding_of(*given: Any) -> Encoding:
-    """That of the first fitted value in these mappings."""
-    values = (value for mapping in given if isinstance(mapping, Mapping) for value in mapping.values())
-    return next((origin.encoding for origin in map(origin_of, values) if origin), Encoding())
+def encoding_of(params: Any, fixed: Any) -> Encoding:
+    """That of the first fitted value. In `fit.params | {"beta": ...}`, only one that stands aside may be left."""
+    whole, held = (list(values.values()) if isinstance(values, Mapping) else [] for values in (params, fixed))
+    origins = [*map(origin_of, held + whole), *(origin_of(value, aside=True) for value in whole)]
+    return next((origin.encoding for origin in origins if origin), Encoding())

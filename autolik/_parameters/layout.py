@@ -50,15 +50,16 @@ class Layout:
         return {name: domain.unflatten(flat[..., span]) for name, domain, span in self}
 
     def labelled(self, values: dict[str, NumpyOrJax]) -> dict[str, NumpyOrJax]:
-        """Values by name, as a fit hands them to the user. Arrays remember their origin, or else the numbers do."""
+        """Values by name, as a fit hands them to the user: they remember any labels and coding of its data."""
         if not (self.encoding or self.column_labels):
             return values
-        ranks = {name: len(domain.shape) for name, domain, _ in self}
-        return values | {
-            name: remembering(values[name], Origin(self.encoding, self.column_labels.get(name), rank))
-            for name, rank in ranks.items()
-            if rank or not any(ranks.values())
-        }
+        values, arrays = dict(values), any(domain.shape for domain in self.domains)
+        for name, domain, _ in self:
+            aside = arrays and not domain.shape
+            if not aside or any(self.encoding.codings.values()):
+                origin = Origin(self.encoding, self.column_labels.get(name), len(domain.shape), aside)
+                values[name] = remembering(values[name], origin)
+        return values
 
     def flatten(self, values: Mapping[str, NumpyOrJax]) -> NumpyOrJax:
         return _join([domain.flatten(values[name]) for name, domain, _ in self])
