@@ -23,7 +23,8 @@ from autolik._types import NumpyOrJax
 TOLERANCE = 1e-6  # the distance to the maximum, in standard errors
 _LEAST_PIVOT = 1e-8  # of the scaled curvature; below it, rounding would reach the standard errors
 _STEADY = 0.01  # how much the curvature may change over the last step
-_JITTER = 3e-8  # in standard errors
+_JITTER = 3e-8  # in standard errors, for each coordinate
+_LONGEST_JITTER = 1e-7  # and for all together: the search must end within the tolerance in spite of it
 _LONGEST_LOG_STEP = 3.0
 
 
@@ -147,7 +148,7 @@ class Solver(NamedTuple):
         going = (state.stop == Stop.NOT_YET) & (finite | ~first)
         proposal = self._propose(search, score, curvature, newton, going)
         # Too small to matter at a regular maximum, but it moves far on a plateau, where the score has rounded to zero.
-        jitter = jnp.where(search.steps % 2, -2 * _JITTER, _JITTER) / natural
+        jitter = jnp.where(search.steps % 2, -2 * _jitter(len(point)), _jitter(len(point))) / natural
         proposal = proposal._replace(step=proposal.step + jnp.where(proposal.full & self.rules.free, jitter, 0.0))
         stop = jnp.where(first & ~finite, Stop.NOT_FINITE, self._verdict(state, accepted, newton, proposal))
         stop = jnp.where(state.stop == Stop.NOT_YET, stop, state.stop).astype(np.int8)
@@ -226,6 +227,11 @@ def _newton(score: jax.Array, curvature: jax.Array, scale: jax.Array) -> _Newton
     step, least = once(times(inverse, score)), pivots.min(0)
     distance = once(jnp.where(least > 0, jnp.sqrt(abs(dot(score, step))), np.inf))
     return _Newton(step, inverse, pivots * scale**2, distance, least > _LEAST_PIVOT)
+
+
+def _jitter(size: int) -> NumpyOrJax:
+    """Its signs follow no pattern, so that correlated coordinates do not add up to a longer step."""
+    return np.sign(np.cos(np.arange(size) ** 2))[:, None] * min(_JITTER, _LONGEST_JITTER / size**0.5)
 
 
 def _length(vector: jax.Array) -> jax.Array:
