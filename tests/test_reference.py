@@ -125,17 +125,16 @@ def test_covariance_parameter():
     assert_allclose(fit.se[name], answer["extras"]["covariance"]["se"], rtol=1e-5)
 
 
-# Lanczos1's residuals are within a few hundred roundings of zero, so float64 gives its errors to three digits at best.
 @pytest.mark.parametrize("problem", corpora.nist_problems(), ids=lambda problem: problem["name"])
 def test_nist(problem):
     cases = [corpora.nist_case(problem, problem[start], start) for start in ("start1", "start2")]
     model = al.Model(cases[0].logpdf, cases[0].params, response={"y": al.real()})
+    n, p = problem["n"], len(cases[0].estimates)
+    errors = dict(zip(cases[0].estimates, np.array(problem["certified_sd"]) * np.sqrt((n - p) / n), strict=True))
     for case in cases:
         fit = model.fit(case.data, **case.options)
-        if problem["name"] == "Lanczos1" and not fit.converged:
-            return
+        assert fit.converged
         agree(fit.params, case.estimates, 1e-6)
-    if problem["name"] != "Lanczos1":
-        n, p = problem["n"], len(case.estimates)
-        expected = dict(zip(case.estimates, np.array(problem["certified_sd"]) * np.sqrt((n - p) / n), strict=True))
-        agree(fit.with_covariance("expected").se, expected)
+        # Errors are as exact as the residuals. Lanczos1's are only a few hundred roundings of its data.
+        rounding = np.spacing(abs(case.data["y"]).max()) / fit.params["sigma"]
+        agree(fit.with_covariance("expected").se, errors, max(1e-5, rounding))

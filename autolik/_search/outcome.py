@@ -40,7 +40,3 @@ class Outcome(NamedTuple):
     def merit(self) -> Floats:
         """What has been reached for certain."""
         return np.nan_to_num(self.value - self.noise, nan=-np.inf, posinf=np.inf, neginf=-np.inf)
-
-
-def with_status(outcome: Outcome, status: Status | Ints) -> Outcome:
-    return outcome._replace(status=np.broadcast_to(status, len(outcome.status)).astype(np.int8))

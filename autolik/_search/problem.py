@@ -1,6 +1,7 @@
 """A likelihood on a batch, as the host sees it: something to climb, and to evaluate."""
 
 from collections.abc import Callable
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -10,8 +11,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from autolik._compiler import general
+from autolik._compiler.density import Density, Row
 from autolik._compiler.likelihood import Derivatives, Likelihood, Objective
-from autolik._data.batch import Batch
+from autolik._data.batch import FREQUENCY, Batch
 from autolik._parameters.box import Box
 from autolik._runner.run import run
 from autolik._search import tall
@@ -24,6 +27,7 @@ Curvature = Callable[[Objective, jax.Array], jax.Array]  # a stand-in for minus 
 Surrogate = Callable[[Objective, jax.Array, jax.Array], Derivatives]  # another objective: (objective, point, free)
 
 POINTS_PER_CALL = 32
+_ORDINARY_FREQUENCY = 100.0  # up to this, and down to its inverse, the search's thresholds have room to spare
 
 
 class Totals(NamedTuple):
@@ -56,6 +60,10 @@ class Problem:
     def box(self) -> Box:
         return self.likelihood.layout.box
 
+    def bound_towards(self, step: Floats) -> Floats:
+        """The bound at which each coordinate would end, going on in the direction of this step."""
+        return np.where(step < 0, self.box.low, self.box.high)
+
     def run(self, kernel: Callable[..., Any], *args: Any, **options: Any) -> Any:
         return run(kernel, self.likelihood, self.batch, *args, **options)
 
@@ -84,30 +92,43 @@ class Problem:
         """Take up to `steps` more steps. With none, this evaluates."""
         rules = self.rules(search, steps, tolerance, patient)
         plain = basis is None and not (curvature or surrogate)
-        if plain and tall.applies(self.likelihood, self.batch):
+        if plain and tall.applies(self.likelihood, self.batch) and not self._is_rescaled():
             climb, totals = tall.climb(self.likelihood, self.batch, search, rules, dtype)
             return climb, Totals(*totals)
-        options = {"curvature": curvature, "surrogate": surrogate, "dtype": dtype}
+        options = {"curvature": curvature, "surrogate": surrogate, "dtype": dtype, "counted": self._counted}
         return self.run(_climb, search, rules, np.full(len(self), leave_stragglers), basis, narrow=not plain, **options)
 
     def values(self, points: Floats) -> tuple[Floats, Floats]:
-        """The objective and its rounding error at (datasets, k, coordinates). Minus infinity where it is not finite."""
+        """The objective and its rounding error at (datasets, k, coordinates). Minus infinity where it is not finite.
+
+        The error is then zero outside the support, and infinite where the value could not be computed.
+        """
+        value, noise = self.raw_values(points)
+        finite, failed = np.isfinite(value) & np.isfinite(points).all(-1), np.isnan(value) & np.isposinf(noise)
+        return np.where(finite, value, -np.inf), np.where(finite | failed, noise, 0.0)
+
+    def raw_values(self, points: Floats) -> tuple[Floats, Floats]:
         parts = []
         for first in range(0, points.shape[1], POINTS_PER_CALL):
             some = points[:, first : first + POINTS_PER_CALL]
             padded = np.pad(some, [(0, 0), (0, POINTS_PER_CALL - some.shape[1]), (0, 0)])
-            parts.append(
-                self.run(_values, padded, np.full(len(self), some.shape[1]), narrow=True)[..., : some.shape[1]]
-            )
+            found = self.run(_values, padded, np.full(len(self), some.shape[1]), narrow=True, counted=self._counted)
+            parts.append(found[..., : some.shape[1]])
         value, noise = np.concatenate(parts, -1).swapaxes(0, 1)
-        finite = np.isfinite(value) & np.isfinite(points).all(-1)
-        return np.where(finite, value, -np.inf), np.where(finite, noise, 0.0)
+        return value, noise
 
     def move(self, points: Floats, steps: Floats) -> Floats:
         """Step from points, along any leading axes. Held coordinates stay."""
         points, steps = np.broadcast_arrays(points, steps)
         free = self.free.reshape(len(self), *[1] * (points.ndim - 2), -1)
         return np.where(free & (steps != 0), self.box.move(points.T, steps.T).T, points)
+
+    @property
+    def _counted(self) -> bool:
+        return FREQUENCY in self.batch.row_shapes
+
+    def _is_rescaled(self) -> bool:
+        return self._counted and bool((_frequency_unit(self.batch.column(FREQUENCY).astype(float)) != 1).any())
 
 
 def begin(point: Floats) -> Search:
@@ -143,22 +164,62 @@ def _climb(
     curvature: Curvature | None,
     surrogate: Surrogate | None,
     dtype: Any,
+    counted: bool,
 ) -> tuple[Climb, Totals]:
+    scaled = _in_plain_units(objective) if counted else objective
     rules = rules._replace(last_step=jnp.where(objective.valid, rules.last_step, 0))
     search, rules, basis = jax.tree.map(lambda array: jnp.moveaxis(array, 0, -1), (search, rules, basis))
-    exact = objective.evaluator(dtype) if basis is None else partial(objective.summarised().along, basis)
+    exact = scaled.evaluator(dtype) if basis is None else partial(_along, scaled.summarised(), basis)
 
     def evaluate(point: jax.Array) -> Derivatives:
         found = surrogate(objective, point.T, rules.free.T) if surrogate else exact(point)
-        return found._replace(curvature=curvature(objective, point.T).T) if curvature else found
+        if curvature:
+            return found._replace(curvature=curvature(objective, point.T).T * (objective.unit / scaled.unit))
+        return found
 
     stragglers = jnp.where(leave_stragglers[0], len(leave_stragglers) // 8, 0)
     climb = newton.climb(evaluate, Solver(objective.likelihood.layout.box, rules, basis), search, stragglers)
-    return jax.tree.map(jnp.transpose, climb), Totals(objective.valid, objective.count, objective.unit)
+    return jax.tree.map(jnp.transpose, climb), Totals(objective.valid, objective.count, scaled.unit)
 
 
-def _values(objective: Objective, points: jax.Array, count: jax.Array) -> jax.Array:
-    objective = objective.summarised()
+def _along(objective: Objective, basis: jax.Array, point: jax.Array) -> Derivatives:
+    """With the score in forward mode, which turns each row's slopes before it sums them.
+
+    Reverse mode turns the sums, and the basis then magnifies the ways in which each of them was rounded.
+    """
+    found, box = objective.along(basis, point), objective.likelihood.layout.box
+    if any(
+        part and general.is_reverse_only(part) for part in (objective.likelihood.density, objective.likelihood.prior)
+    ):
+        return found
+
+    def score(density: Density, columns: Row, weight: jax.Array, point: jax.Array, basis: jax.Array) -> jax.Array:
+        return jax.jacfwd(lambda step: general.summed(density, box.move(point, basis @ step), columns, weight))(
+            jnp.zeros_like(point)
+        )
+
+    forward = objective.total(score, point.T, jnp.moveaxis(basis, -1, 0)).T
+    return found._replace(score=jnp.where(jnp.isnan(forward), found.score, forward))
+
+
+def _in_plain_units(objective: Objective) -> Objective:
+    """Without the common factor of frequencies that are all huge or all tiny, which moves no maximum."""
+    rows, scaled = objective.rows, copy(objective)
+    assert rows.frequency is not None
+    unit = _frequency_unit(rows.frequency)
+    scaled.rows, scaled.unit = replace(rows, weight=rows.weights() / unit[:, None]), objective.unit * unit
+    return scaled
+
+
+def _frequency_unit(frequency: NumpyOrJax) -> NumpyOrJax:
+    xp, counts = frequency.__array_namespace__(), frequency > 0
+    least, most = xp.where(counts, frequency, np.inf).min(1), xp.where(counts, frequency, 0.0).max(1)
+    unit = xp.where(least > _ORDINARY_FREQUENCY, least, xp.where(most < 1 / _ORDINARY_FREQUENCY, most, 1.0))
+    return xp.where(most > 0, unit, 1.0)
+
+
+def _values(objective: Objective, points: jax.Array, count: jax.Array, *, counted: bool) -> jax.Array:
+    objective = (_in_plain_units(objective) if counted else objective).summarised()
 
     def fill(k: jax.Array, found: jax.Array) -> jax.Array:
         return found.at[..., k].set(jnp.stack(objective.value_and_noise(points[:, k]), 1))

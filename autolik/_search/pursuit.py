@@ -6,19 +6,19 @@ from dataclasses import replace
 import numpy as np
 
 from autolik._arrays import put, take
+from autolik._search import thresholds as limit
+from autolik._search.diagnosis import Evidence, judged
 from autolik._search.outcome import Outcome, Status
+from autolik._search.probes import falls_behind, rises_for_ever
 from autolik._search.problem import Problem, begin, conclude
 from autolik._search.survey import Survey, survey
+from autolik._search.trend import MOST_WATCHED_STEPS, Trend, too_sharp
 from autolik._solver.newton import Climb, Search, Stop
 from autolik._types import Floats, Ints, Mask
 
 MOST_ROUNDS = 100
 _LONG_ROUND = 30
-_SMALL_GAIN = 0.02  # from here on, a drift is watched closely
-_NO_GAIN = 1e-10
-_TOLERANCE = 5e-6
-_BLUR = 0.03  # float64 cannot place a peak whose value or position it rounds by this much
-_EXTREME = 1e60
+_LEAST_PART = 1e-6  # of a direction of the basis that lies in free coordinates, if it is to move
 
 
 def pursue(
@@ -39,10 +39,12 @@ def pursue(
         climb = _advance(problem, here, search, steps)
         found = conclude(climb)
         there = survey(problem, found.last)
-        running = _running(here, there, steps) & problem.free
+        trend = Trend(here, there)
+        running = trend.running(steps) & problem.free
         # A crawl along a narrow, curved valley can look like a drift for one round.
         drifting = running & (was_running | ~there.ill_conditioned[:, None])
-        found, finished = _judge(problem, found, climb, here, there, drifting)
+        evidence, finished = _gather(problem, found, trend, drifting, climb.stop == Stop.NOT_YET)
+        found = judged(_at_limit(problem, found, there, evidence), evidence, problem.free)
         finished |= rounds[datasets] == turn
         if outcome is None:
             outcome = found
@@ -57,24 +59,20 @@ def pursue(
     return outcome
 
 
-def _floor(at: Survey) -> Floats:
-    return np.maximum(_NO_GAIN, at.grain)
-
-
 def _round_length(here: Survey) -> Ints:
     """A drift gains a factor of e at each step, and its rounding error may grow as fast: stop before they meet."""
-    room = np.nan_to_num(np.log(here.gain / _floor(here)) / 2)
-    short = np.where(room > 0, np.clip(room, 1, 8), 3)
-    return np.where(here.gain < _SMALL_GAIN, short, _LONG_ROUND).astype(int)
+    room = np.nan_to_num(np.log(here.gain / here.least_gain) / 2)
+    short = np.where(room > 0, np.clip(room, 1, MOST_WATCHED_STEPS), 3)
+    return np.where(here.gain < limit.SMALL_GAIN, short, _LONG_ROUND).astype(int)
 
 
 def _advance(problem: Problem, here: Survey, search: Search, steps: Ints) -> Climb:
-    tolerance = _TOLERANCE + np.minimum(2 * here.resolution, _BLUR / 3)
+    tolerance = limit.TOLERANCE + np.minimum(2 * here.resolution, limit.BLUR / 3)
     patient, ill = steps < _LONG_ROUND, here.ill_conditioned
     climb, _ = problem.climb(search, np.where(ill, 0, steps), tolerance=tolerance, patient=patient)
     if ill.any():
         basis = here.basis[ill] * (problem.free & ~here.dead)[ill, :, None]
-        moving = ~here.null[ill] & (abs(basis * here.scale[ill, :, None]).max(1) > 1e-6)
+        moving = ~here.null[ill] & (abs(basis * here.scale[ill, :, None]).max(1) > _LEAST_PART)
         fresh = take(search, ill)._replace(scale=np.zeros_like(search.scale[ill]))
         turned, _ = replace(problem[ill], free=moving).climb(
             fresh, steps[ill], tolerance=tolerance[ill], patient=patient[ill], basis=basis
@@ -84,90 +82,53 @@ def _advance(problem: Problem, here: Survey, search: Search, steps: Ints) -> Cli
     return climb
 
 
-def _running(here: Survey, there: Survey, steps: Ints) -> Mask:
-    """The coordinates whose variance keeps growing while their steps keep their length and direction."""
-    steps = np.minimum(steps, 8)[:, None]
-    return (there.variance > 1.2 ** (steps + 1) * here.variance) & (there.newton / here.newton > 0.87**steps)
+def _gather(problem: Problem, found: Outcome, trend: Trend, running: Mask, interrupted: Mask) -> tuple[Evidence, Mask]:
+    """What a round has established, and whether the search is over."""
+    at = trend.after
+    converged = (found.status == Status.CONVERGED) & _confirms(problem, at, found.covariance)
+    drifted = ~converged & trend.drifted(running)
+    stuck = ~converged & ~drifted & ~trend.worth_going_on(interrupted)
 
+    pole = stuck & ((at.value == np.inf) | too_sharp(at, problem.batch.lengths))
+    if (ask := stuck & ~pole & np.isfinite(at.value) & (~(at.gain < limit.SMALL_GAIN) | at.overflowing.any(1))).any():
+        pole[ask] = rises_for_ever(problem[ask], take(at, ask))
 
-def _falls_inward(problem: Problem, at: Survey, on_bound: Mask) -> Mask:
-    """Whether the value is lower a short way back from the bounds, as it is not on a level ridge that ends there.
-
-    Where there are several, each is also left alone, since one bound can make another's parameter irrelevant.
-    """
-    several, axis = np.nonzero(on_bound & (on_bound.sum(1, keepdims=True) > 1))
-    datasets = np.r_[np.arange(len(problem)), several]
-    leaving = np.r_[on_bound, np.eye(on_bound.shape[1], dtype=bool)[axis]]
-    gain = np.r_[at.gain, (at.newton**2 / at.variance / 2)[several, axis]]
-    back = -at.newton[datasets] * leaving * np.maximum(np.log(1e-5 / gain), 2)[:, None]
-    some = problem[datasets]
-    climb, _ = some.holding(on_bound[datasets]).climb(begin(some.move(at.point[datasets], back)), _LONG_ROUND)
-    level = climb.derivatives.value > (at.value - at.gain)[datasets]
-    return np.bincount(datasets, level) == 0
-
-
-def _judge(
-    problem: Problem, found: Outcome, climb: Climb, here: Survey, there: Survey, running: Mask
-) -> tuple[Outcome, Mask]:
-    """The outcome so far, and whether it is final."""
-    free, slope = problem.free, problem.box.slope(there.point.T).T
-    slope = np.where(free, slope, 0.0)
-    unidentified = there.unidentified
-    # On a curved ridge the solver's last, tiny step changes the variances entirely.
-    agreement = there.variance * slope**2 / np.diagonal(found.covariance, axis1=1, axis2=2)
-    confirmed = (~free | (abs(agreement - 1) < 0.05)).all(1) & ~unidentified.any(1) & (there.resolution < _BLUR)
-    converged = (found.status == Status.CONVERGED) & confirmed
-
-    # A drift runs on though there is next to nothing left to gain.
-    growth = there.variance / here.variance
-    carried = (running & (there.newton**2 > 0.1 * there.gain[:, None] * there.variance)).any(1)
-    dwindling = (there.gain > 1e-13) & (there.gain < np.minimum(here.gain, _SMALL_GAIN))
-    spent = there.gain < 20 * _floor(there)
-    drifted = ~converged & carried & dwindling & spent & ((there.eigenvalues > 0) | there.null).all(1)
-
-    risen = there.value - here.value > np.maximum(there.grain, _NO_GAIN / 10)
-    nearer = (there.gain < here.gain / 2) & (there.gain > 1e-14)
-    waiting = (climb.stop == Stop.NOT_YET) & (there.point == here.point).all(1) & (there.gain > _floor(there))
-    sharpening = (there.resolution > np.maximum(2 * here.resolution, 10)) | (
-        there.noise > np.maximum(2 * here.noise, 10)
+    running = running & drifted[:, None]
+    to_bound = running & np.isfinite(problem.bound_towards(at.newton)) & (abs(at.newton) > limit.TO_BOUND)
+    to_infinity = running & ~to_bound
+    if (to_bound.any(1) & to_infinity.any(1)).any():
+        to_bound &= ~(to_infinity[:, None] & (abs(at.correlation) > limit.UNCORRELATED)).any(2)
+    if (ask := to_bound.any(1)).any():
+        falls = falls_behind(problem[ask], take(at, ask), (to_bound | to_infinity)[ask])
+        to_bound[ask], to_infinity[ask] = to_bound[ask] & falls, to_infinity[ask] & falls
+    concerned = drifted[:, None] & problem.free & (running | at.unidentified | trend.restless(problem.box.bounded))
+    evidence = Evidence.none(problem.free)._replace(
+        pole=pole,
+        settled=converged | (to_infinity | to_bound).any(1),
+        to_infinity=to_infinity,
+        to_bound=to_bound,
+        unidentified=concerned & ~to_bound,
     )
-    finished = converged | drifted | sharpening | ~(risen | nearer | waiting)
+    return evidence, converged | drifted | stuck
 
-    peaked = (there.eigenvalues > 0).all(1) & (there.gain < _SMALL_GAIN) & (there.resolution < 10 * _BLUR)
-    blurred = ((there.resolution > _BLUR) | (there.grain > _BLUR)) & ~peaked
-    extreme = (free & ((abs(there.point) > _EXTREME) | (slope < 1 / _EXTREME))).any(1) & ~(there.gain < _SMALL_GAIN)
-    unbounded = (
-        finished & ~converged & ~drifted & (there.value > -np.inf) & (blurred | extreme | (there.value == np.inf))
-    )
 
-    bound = np.where(there.newton < 0, problem.box.low, problem.box.high)
-    on_bound = drifted[:, None] & running & np.isfinite(bound) & (abs(there.newton) > 0.1)
-    runaway = drifted & (running & ~on_bound).any(1)
-    if (check := drifted & ~runaway).any():
-        drifted[check] = _falls_inward(problem[check], take(there, check), on_bound[check])
-        on_bound &= drifted[:, None]
-    restless = (growth > 1.5) | (growth < 1 / 1.5) | (problem.box.bounded & (abs(there.newton) > 0.02))
-    concerned = drifted[:, None] & free & (running | unidentified | restless)
-    on_bound &= ~runaway[:, None]
-    no_estimate = (concerned & ~on_bound) | (unbounded[:, None] & free)
+def _confirms(problem: Problem, at: Survey, covariance: Floats) -> Mask:
+    """Whether the survey at the solver's estimate bears out its covariance."""
+    agreement = at.variance * problem.box.slope(at.point.T).T ** 2 / np.diagonal(covariance, axis1=1, axis2=2)
+    agrees = (~problem.free | (abs(agreement - 1) < limit.SAME_VARIANCE)).all(1)
+    return agrees & ~at.unidentified.any(1) & (at.resolution < limit.BLUR)
 
-    status = np.select(
-        [converged, runaway | unbounded, no_estimate.any(1), drifted],
-        [Status.CONVERGED, Status.NO_MAXIMUM, Status.SINGULAR, Status.BOUNDARY],
-        Status.NOT_CONVERGED,
+
+def _at_limit(problem: Problem, found: Outcome, at: Survey, evidence: Evidence) -> Outcome:
+    """In a drift, Newton's step takes the other coordinates to their limits, and twice its gain is what remains."""
+    to_bound = evidence.to_bound
+    drifted = (evidence.to_infinity | to_bound).any(1)
+    others = problem.move(at.point, np.where(drifted[:, None] & ~evidence.unidentified & ~to_bound, at.newton, 0.0))
+    slope = np.where(problem.free & ~to_bound, problem.box.slope(at.point.T).T, 0.0)
+    return found._replace(
+        estimate=np.where(to_bound, problem.bound_towards(at.newton), others),
+        value=at.value + np.where(drifted, 2 * at.gain, 0.0),
+        noise=at.noise,
+        curvature=at.curvature,
+        covariance=at.covariance * slope[:, None] * slope[..., None],
     )
-    # In a drift, Newton's step takes the other coordinates to their limits, and twice its gain is what remains.
-    limit = problem.move(there.point, np.where(drifted[:, None] & ~concerned, there.newton, 0.0))
-    slope = np.where(on_bound, 0.0, slope)
-    outcome = found._replace(
-        status=status.astype(np.int8),
-        estimate=np.where(on_bound, bound, limit),
-        value=there.value + np.where(drifted, 2 * there.gain, 0.0),
-        noise=there.noise,
-        unbounded=unbounded,
-        curvature=there.curvature,
-        covariance=there.covariance * slope[:, None] * slope[..., None],
-        no_estimate=no_estimate,
-        no_error=no_estimate | on_bound,
-    )
-    return outcome, finished

@@ -5,12 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from autolik._arrays import eigh
+from autolik._search import thresholds as limit
 from autolik._search.problem import Problem, begin
 from autolik._types import Floats, Mask
-
-_ILL_CONDITIONED = 1e-7  # an eigenvalue of the scaled curvature; below it, derivatives are taken in a better basis
-_RESOLVED = 1e-14  # how small an eigenvalue can be seen without that basis
-_NULL = 1e-24  # and with it
 
 
 class Survey(NamedTuple):
@@ -27,23 +24,53 @@ class Survey(NamedTuple):
     eigenvalues: Floats  # the scaled curvature along each column
     null: Mask  # columns with neither curvature nor slope
     ill_conditioned: Mask
+    slopes: Floats  # along each column
     newton: Floats
     gain: Floats
+    computed: Mask  # the value, its noise and the derivatives are all finite
+    overflowing: Mask  # coordinates whose curvature, or distance from a bound, is at the end of float64's range
+
+    @property
+    def least_gain(self) -> Floats:
+        """The least that is worth following, and can be seen."""
+        return np.maximum(limit.NO_GAIN, self.grain)
+
+    @property
+    def own_gain(self) -> Floats:
+        """What each coordinate's part of Newton's step gains."""
+        return self.newton**2 / self.variance / 2
+
+    @property
+    def concave(self) -> Mask:
+        return ((self.eigenvalues > 0) | self.null).all(1)
 
     @property
     def covariance(self) -> Floats:
         """Of steps, leaving out null directions."""
-        columns = self.basis * ~self.null[:, None] * ~self.dead[..., None]
-        return columns @ columns.mT
+        return self._root @ self._root.mT
 
     @property
     def variance(self) -> Floats:
-        return np.diagonal(self.covariance, axis1=1, axis2=2)
+        return (self._root**2).sum(2)
+
+    @property
+    def correlation(self) -> Floats:
+        error = np.sqrt(self.variance)
+        return self.covariance / error[:, None] / error[..., None]
+
+    @property
+    def _root(self) -> Floats:
+        return self.basis * ~self.null[:, None] * ~self.dead[..., None]
 
     @property
     def unidentified(self) -> Mask:
         """The coordinates that have a part in some direction of no curvature."""
-        return self.dead | (np.linalg.norm(self.directions(self.null), axis=2) > 1e-7)
+        return self.dead | (np.linalg.norm(self.directions(self.null), axis=2) > limit.INVOLVED)
+
+    def newton_across(self, least: float) -> Floats:
+        """Newton's step within the directions whose eigenvalues are above this, if it is a short one."""
+        step = np.einsum("dia,da->di", self.basis, self.slopes * (self.eigenvalues > least))
+        return np.where((self.gain < limit.NEAR_TOP)[:, None], step, 0.0)
 
     def directions(self, columns: Mask) -> Floats:
         """These columns of the basis as unit vectors in scaled coordinates, and zeros for the others."""
@@ -63,11 +90,11 @@ def survey(problem: Problem, point: Floats) -> Survey:
     # A ladder of values on the held coordinates keeps them from mixing with the others.
     apart = identity * ((dead | ~free) * (len(identity) + np.arange(len(identity))))[:, None]
     eigenvalues, vectors = eigh(curvature / scale[:, None] / scale[..., None] + apart)
-    basis = vectors / np.sqrt(np.maximum(abs(eigenvalues), _RESOLVED))[:, None] / scale[..., None]
+    basis = vectors / np.sqrt(np.maximum(abs(eigenvalues), limit.RESOLVED))[:, None] / scale[..., None]
     slopes = np.einsum("di,dia->da", score, basis)
     null = np.zeros_like(free)
 
-    ill = abs(eigenvalues).min(1) < _ILL_CONDITIONED
+    ill = abs(eigenvalues).min(1) < limit.ILL_CONDITIONED
     ill &= np.isfinite(basis).all((1, 2)) & np.isfinite(curvature).all((1, 2))
     if ill.any():
         moving = basis[ill] * free[ill, :, None]
@@ -78,18 +105,21 @@ def survey(problem: Problem, point: Floats) -> Survey:
         lengths = np.linalg.norm(turned * scale[ill, :, None], axis=1)
         eigenvalues[ill] = bends / lengths**2
         steepness = np.maximum(np.linalg.norm(score / scale, axis=1, keepdims=True)[ill], 1)
-        null[ill] = (abs(eigenvalues[ill]) < _NULL) & (abs(slope) / lengths < 1e-9 * steepness)
-        root = np.sqrt(np.maximum(abs(bends), _NULL * lengths**2))
+        null[ill] = (abs(eigenvalues[ill]) < limit.NULL) & (abs(slope) / lengths < limit.NULL_SLOPE * steepness)
+        root = np.sqrt(np.maximum(abs(bends), limit.NULL * lengths**2))
         basis[ill], slopes[ill] = turned / root[:, None], slope / root
 
     slopes = np.where(null, 0.0, slopes)
     spacing = np.where(free, np.spacing(abs(point)), 0.0)
+    rounding = spacing * np.sqrt(abs(np.diagonal(box_curvature, axis1=1, axis2=2)))
+    distance = problem.box.slope(point.T).T
+    noise = problem.values(point[:, None])[1][:, 0]
     return Survey(
         point=point,
         value=value,
-        noise=(noise := problem.values(point[:, None])[1][:, 0]),
+        noise=noise,
         grain=noise + np.nansum(spacing * abs(box_score), 1),
-        resolution=np.sqrt(np.nansum(spacing**2 * abs(np.diagonal(box_curvature, axis1=1, axis2=2)), 1)),
+        resolution=np.sqrt(np.nansum(rounding**2, 1)),
         score=box_score,
         curvature=box_curvature,
         scale=scale,
@@ -98,6 +128,9 @@ def survey(problem: Problem, point: Floats) -> Survey:
         eigenvalues=eigenvalues,
         null=null,
         ill_conditioned=ill,
+        slopes=slopes,
         newton=np.einsum("dia,da->di", basis, slopes),
         gain=(slopes**2).sum(1) / 2,
+        overflowing=free & (np.fmax(np.fmax(scale, 1) / distance, distance) > limit.LAST_SQUARE),
+        computed=np.isfinite(value + noise) & np.isfinite(score).all(1) & np.isfinite(curvature).all((1, 2)),
     )
