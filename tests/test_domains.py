@@ -1,5 +1,7 @@
 """Every parameter domain, free and partly fixed, against closed forms."""
 
+from itertools import product
+
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
@@ -67,6 +69,23 @@ def test_covariance(rng):
     close(fit.crlb["mu"], np.diag(cov) / 60)
     close(fit.crlb["cov"], (cov**2 + np.outer(np.diag(cov), np.diag(cov))) / 60)
     close(GAUSSIAN.fit(x, fixed={"cov[1,0]": 0}).params["cov"], np.diag(x.var(0)), 1e-9)
+
+
+@pytest.mark.parametrize("domain", [al.simplex(5), al.ordered(5), al.covariance(3)], ids=lambda d: type(d).__name__)
+def test_any_entries_can_be_held_in_a_box_that_fills_the_domain(domain, rng):
+    size = len(domain.entries())
+
+    def inside(domain, count):
+        low, high = domain.box()
+        return rng.uniform(np.maximum(low, -2), np.minimum(high, 2), (count, size))
+
+    value = domain.from_box(inside(domain, 1))
+    for held in map(np.array, product([False, True], repeat=size)):
+        holding, flat = domain.holding(held), domain.flatten(value)
+        close(holding.from_box(holding.to_box(flat)), value, 1e-9)
+        others = domain.flatten(holding.from_box(np.where(held, holding.to_box(flat), inside(holding, 50))))
+        assert (others[:, held] == flat[:, held]).all()
+        assert ((domain.box()[0] < domain.to_box(others)) & (domain.to_box(others) < domain.box()[1])).all()
 
 
 def test_intervals_and_array_shapes(rng):

@@ -2,10 +2,11 @@
 
 import math
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 import numpy as np
 
-from autolik._types import Floats, Mask, NumpyOrJax, Shape
+from autolik._types import Floats, Ints, Mask, NumpyOrJax, Shape
 
 _ROUNDING = 1e-14
 
@@ -80,12 +81,30 @@ class Domain:
         named = {(-math.inf, math.inf): "finite", (0, math.inf): "positive"}
         return named.get((self.low, self.high), f"between {self.low:g} and {self.high:g}")
 
+    def holding(self, fixed: Mask) -> "Domain":
+        """The same set, in box coordinates in which these flat entries can be held still."""
+        return self
+
     def with_shape(self, shape: Shape) -> "Domain":
         return replace(self, shape=shape)
 
 
-class Simplex(Domain):
-    """In the box, each weight is given as its share of what the earlier weights leave."""
+@dataclass(frozen=True)
+class Tied(Domain):
+    """Entries that constrain each other. Their box coordinates do not, and those of held entries are the entries."""
+
+    held: tuple[int, ...] = ()  # flat positions
+
+    def holding(self, fixed: Mask) -> Domain:
+        return replace(self, held=tuple(np.flatnonzero(fixed).tolist()))
+
+    @property
+    def _is_held(self) -> Mask:
+        return np.isin(np.arange(len(self.entries())), self.held)
+
+
+class Simplex(Tied):
+    """In the box, each weight is given as its share of what the held and the earlier weights leave."""
 
     def entries(self) -> list[Shape]:
         return super().entries()[:-1]
@@ -105,13 +124,20 @@ class Simplex(Domain):
         return np.concatenate([others, last[..., None]], -1)
 
     def to_box(self, flat: NumpyOrJax) -> NumpyOrJax:
-        xp = flat.__array_namespace__()
-        left = 1 - (xp.cumsum(flat, -1) - flat)
+        xp, held = flat.__array_namespace__(), self._is_held
+        others = xp.where(held, 0.0, flat)
+        left = 1 - (flat - others).sum(-1, keepdims=True) - (xp.cumsum(others, -1) - others)
         used_up = abs(left - flat) < _ROUNDING  # the later weights are zero, but for rounding
-        return xp.where(used_up, 1.0, flat / xp.where(used_up, 1.0, left))
+        return xp.where(held, flat, xp.where(used_up, 1.0, flat / xp.where(used_up, 1.0, left)))
 
     def from_box(self, point: NumpyOrJax) -> NumpyOrJax:
         xp = point.__array_namespace__()
+        if self.held:
+            held = np.append(self._is_held, False)
+            given = xp.concatenate([point, point[..., :1]], -1) * held
+            left = 1 - given.sum(-1, keepdims=True)
+            left = xp.where(left.real < _ROUNDING, xp.where(left.real > -_ROUNDING, 0.0, np.nan), left)
+            return given + left * replace(self, held=()).from_box(point * ~held[:-1])
         one = xp.ones_like(point[..., :1])
         return xp.concatenate([point, one], -1) * xp.concatenate([one, xp.cumprod(1 - point, -1)], -1)
 
@@ -125,19 +151,41 @@ class Simplex(Domain):
         return "positive weights that sum to 1"
 
 
-class Ordered(Domain):
-    """The box holds the first value and the gaps."""
+class Ordered(Tied):
+    """The box holds some entries as anchors: those that are held, or else the first.
+
+    Each other entry is given by its gap from its neighbour on the anchors' side. Between two anchors, that is a share
+    of what is left up to the next.
+    """
+
+    @property
+    def anchors(self) -> tuple[int, ...]:
+        return self.held or (0,)
 
     def box(self) -> tuple[Floats, Floats]:
-        low, high = self.bounds()
-        low[1:] = 0
+        low, high = np.zeros(self.shape), np.full(self.shape, np.inf)
+        high[self.anchors[0] : self.anchors[-1]] = 1
+        low[list(self.anchors)], high[list(self.anchors)] = -np.inf, np.inf
         return low, high
 
     def to_box(self, flat: NumpyOrJax) -> NumpyOrJax:
-        return flat.__array_namespace__().diff(flat, prepend=0.0)
+        xp, places, anchors = flat.__array_namespace__(), np.arange(self.shape[0]), np.array(self.anchors)
+        lower, between = places - (places > anchors[0]), (anchors[0] < places) & (places < anchors[-1])
+        gap = flat[..., np.minimum(lower + 1, places[-1])] - flat[..., lower]
+        room = flat[..., anchors[np.minimum(np.searchsorted(anchors, places), len(anchors) - 1)]] - flat[..., lower]
+        return xp.where(np.isin(places, anchors), flat, gap / xp.where(between & (room != 0), room, 1.0))
 
     def from_box(self, point: NumpyOrJax) -> NumpyOrJax:
-        return point @ np.triu(np.ones(self.shape * 2))
+        xp, anchors = point.__array_namespace__(), self.anchors
+        (row, column), first, last = np.indices(self.shape * 2), anchors[0], anchors[-1]
+        downward, upward = (column <= row) & (row < first), (last < row) & (row <= column)
+        flat = point @ (1.0 * (row == np.clip(column, first, last)) + upward - downward)
+        for low, high in pairwise(anchors):
+            between = (low < column[0]) & (column[0] < high)
+            top, room = point[..., high, None], point[..., high, None] - point[..., low, None]
+            flat = xp.where(between, top - room * xp.cumprod(1 - point * between, -1), flat)
+            flat = xp.where(room.real < 0, np.nan, flat)
+        return flat
 
     def centre(self) -> Floats:
         return np.arange(float(self.shape[0])) - (self.shape[0] - 1) / 2
@@ -146,14 +194,19 @@ class Ordered(Domain):
         places, anchors = np.arange(len(known)), np.flatnonzero(known)
         shares = np.array([np.interp(places, anchors, row) for row in np.eye(len(anchors))])
         beyond = places - np.clip(places, anchors[0], anchors[-1])
-        return flat[:, known] @ shares + beyond.astype(float)
+        nearest = flat[:, known] @ shares
+        return nearest + beyond * np.maximum(abs(nearest) / 1000, 1)  # a step of one may be lost to rounding
 
     def describe(self) -> str:
         return "in increasing order"
 
 
-class Covariance(Domain):
-    """The box holds the factors of L D L': D on the diagonal, and the unit triangle L below it."""
+class Covariance(Tied):
+    """The box holds the factors of L D L': D on the diagonal, and the unit triangle L below it.
+
+    In the row of a held variance, partial correlations take the place of L. Those rows are factored first, so that
+    only a held covariance between two of them can still leave the domain. The matrix is then NaN.
+    """
 
     def entries(self) -> list[Shape]:
         return [(i, j) for i, j in super().entries() if j <= i]
@@ -171,19 +224,58 @@ class Covariance(Domain):
         np.fill_diagonal(low, 0)
         return low, high
 
+    def box(self) -> tuple[Floats, Floats]:
+        (low, high), held = self.bounds(), self.unflatten(self._is_held)
+        correlation = self.flatten(np.diag(held) & np.diag(held)[:, None] & ~held)
+        return np.where(correlation, -1.0, low), np.where(correlation, 1.0, high)
+
     def to_box(self, flat: NumpyOrJax) -> NumpyOrJax:
-        xp, rest, columns = flat.__array_namespace__(), self.unflatten(flat), []
+        xp, (order, held) = flat.__array_namespace__(), self._factoring()
+        rest, columns = _permuted(self.unflatten(flat), order), []
         for j in range(self.shape[0]):
             column, pivot = rest[..., j], rest[..., j, j, None]
             factor = column / xp.where(column == 0, 1.0, pivot)
-            columns.append(xp.where(np.arange(self.shape[0]) == j, pivot, factor))
+            unit = (
+                xp.where(np.diag(held), xp.sqrt(abs(xp.linalg.diagonal(rest) * pivot)), pivot) if self.held else pivot
+            )
+            columns.append(xp.where(np.arange(self.shape[0]) == j, pivot, column / xp.where(column == 0, 1.0, unit)))
             rest = rest - factor[..., :, None] * column[..., None, :]
-        return self.flatten(xp.stack(columns, -1))
+        factors = self.unflatten(self.flatten(xp.stack(columns, -1)))
+        return xp.where(self._is_held, flat, self.flatten(_permuted(factors, np.argsort(order))))
 
     def from_box(self, point: NumpyOrJax) -> NumpyOrJax:
+        if self.held:
+            return self._column_by_column(point)
         factors, identity = self.unflatten(point), np.eye(self.shape[0])
         triangle = factors * np.tri(self.shape[0], k=-1) + identity
         return (triangle * (factors * identity).sum(-1)[..., None, :]) @ triangle.mT
+
+    def _column_by_column(self, point: NumpyOrJax) -> NumpyOrJax:
+        xp, (order, held), rows = point.__array_namespace__(), self._factoring(), np.arange(self.shape[0])
+        given = _permuted(self.unflatten(point), order)
+        matrix, outside = xp.zeros_like(given), np.zeros(1, bool)
+        for j in rows:
+            rest = given - matrix
+            pivot = (rest if held[j, j] else given)[..., j, j, None]
+            below, outside = (
+                np.diag(held) & (rows > j),
+                outside | (pivot.real < -_ROUNDING * given[..., j, j, None].real),
+            )
+            product = xp.linalg.diagonal(rest) * pivot
+            unit = xp.where(
+                below, xp.sqrt(xp.where(below & (product.real > 0), product, 1.0)) * (product.real > 0), pivot
+            )
+            column = xp.where(rows == j, pivot, xp.where(held[j], rest[..., j], given[..., j] * unit)) * (rows >= j)
+            matrix = matrix + (column / xp.where(pivot == 0, 1.0, pivot))[..., :, None] * column[..., None, :]
+        matrix = xp.where(outside[..., None], np.nan, xp.where(held, given, matrix))
+        return _permuted(matrix, np.argsort(order))
+
+    def _factoring(self) -> tuple[Ints, Mask]:
+        """The order of the rows, and the held entries in that order."""
+        held = self.unflatten(self._is_held)
+        # Those with held covariances come first of all, since a first column is bound by nothing else.
+        order = np.lexsort((-(held & np.diag(held)).sum(1) * np.diag(held), ~np.diag(held)))
+        return order, _permuted(held, order)
 
     def centre(self) -> Floats:
         return np.array([float(i == j) for i, j in self.entries()])
@@ -197,6 +289,10 @@ class Covariance(Domain):
 
     def describe(self) -> str:
         return "symmetric and positive definite"
+
+
+def _permuted(matrix: NumpyOrJax, order: Ints) -> NumpyOrJax:
+    return matrix if (np.diff(order) > 0).all() else matrix[..., order[:, None], order]
 
 
 def real(shape: int | Shape = (), *, like: str | None = None) -> Domain:
