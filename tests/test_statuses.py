@@ -11,12 +11,14 @@ from scipy import optimize
 from scipy import stats as scipy_stats
 
 import autolik as al
+from autolik._compiler.likelihood import Objective
 from benchmarks import awkward
 
 pytestmark = pytest.mark.filterwarnings("ignore::autolik.FitWarning")
 
 REAL, POSITIVE = al.real(), al.positive()
 NORMAL = al.Model(lambda x, mu, sigma: stats.norm.logpdf(x, mu, sigma), {"mu": REAL, "sigma": POSITIVE})
+LAPLACE = al.Model(lambda x, loc, scale: stats.laplace.logpdf(x, loc, scale), {"loc": REAL, "scale": POSITIVE})
 POISSON_LINE = al.Model(lambda y, x, a, b: y * (a + b * x) - jnp.exp(a + b * x), {"a": REAL, "b": REAL})
 LOGISTIC = al.Model(lambda y, x, beta: y * (x @ beta) - jax.nn.softplus(x @ beta), {"beta": al.real(like="x")})
 UNITS = 10.0 ** np.arange(-12, 13, 3)
@@ -129,8 +131,7 @@ def test_boundary_at_either_declared_bound():
 
 def test_a_kink_and_an_edge_of_the_support():
     x = numbers("2.3 2.6 3.1 3.9 5.4 9.7 11")
-    laplace = al.Model(lambda x, loc, scale: stats.laplace.logpdf(x, loc, scale), {"loc": REAL, "scale": POSITIVE})
-    fits = laplace.fit_many(x * UNITS[:, None])
+    fits = LAPLACE.fit_many(x * UNITS[:, None])
     assert (fits.status == "nonregular").all()
     assert np.isnan(fits.se["loc"]).all()
     assert_allclose(fits.params["loc"], 3.9 * UNITS, rtol=1e-8)
@@ -246,4 +247,129 @@ def test_a_bound_that_makes_another_parameter_irrelevant_gives_it_no_estimate(rn
     start = {name: rng.lognormal(0, 2, 200) for name in ("mean", "alpha")}
     fits = al.Model(logpdf, dict.fromkeys(start, POSITIVE)).fit_many(np.zeros((200, 6)), start=start)
     assert np.isnan(fits.params["alpha"]).all()
-    assert np.mean(fits.status == "singular") > 0.95
+    assert (fits.status == "singular").all()
+
+
+@pytest.mark.parametrize("domain", [REAL, POSITIVE])
+def test_a_circular_ridge_is_singular_from_any_start(domain, rng):
+    x = rng.normal(size=(120, 10))
+    x += rng.choice([0.003, 0.2, 5, 1000], (120, 1)) - x.mean(1, keepdims=True)
+    start = {name: rng.lognormal(size=120) for name in "ab"}
+    model = al.Model(lambda x, a, b: stats.norm.logpdf(x, a**2 + b**2), dict.fromkeys(start, domain))
+    assert (model.fit_many(x, start=start).status == "singular").all()
+
+
+# No unit decides a status
+
+EXTREMES = 10.0 ** np.array([-140, -80, -30, 0, 30, 80, 140])
+SPREAD = numbers("2.3 2.6 3.1 3.9 5.4 9.7 11")
+
+
+def test_statuses_in_extreme_units():
+    units, start = EXTREMES[:, None], {"loc": 0, "scale": 3 * EXTREMES}
+    kinked = LAPLACE.fit_many((SPREAD - 3.9) * units, start=start)
+    assert (kinked.status == "nonregular").all()
+    assert_allclose(kinked.se["scale"] / EXTREMES, abs(SPREAD - 3.9).mean() / np.sqrt(7), rtol=1e-5)
+    assert (LAPLACE.fit_many(0 * SPREAD * units, start=start).status == "no_maximum").all()
+    start = {"mu": 0, "sigma": 3 * EXTREMES}
+    assert_allclose(NORMAL.fit_many(SPREAD * units, start=start).params["sigma"] / EXTREMES, SPREAD.std(), rtol=1e-7)
+    assert (NORMAL.fit_many(SPREAD**0 * units, start=start).status == "no_maximum").all()
+
+
+def test_statuses_under_extreme_frequencies():
+    times, x = numbers("1 2 1 1 3 1 2"), np.tile(SPREAD, (7, 1))
+    repeated, frequency = np.repeat(SPREAD, times.astype(int)), EXTREMES[:, None] * times
+    fits = NORMAL.fit_many(x, frequency=frequency)
+    assert_allclose(fits.se["mu"], repeated.std() / np.sqrt(11 * EXTREMES), rtol=1e-5)
+    assert_allclose(fits.loglik / EXTREMES, scipy_stats.norm.logpdf(repeated, repeated.mean(), repeated.std()).sum())
+    fits = LAPLACE.fit_many(x, frequency=frequency)
+    assert (fits.status == "nonregular").all()
+    assert_allclose(fits.se["scale"], abs(repeated - 5.4).mean() / np.sqrt(11 * EXTREMES), rtol=1e-5)
+
+
+def test_a_rate_with_no_waiting_time_is_a_pole_and_not_an_edge():
+    fits = al.Model(lambda x, rate: jnp.log(rate) - rate * x, {"rate": POSITIVE}).fit_many([[0, 0], [1e-80, 3e-80]])
+    assert list(fits.status) == ["no_maximum", "converged"]
+
+
+def test_many_groups_take_no_more_steps_and_each_may_run_away(rng):
+    # All coordinates are correlated, so their jitter adds up as that of a thousand independent ones would.
+    x = 5 + rng.normal(size=(200, 48))
+    fit = al.Model(lambda y, x, beta: -((y - x @ beta) ** 2) / 2, {"beta": al.real(48)}).fit({"y": x[:, 0], "x": x})
+    assert fit.converged
+    assert fit.iterations < 8
+    group, y = np.arange(80) // 2, np.repeat(np.arange(40) % 4 == 0, 2) * 3.0
+    fit = al.Model(lambda y, g, mu: y * mu[g] - jnp.exp(mu[g]), {"mu": al.real(40)}).fit({"y": y, "g": group})
+    assert fit.status == "no_maximum"
+    assert_allclose(fit.params["mu"], np.where(y[::2] > 0, np.log(3), np.nan), rtol=1e-6)
+
+
+# What could not be computed is no property of the likelihood
+
+
+def test_a_derivative_that_is_nan_makes_neither_a_kink_nor_a_pole():
+    spoilt = jax.custom_jvp(lambda value: value)
+    spoilt.defjvp(lambda values, tangents: (values[0], tangents[0] * jnp.nan))
+    model = al.Model(lambda x, mu, sigma: stats.norm.logpdf(x, spoilt(mu), sigma), {"mu": REAL, "sigma": POSITIVE})
+    assert (model.fit_many(SPREAD * EXTREMES[2:5, None]).status == "not_converged").all()
+
+
+def test_a_value_that_could_not_be_computed_is_no_edge(monkeypatch):
+    def fit():
+        model = al.Model(lambda x, mu: jnp.where(mu < 2, -((x - mu) ** 2), jnp.nan), {"mu": REAL})
+        return model.fit(SPREAD, start={"mu": 0})
+
+    def failing(objective, point, measure=Objective.value_and_noise):
+        value, noise = measure(objective, point)
+        return value, jnp.where(jnp.isnan(value), jnp.inf, noise)
+
+    assert fit().status == "nonregular"
+    monkeypatch.setattr(Objective, "value_and_noise", failing)
+    assert fit().status == "not_converged"
+
+
+# Errors beside a kink
+
+
+def test_a_broken_line_allows_for_its_unknown_break(rng):
+    t = np.arange(30.0)
+    y = rng.normal(1 + 0.2 * t + 0.6 * np.maximum(t - 15, 0), 1, (12, 30))
+    start = {"a": 1, "b": 0.2, "c": 0.6, "at": 15.3}
+    model = al.Model(
+        lambda y, t, a, b, c, at: stats.norm.logpdf(y, a + b * t + c * jnp.maximum(t - at, 0)),
+        dict.fromkeys(start, REAL),
+    )
+    fits = model.fit_many({"y": y}, shared={"t": t}, start=start)
+    kinked = fits[fits.status == "nonregular"]
+    assert len(kinked)
+    for fit in kinked:
+        at, errors = round(fit.params["at"]), []
+        for beyond in (t >= at, t > at):  # the Gauss-Newton errors on each side of the kink
+            design = np.column_stack([t**0, t, (t - at) * beyond, beyond])
+            errors.append(np.sqrt(np.linalg.inv(design.T @ design)[1, 1]))
+        assert 0.97 * min(errors) < fit.se["b"] < 1.03 * max(errors)
+
+
+def test_what_moves_with_a_sharp_kink_has_no_error(rng):
+    def asymmetric_laplace(x, loc, scale, skew):
+        z = (x - loc) / scale
+        return -jnp.log(scale * (skew + 1 / skew)) - jnp.where(z > 0, z * skew, -z / skew)
+
+    model = al.Model(asymmetric_laplace, {"loc": REAL, "scale": POSITIVE, "skew": POSITIVE})
+    fit = model.fit(rng.laplace(size=201), start={"loc": 0, "scale": 1, "skew": 1})
+    assert fit.status == "nonregular"
+    assert np.isnan(fit.se["skew"])  # given loc, it would be too small by a factor of 1.4
+    assert_allclose(fit.se["scale"], fit.params["scale"] / np.sqrt(201), rtol=0.05)
+
+
+# Advice
+
+
+def test_firth_is_advised_only_where_it_can_be_used():
+    data = {"y": [0, 1, 0, 1, 1], "x": [[1, 0], [1, 0], [1, 0], [1, 1], [1, 1]]}
+    ready = al.models.logistic_regression()
+    assert "firth=True overcomes." in ready.fit(data).explain()
+    assert ready.fit(data, firth=True).converged
+    assert "firth" not in ready.fit(data, weights=[1, 2, 1, 2, 1]).explain()
+    assert "once the model has a response=" in LOGISTIC.fit(data).explain()
+    assert LOGISTIC.fit(data, fixed={"beta[1]": 3}).converged

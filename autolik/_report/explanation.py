@@ -1,11 +1,18 @@
-"""What a status means for one fit, in plain words."""
+"""What a status means for one fit, in plain words. Advice is given only where this model and these data allow it."""
+
+from collections.abc import Callable
 
 import numpy as np
 
 from autolik._data.axes import Axes
+from autolik._data.batch import FREQUENCY
+from autolik._inference.bias import response_for
 from autolik._inference.estimates import Estimates
+from autolik._inference.response import Response
 from autolik._inference.sample import Sample
+from autolik._parameters.domains import Ordered
 from autolik._parameters.layout import Layout
+from autolik._search.examination import MOST_EVOLVED
 from autolik._search.outcome import Status
 from autolik._types import Floats, Mask
 
@@ -38,18 +45,22 @@ def explain(estimates: Estimates, dataset: int, layout: Layout, sample: Sample |
     match status:
         case Status.CONVERGED:
             text = "the estimates are a regular local maximum. If the likelihood may have others, try restarts=."
-        case Status.BOUNDARY:
-            bound = (
-                names(flagged, estimates.estimate[dataset]) or "the last weight of a simplex, or where two entries meet"
-            )
+        case Status.BOUNDARY if flagged.any():
             text = (
-                f"the maximum is on a bound of the domain, at {bound}. No standard error applies there, and the other "
-                "errors take that value as known. A simpler model may do: pass the value in fixed=."
+                f"the maximum is on a bound of the domain, at {names(flagged, estimates.estimate[dataset])}. No "
+                "standard error applies there, and the other errors take that as known. A simpler model may do: write "
+                "the density for that limit, or, if it can be evaluated there as it is, pass the value in fixed=."
+            )
+        case Status.BOUNDARY:
+            tied = " or ".join(f"{name} stops being {d.describe()}" for name, d, _ in layout if name in layout.tied)
+            text = (
+                f"the maximum is on the edge of the domain, where {tied}. The errors take that edge as known. A "
+                "simpler model may do, with fewer categories, components or dimensions."
             )
         case Status.NONREGULAR:
             text = (
-                f"the maximum is at a kink or at the edge of the support in {names(flagged)}. The estimates stand, but "
-                "the Cramér-Rao bound does not apply there. Use a bootstrap or a simulation for the uncertainty."
+                "the maximum is at a kink or at the edge of the support. The estimates stand, but the Cramér-Rao bound "
+                f"does not apply in {names(flagged)}.{_without_errors(sample)}"
             )
         case Status.SINGULAR:
             text = (
@@ -59,20 +70,23 @@ def explain(estimates: Estimates, dataset: int, layout: Layout, sample: Sample |
         case Status.NO_MAXIMUM if estimates.unbounded[dataset]:
             text = (
                 f"the likelihood grows without limit, and the search stopped at {names(lost, last)}. A scale may be "
-                "shrinking onto equal values, or an edge of the support closing on an observation. Check the data, "
-                "narrow the domains, or add a log_prior."
+                "shrinking onto equal values, or an edge of the support closing on an observation. Check the data, or "
+                f"keep that parameter away with al.interval, fixed= or {_prior(sample)}."
             )
         case Status.NO_MAXIMUM:
             text = (
-                f"the likelihood keeps rising as the search runs away in {names(lost)}. In a regression this is "
-                "separation, which firth=True overcomes; otherwise a limiting, simpler model fits best. You can also "
-                "hold what is concerned with fixed=, or add a log_prior."
+                f"the likelihood keeps rising as the search runs away in {names(lost)}, so a limiting, simpler model "
+                f"fits best.{_against_runaway(lost, layout, sample)} You can hold what is concerned with fixed=, or "
+                f"with {_prior(sample)}."
             )
         case Status.NOT_CONVERGED:
             text = (
-                f"the search stopped at {names(estimates.free[dataset], last)} without finding a maximum. Try a better "
-                "start= or restarts=, and look for terms of the density that cancel."
+                f"the search stopped at {names(estimates.free[dataset], last)} without finding a maximum. Try another "
+                "start=, none, or restarts=. If it stops at the same place, the density or its derivatives "
+                "cannot be computed well there: look for terms that cancel or overflow, and centre and scale the data."
             )
+            if layout.size > MOST_EVOLVED:
+                text += f" With over {MOST_EVOLVED} parameters, a kink or an edge of the support also ends so."
         case Status.BAD_START if np.isnan(last).any():
             text = "this dataset's start or fixed values are missing or outside their domains."
         case Status.BAD_START:
@@ -83,3 +97,39 @@ def explain(estimates: Estimates, dataset: int, layout: Layout, sample: Sample |
         case Status.INVALID_DATA:
             text = f"{sample.complaint(dataset) if sample else 'the data have a missing or unusable value'}."
     return f"{STATUS_NAMES[status]}: {text}"
+
+
+def _prior(sample: Sample | None) -> str:
+    return "a stronger log_prior" if sample and sample.specification.log_prior else "a log_prior"
+
+
+def _without_errors(sample: Sample | None) -> str:
+    if sample is None:
+        return ""
+    method = "profile" if sample.specification.joint else "bootstrap"
+    advice = f" At a kink, ci(method={method!r}) gives intervals. At an edge or a jump it does not"
+    if FREQUENCY not in sample.batch.row_shapes and _allows(lambda: Response.of(sample.specification, "")):
+        return f"{advice}, but bootstrap(kind='parametric') shows how the estimates vary."
+    return f"{advice}: fit simulated datasets to see how the estimates vary."
+
+
+def _against_runaway(lost: Mask, layout: Layout, sample: Sample | None) -> str:
+    if any(isinstance(domain, Ordered) and lost[span].any() for _, domain, span in layout):
+        return " If these are the cuts between categories, merge any category that was never seen with its neighbour."
+    if sample is None or layout.bounds.bounded[lost].any():
+        return ""
+    model = sample.specification
+    if _allows(lambda: response_for(sample, "")):
+        discrete = all(domain.discrete for domain in model.response.values())
+        return " In a regression this is separation, which firth=True overcomes." if discrete else ""
+    if sample.is_plain and not (model.joint or model.censored):
+        return " In a regression this is separation, which firth=True overcomes once the model has a response=."
+    return ""
+
+
+def _allows(check: Callable[[], object]) -> bool:
+    try:
+        check()
+    except ValueError:
+        return False
+    return True
