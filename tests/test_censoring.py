@@ -120,7 +120,8 @@ def test_normalize_supplies_the_constant_or_else_nan():
     # A Pareto, a divergent integral, an edge that moves, and a jump that moves inside the support.
     rows = {"power": [3, 0.5, 3, 3], "moves": [0, 0, 1, 1], "floor": [-inf, -inf, -inf, -1]}
     found = by_row(lambda **row: logpdf(x=4.0, edge=1.0, **row), **rows)
-    np.testing.assert_allclose(found, [stats.pareto(2, scale=3).logpdf(4), np.nan, np.nan, np.nan], rtol=1e-9)
+    pareto, stepped = stats.pareto(2, scale=3).logpdf(4), -3 * np.log(4) - np.log(3 / np.e + 1 / 18)
+    np.testing.assert_allclose(found, [pareto, np.nan, pareto, stepped], rtol=1e-9)
 
 
 def line(x, mu):

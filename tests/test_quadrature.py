@@ -7,11 +7,10 @@ import jax.numpy as jnp
 import mpmath
 import numpy as np
 import pytest
-from jax.nn import logsumexp
 from jax.scipy.special import gammaln
 from scipy import special, stats
 
-from autolik._quadrature import quantile, rule
+from autolik._quadrature import Outline, quantile, rule
 
 INF = np.inf
 ROOT_2PI = np.sqrt(2 * np.pi)
@@ -145,16 +144,20 @@ def integrator(discrete, refined):
             score = jax.jacfwd(logpdf, 1)(y, parameters[0])
             return jnp.stack([score, score**2])
 
-        found = rule(logpdf, low, high, discrete=discrete, refine=moments if refined else None)
-        log_terms = found.log_weights + jax.vmap(logpdf)(found.nodes)
-        return logsumexp(log_terms), jax.nn.softmax(log_terms) @ jax.vmap(moments)(found.nodes), found
+        found = rule(Outline(logpdf), low, high, discrete=discrete, refine=moments if refined else None)
+        log_mass = found.log_mass(logpdf)
+        chances = jax.nn.softmax(found._log_terms(logpdf))
+        scores = found.extend(jax.vmap(moments)(found.nodes)[:, :1])
+        values = jnp.column_stack([scores, scores**2])
+        doubt = found.doubt(chances, scores, values) if refined else 0
+        return log_mass, chances @ values, found._replace(error=found.error + doubt)
 
     return jit(integrate)
 
 
 @cache
 def inverter(discrete):
-    return jit(lambda i, p, low, high, u: quantile(chosen(discrete, i, p), low, high, u, discrete=discrete))
+    return jit(lambda i, p, low, high, u: quantile(Outline(chosen(discrete, i, p)), low, high, u, discrete=discrete)[0])
 
 
 def arguments(family, parameters, low, high):
@@ -290,11 +293,11 @@ def test_few_integers_are_listed():
     def logpdf(y):
         return binomial(y, 0.3, 2.0, 0)
 
-    found = rule(logpdf, 0, 3, discrete=True)
+    found = rule(Outline(logpdf), 0, 3, discrete=True)
     np.testing.assert_array_equal(found.nodes, [0, 1, 2, 0])
     np.testing.assert_array_equal(found.log_weights, [0, 0, 0, -INF])
     u = np.array([0, 0.48, 0.5, 0.92, 1])
-    np.testing.assert_array_equal(quantile(logpdf, 0, 3, u, discrete=True), [0, 0, 1, 2, 2])
+    np.testing.assert_array_equal(quantile(Outline(logpdf), 0, 3, u, discrete=True).values, [0, 0, 1, 2, 2])
 
 
 def test_batched_derivatives_of_a_normaliser():
@@ -302,8 +305,8 @@ def test_batched_derivatives_of_a_normaliser():
         def logpdf(y):
             return (shape - 1) * jnp.log(y) - y
 
-        found = rule(logpdf, 0, INF, discrete=False)
-        return logsumexp(found.log_weights + logpdf(found.nodes))
+        found = rule(Outline(logpdf), 0, INF, discrete=False)
+        return found.log_mass(logpdf)
 
     shapes = np.array([0.1, 2.5, 300])
     slope_and_curvature = jax.value_and_grad(lambda shape: jax.jvp(jax.jit(log_normaliser), (shape,), (1.0,))[1])
@@ -350,7 +353,7 @@ def test_discrete_quantiles(family, parameters, reference):
 
 def test_one_draw_from_each_of_a_batch():
     def draw(mean, u):
-        return quantile(lambda y: poisson(y, mean, 0, 0), 0, INF, u, discrete=True)
+        return quantile(Outline(lambda y: poisson(y, mean, 0, 0)), 0, INF, u, discrete=True).values
 
     means = np.geomspace(0.01, 1e5, 200)
     y = jit(jax.vmap(draw))(means, UNIFORMS[:200])

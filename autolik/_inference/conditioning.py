@@ -11,7 +11,7 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
-from autolik._inference.mass import Distribution, interior, within
+from autolik._inference.mass import Law, interior, within
 from autolik._parameters.domains import Domain
 from autolik._search.specification import Function, Specification, by_name
 
@@ -65,7 +65,7 @@ def _normalized_logpdf(spec: Specification, /, **values: Any) -> Array:
 
 
 def _censored_logpdf(spec: Specification, /, *, low: Array, high: Array, **values: Any) -> Array:
-    law = Distribution(spec, values)
+    law = Law.of(spec, values)
     low, high = jnp.asarray(low, float), jnp.asarray(high, float)
     exact = low == high
     # Each kind of row gives the other kind's formula something harmless, to keep NaN out of the derivatives.
@@ -108,11 +108,11 @@ def _truncated_logsf(spec: Specification, limits: Sequence[Limit], /, **values: 
     return jnp.where(above > high, -math.inf, law.log_mass(jnp.clip(above, low, high), high)) - law.log_mass(low, high)
 
 
-def _split(spec: Specification, values: Mapping[str, Any]) -> tuple[Array, Distribution]:
+def _split(spec: Specification, values: Mapping[str, Any]) -> tuple[Array, Law]:
     """The response, and its distribution given all else that the original model takes."""
     (name,) = spec.response
     others = _arguments(spec).keys() - {name}
-    return values[name], Distribution(spec, {key: value for key, value in values.items() if key in others})
+    return values[name], Law.of(spec, {key: value for key, value in values.items() if key in others})
 
 
 def _read(limits: Sequence[Limit], values: Mapping[str, Any]) -> list[Any]:

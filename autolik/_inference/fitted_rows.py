@@ -11,9 +11,9 @@ from scipy.special import ndtri
 
 from autolik._compiler.density import Row
 from autolik._compiler.likelihood import Objective
-from autolik._inference.response import Response
+from autolik._inference.mass import Law
+from autolik._inference.response import Response, only_rows
 from autolik._inference.sample import Sample
-from autolik._quadrature import quantile, rule
 from autolik._types import Floats
 
 _MOST_ROWS = 1000  # that a fitted curve is averaged over
@@ -94,8 +94,7 @@ class FittedRows:
         return np.where(below < above, ndtri(below), -ndtri(above)), weights
 
 
-_LogDensity = Callable[[jax.Array], jax.Array]
-_OfRow = Callable[[_LogDensity, Response, jax.Array], jax.Array]
+_OfRow = Callable[[Law, jax.Array], jax.Array]
 
 
 def _row_weights(objective: Objective) -> jax.Array:
@@ -105,22 +104,19 @@ def _row_weights(objective: Objective) -> jax.Array:
 def _each_row(
     objective: Objective, point: jax.Array, argument: jax.Array, *, response: Response, function: _OfRow
 ) -> jax.Array:
-    def of_row(columns: Row, point: jax.Array, argument: jax.Array) -> jax.Array:
-        row = {name: column[0] for name, column in columns.items()}
-        return function(lambda y: objective.likelihood.density(point, row | {response.names[0]: y}), response, argument)
+    def of_row(row: Row, point: jax.Array, argument: jax.Array) -> jax.Array:
+        return function(response.law(objective.likelihood.density, point, row), argument)
 
-    return jax.vmap(of_row)(objective.rows.each(dict), point, argument)
-
-
-def _density(logpdf: _LogDensity, response: Response, y: jax.Array) -> jax.Array:
-    return jnp.nan_to_num(jnp.exp(jax.vmap(logpdf)(y)), posinf=np.nan)  # NaN lies outside the support
+    return jax.vmap(of_row)(only_rows(objective), point, argument)
 
 
-def _mass(logpdf: _LogDensity, response: Response, ends: jax.Array) -> jax.Array:
-    nodes, log_weights, _ = rule(logpdf, ends[0], ends[1], discrete=response.support.discrete)
-    return jnp.nansum(jnp.exp(log_weights + jax.vmap(logpdf)(nodes)))
+def _density(law: Law, y: jax.Array) -> jax.Array:
+    return jnp.nan_to_num(jnp.exp(jax.vmap(law.logpdf)(y)), posinf=np.nan)  # NaN lies outside the support
 
 
-def _quantiles(logpdf: _LogDensity, response: Response, shares: jax.Array) -> jax.Array:
-    support = response.support
-    return quantile(logpdf, support.low, support.high, shares, discrete=support.discrete)
+def _mass(law: Law, ends: jax.Array) -> jax.Array:
+    return jnp.exp(law.log_mass(ends[0], ends[1]))
+
+
+def _quantiles(law: Law, shares: jax.Array) -> jax.Array:
+    return law.quantiles(shares).values

@@ -1,18 +1,18 @@
-"""The probability that a model's scalar response lies in a range, from its tail functions or by quadrature."""
+"""The law of one observation's scalar response: its density, masses, quantiles and expectations."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property, partial
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
-from jax.nn import logsumexp
+from jax import Array, lax, vmap
 
+from autolik._compiler.outlines import outline
 from autolik._parameters.domains import Domain
-from autolik._quadrature import rule
+from autolik._quadrature import Outline, Quantiles, Rule, make_room, quantile, rule
 from autolik._search.specification import Function, Specification, by_name
 
 _MOST_ERROR = 1e-6
@@ -20,23 +20,32 @@ _NARROW = 1e-4  # two log tails that agree this closely are not worth subtractin
 _UNRESOLVED = 1e-10  # and at this, their difference is mostly rounding
 _FEW_FLOATS = 1e-7  # a range this short, next to its ends, is too coarse for adaptive quadrature
 _FLAT = 0.05  # a change in the log-density over which three Gauss nodes are exact to rounding
+_LOG_LARGEST = 300.0  # of a factor whose square is still a float
 _GAUSS_NODES, _GAUSS_WEIGHTS = (part.tolist() for part in np.polynomial.legendre.leggauss(3))
-_NUDGE = 1e-7
+
+OfResponse = Callable[[Array], Array]
 
 
 @dataclass(frozen=True)
-class Distribution:
-    """The response of one observation, at given parameters and covariates."""
+class Law:
+    """The response of one observation, at given parameters and covariates. Quadrature supplies what is not given."""
 
-    spec: Specification
-    values: Mapping[str, Any]
+    support: Domain
+    logpdf: OfResponse
+    logcdf: OfResponse | None = None
+    logsf: OfResponse | None = None
 
-    @property
-    def support(self) -> Domain:
-        return next(iter(self.spec.response.values()))
+    @classmethod
+    def of(cls, spec: Specification, values: Mapping[str, Any]) -> "Law":
+        ((name, support),) = spec.response.items()
 
-    def logpdf(self, y: Array) -> Array:
-        return self._call(self.spec.logpdf, "logpdf", y)
+        def call(function: Function, role: str, y: Any) -> Array:
+            given = {**values, name: jnp.asarray(y, float)}
+            return jnp.asarray(by_name(function, role, list(given))(**given), float).reshape(())
+
+        tails = {"logcdf": spec.logcdf, "logsf": spec.logsf}
+        given = {role: partial(call, function, role) for role, function in tails.items() if function}
+        return cls(support, partial(call, spec.logpdf, "logpdf"), **given)
 
     def log_mass(self, low: Any, high: Any) -> Array:
         """log P(low <= X <= high). It is NaN where low > high, and where it cannot be found accurately."""
@@ -44,55 +53,63 @@ class Distribution:
         empty = first > last if self.support.discrete else first >= last
         if isinstance(empty, Array):
             first, last = jnp.where(empty, self.support.low, first), jnp.where(empty, self.support.high, last)
-        found = (
-            self._from_tails(first, last) if self.spec.logcdf or self.spec.logsf else self._by_quadrature(first, last)
-        )
+        found = self._from_tails(first, last) if self.logcdf or self.logsf else self._by_quadrature(first, last)
         return jnp.where(low <= high, jnp.where(empty, -math.inf, found), math.nan)
 
     def integrate(self, low: Any, high: Any) -> Array:
         """The log of the density's integral, or of its sum, by quadrature."""
-        nodes, log_weights, error = rule(self.logpdf, low, high, discrete=self.support.discrete)
-        log_terms = log_weights + jax.vmap(self.logpdf)(nodes)
-        trusted = error <= _MOST_ERROR
-        if not self.support.discrete:
-            trusted &= ~self._jump_moves(nodes, jax.nn.softmax(log_terms))
-        return jnp.where(trusted, logsumexp(log_terms), math.nan)
+        if self._outline.moving:
+            low = jnp.where(low > self.support.low, make_room(self._outline, jnp.asarray(low, float)), low)
+        found = rule(self._outline, low, high, discrete=self.support.discrete)
+        accurate = found.error <= _MOST_ERROR
+        # These two failures are properties of the density. Any other is a failure to compute.
+        no_mass, no_limit = found.empty & (self.logpdf(found.nodes[0]) == -math.inf), ~accurate & found.diverges
+        trusted = accurate | found.empty | no_limit
+        value = jnp.where(no_mass, -math.inf, jnp.where(accurate, found.log_mass(self.logpdf), math.nan))
+        return jnp.where(trusted, value, math.nan)
+
+    def quantiles(self, shares: Array) -> Quantiles:
+        return quantile(self._outline, self.support.low, self.support.high, shares, discrete=self.support.discrete)
+
+    def rule(self, integrands: OfResponse) -> Rule:
+        """For the expectations of these functions of the response."""
+        support = self.support
+        return rule(self._outline, support.low, support.high, discrete=support.discrete, refine=integrands)
+
+    @cached_property
+    def _outline(self) -> Outline:
+        return outline(self.logpdf, discrete=self.support.discrete, positive=self.support.low >= 0)
 
     def _by_quadrature(self, low: Any, high: Any) -> Array:
-        return self._mend_narrow(self.integrate(low, high), high - low < _FEW_FLOATS * abs(low), low, high)
+        log_mass = self.integrate(low, high)
+        if not self.support.discrete and (isinstance(low, Array) or isinstance(high, Array)):
+            log_mass += self._flux(log_mass, jnp.array([low, high]))
+        return self._mend_narrow(log_mass, high - low < _FEW_FLOATS * abs(low), low, high)
 
-    def _jump_moves(self, nodes: Array, shares: Array) -> Array:
-        """Whether the parameters move a jump in the density, as at a Pareto's edge. Fixed nodes miss its derivative.
-
-        Nodes crowd around a jump, so a nudge to the parameters carries it across some of them.
-        """
-        heights = jax.vmap(lambda step: jax.vmap(self._nudged(step).logpdf)(nodes))(jnp.array([-_NUDGE, 0, _NUDGE]))
-        bends = abs(heights[0] - 2 * heights[1] + heights[2])
-        return ~jnp.isfinite(bends).all() | (bends.max() > 1e-3 + 1e3 * shares @ bends)
-
-    def _nudged(self, step: Array) -> "Distribution":
-        rng, moved = np.random.default_rng(0), {}  # unequal steps, so that no two cancel
-        for name, domain in self.spec.params.items():
-            value = self.values[name]
-            trial = value + step * jnp.where(value == 0, _NUDGE, value) * rng.uniform(0.5, 1, jnp.shape(value))
-            moved[name] = jnp.where(domain.excludes(trial), value, trial)
-        return replace(self, values={**self.values, **moved})
+    def _flux(self, log_mass: Array, ends: Array) -> Array:
+        """A zero that carries the slope of the log mass in the ends of its range, by Leibniz's rule."""
+        inner = (ends > self.support.low) & (ends < self.support.high)
+        ends = jnp.where(inner, ends, interior(self.support))
+        held = lax.stop_gradient(ends)
+        log_rates = vmap(self.logpdf)(held) - log_mass
+        usable = inner & (abs(log_rates) < _LOG_LARGEST)
+        return jnp.where(usable, jnp.exp(jnp.where(usable, log_rates, 0)) * (ends - held), 0) @ jnp.array([-1.0, 1.0])
 
     def _from_tails(self, low: Any, high: Any) -> Array:
-        support, logcdf, logsf = self.support, self.spec.logcdf, self.spec.logsf
+        support, logcdf, logsf = self.support, self.logcdf, self.logsf
         open_low, open_high = low <= support.low, high >= support.high
         start, stop = self._finite_ends(low, high)
         if open_high is True and open_low is False and logsf:  # known before tracing, as in most truncation
-            return self._call(logsf, "logsf", start)
+            return logsf(start)
         if open_low is True and open_high is False and logcdf:
-            return self._call(logcdf, "logcdf", stop)
+            return logcdf(stop)
 
         pairs = []  # the logs of a tail that holds the range, and of its part that lies beyond the range
         if logcdf:
-            at_start, at_stop = (self._call(logcdf, "logcdf", end) for end in (start, stop))
+            at_start, at_stop = (logcdf(end) for end in (start, stop))
             pairs.append((jnp.where(open_high, 0.0, at_stop), jnp.where(open_low, -math.inf, at_start)))
         if logsf:
-            at_start, at_stop = (self._call(logsf, "logsf", end) for end in (start, stop))
+            at_start, at_stop = (logsf(end) for end in (start, stop))
             pairs.append((jnp.where(open_low, 0.0, at_start), jnp.where(open_high, -math.inf, at_stop)))
         first_is_smaller = pairs[0][0] < pairs[-1][0]
         whole, beyond = (jnp.where(first_is_smaller, *both) for both in zip(pairs[0], pairs[-1], strict=True))
@@ -122,11 +139,6 @@ class Distribution:
         open_low, open_high = low <= support.low, high >= support.high
         start = jnp.where(open_low, jnp.where(open_high, interior(support), high), low - 1 if support.discrete else low)
         return start, jnp.where(open_high, start, high)
-
-    def _call(self, function: Function, role: str, y: Any) -> Array:
-        (name,) = self.spec.response
-        given = {**self.values, name: jnp.asarray(y, float)}
-        return jnp.asarray(by_name(function, role, list(given))(**given), float).reshape(())
 
 
 def within(support: Domain, low: Any, high: Any) -> tuple[Any, Any]:

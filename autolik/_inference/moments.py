@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cache, partial
 from typing import Any, NamedTuple, Protocol
 
 import jax
@@ -12,8 +13,9 @@ from jax import lax
 from autolik._compiler import general
 from autolik._compiler.density import Row
 from autolik._compiler.likelihood import Objective
+from autolik._inference.mass import Law
 from autolik._inference.response import Response, as_key
-from autolik._quadrature import rule
+from autolik._quadrature import Rule
 from autolik._types import NumpyOrJax
 
 DRAWS = 10_000  # in one run of Monte Carlo, over all rows
@@ -26,6 +28,7 @@ class Local(NamedTuple):
     row: Row
     score: jax.Array
     hessian: Callable[[], jax.Array]
+    log_ratios: Callable[[], jax.Array]  # of the density after a step along each column to that before
 
 
 Features = Callable[[Local], jax.Array]
@@ -41,10 +44,16 @@ class Moments(NamedTuple):
     n: NumpyOrJax
 
 
-class Scheme(Protocol):
-    """Gives one row's possible responses, their probabilities, and the relative error of using them."""
+class Outcomes(NamedTuple):
+    """One row's possible responses."""
 
-    def nodes(self, case: "Case") -> tuple[Row, jax.Array, jax.Array]: ...
+    responses: Row
+    chances: jax.Array
+    rule: Rule | None = None  # which gives their error, and adds outcomes that lie beyond the reach of the density
+
+
+class Scheme(Protocol):
+    def outcomes(self, case: "Case") -> Outcomes: ...
 
     def count(self, rows: int) -> int: ...
 
@@ -60,8 +69,8 @@ class Case(NamedTuple):
 
 @dataclass(frozen=True)
 class Observed:
-    def nodes(self, case: Case) -> tuple[Row, jax.Array, jax.Array]:
-        return {}, jnp.ones(1), jnp.zeros(())
+    def outcomes(self, case: Case) -> Outcomes:
+        return Outcomes({}, jnp.ones(1))
 
     def count(self, rows: int) -> int:
         return 1
@@ -72,17 +81,11 @@ class Quadrature:
     response: Response
     resolve: Callable[[jax.Array, jax.Array], jax.Array] = lambda y, score: score**2
 
-    def nodes(self, case: Case) -> tuple[Row, jax.Array, jax.Array]:
-        (name,), support = self.response.names, self.response.support
-
-        def log_density(y: jax.Array) -> jax.Array:
-            return case.log_density({name: y})
-
-        def integrands(y: jax.Array) -> jax.Array:
-            return self.resolve(y, case.score({name: y}))
-
-        found = rule(log_density, support.low, support.high, discrete=support.discrete, refine=integrands)
-        return {name: found.nodes}, jnp.exp(found.log_weights + jax.vmap(log_density)(found.nodes)), found.error
+    def outcomes(self, case: Case) -> Outcomes:
+        (name,) = self.response.names
+        law = Law(self.response.support, lambda y: case.log_density({name: y}))
+        rule = law.rule(lambda y: self.resolve(y, case.score({name: y})))
+        return Outcomes({name: rule.points}, rule.masses(law.logpdf), rule)
 
     def count(self, rows: int) -> int:
         support = self.response.support
@@ -93,7 +96,7 @@ class Quadrature:
 class MonteCarlo:
     response: Response
 
-    def nodes(self, case: Case) -> tuple[Row, jax.Array, jax.Array]:
+    def outcomes(self, case: Case) -> Outcomes:
         count = self.count(case.rows)
         draws = jax.vmap(lambda key: self.response.draw(key, case.params(), case.row))(
             jax.random.split(case.key, count)
@@ -101,7 +104,7 @@ class MonteCarlo:
         draws = lax.stop_gradient(draws)
         # The ratio is one, but carries the derivative of the probabilities.
         log_density = jax.vmap(case.log_density)(draws)
-        return draws, jnp.exp(log_density - lax.stop_gradient(log_density)) / count, jnp.zeros(())
+        return Outcomes(draws, jnp.exp(log_density - lax.stop_gradient(log_density)) / count)
 
     def count(self, rows: int) -> int:
         return -(-DRAWS // rows)
@@ -139,19 +142,17 @@ def moments(
         def score(responses: Row, at: jax.Array = point) -> jax.Array:
             return jnp.where(moving, differentiate(log_density, 1)(responses, at), 0.0) @ basis
 
-        def of_node(responses: Row) -> jax.Array:
-            def hessian() -> jax.Array:
-                return jnp.where(moving, jax.jacfwd(score, 1)(responses, point), 0.0) @ basis
+        def hessian(responses: Row) -> jax.Array:
+            return jnp.where(moving, jax.jacfwd(score, 1)(responses, point), 0.0) @ basis
 
-            return features(Local({**row, **responses}, score(responses), hessian))
+        def log_ratios(responses: Row) -> jax.Array:
+            return jax.vmap(partial(log_density, responses))(point + basis.T) - log_density(responses)
 
         def params() -> dict[str, jax.Array]:
             return {name: layout.value(name, point[span]) for name, _, span in layout}
 
-        nodes, chances, error = scheme.nodes(Case(row, params, log_density, score, key, distinct.tile.chunk))
-        values = jax.vmap(of_node, axis_size=len(chances))(nodes)
-        values = jnp.where(chances[:, None] == 0, 0.0, values)
-        return Moments(chances @ values, (values.T * chances) @ values, abs(chances.sum() - 1), error, 1.0)
+        outcomes = scheme.outcomes(Case(row, params, log_density, score, key, distinct.tile.chunk))
+        return _average(outcomes, row, score, hessian, log_ratios, features)
 
     def of_chunk(columns: Row, weight: jax.Array, point: jax.Array, basis: jax.Array, key_data: jax.Array) -> Any:
         keys = jax.random.split(as_key(key_data), len(weight))
@@ -168,3 +169,31 @@ def moments(
     sums = distinct.sum_datasets(of_chunk, point, basis, key_data)
     scale = jnp.where(objective.valid, total * objective.unit, np.nan)
     return jax.tree.map(lambda part: (part.T * scale).T, sums)
+
+
+def _average(
+    outcomes: Outcomes,
+    row: Row,
+    score: Callable[[Row], jax.Array],
+    hessian: Callable[[Row], jax.Array],
+    log_ratios: Callable[[Row], jax.Array],
+    features: Features,
+) -> Moments:
+    """The moments of one row."""
+    responses, chances, rule = outcomes
+
+    @cache  # and called only when asked for, since most features need no Hessian
+    def everywhere(derivative: Callable[[Row], jax.Array]) -> jax.Array:
+        if rule is None:
+            return jax.vmap(derivative, axis_size=len(chances))(responses)
+        return rule.extend(jax.vmap(derivative)(dict.fromkeys(responses, rule.nodes)))
+
+    def of_outcome(index: jax.Array, responses: Row, score: jax.Array) -> jax.Array:
+        return features(
+            Local({**row, **responses}, score, lambda: everywhere(hessian)[index], partial(log_ratios, responses))
+        )
+
+    scores = jnp.where(chances[:, None] == 0, 0.0, everywhere(score))
+    values = jnp.where(chances[:, None] == 0, 0.0, jax.vmap(of_outcome)(jnp.arange(len(chances)), responses, scores))
+    error = jnp.zeros(()) if rule is None else rule.error + rule.doubt(chances, scores, values)
+    return Moments(chances @ values, (values.T * chances) @ values, abs(chances.sum() - 1), error, 1.0)

@@ -1,6 +1,6 @@
 """Which data are random, and how they are drawn."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -9,8 +9,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from autolik._compiler.density import explain
+from autolik._compiler.density import Density, Row, explain
+from autolik._compiler.likelihood import Objective
 from autolik._data.batch import Batch
+from autolik._inference.mass import Law
 from autolik._parameters.domains import Domain
 from autolik._parameters.layout import Layout
 from autolik._search.specification import Specification, arguments, by_name
@@ -48,6 +50,17 @@ class Response:
     def support(self) -> Domain:
         return self.specification.response[self.names[0]]
 
+    def law(self, density: Density, point: jax.Array, row: Row) -> Law:
+        """That of a scalar response in one row, from the model's traced density."""
+        return Law(self.support, lambda y: density(point, {**row, self.names[0]: y}))
+
+    def samples_from(self, columns: Iterable[str]) -> bool:
+        """Whether the model's `sample` takes each of these columns that the density takes as a covariate."""
+        assert self.specification.sample
+        taken, takes_any = arguments(self.specification.sample, "sample")
+        covariates = {name for names in self.specification.wanted for name in names} - set(self.names)
+        return takes_any or covariates.intersection(columns) <= taken.keys()
+
     def draw(
         self, key: jax.Array, params: Mapping[str, jax.Array], row: Mapping[str, jax.Array]
     ) -> dict[str, jax.Array]:
@@ -78,6 +91,11 @@ class Response:
         with jax.enable_x64(True):
             drawn = jax.eval_shape(self.draw, jax.random.key(0), layout.unflatten(layout.centre), row)
         return {name: value.shape for name, value in drawn.items()}
+
+
+def only_rows(objective: Objective) -> Row:
+    """The one row of each dataset."""
+    return {name: column[:, 0] for name, column in objective.rows.each(dict).items()}
 
 
 def as_key(data: jax.Array) -> jax.Array:

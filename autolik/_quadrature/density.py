@@ -1,7 +1,7 @@
 """A log-density made safe to search: vectorised, free of derivatives, and on a finite range."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -18,11 +18,23 @@ LARGEST = 1e120
 LARGEST_COUNT = 1e13  # beyond it, differences of log-gamma functions are noise
 
 
+class Outline(NamedTuple):
+    """A log-density of a scalar, up to a constant, with what its formula tells of its shape. NaN is no density."""
+
+    logpdf: Function
+    switches: Function | None = None  # a vector, at the roots of whose entries there may be a kink, a jump or an edge
+    moving: int = 0  # how many of those entries, counted from the first, may carry derivatives
+    roots: int = 0  # how many roots to expect
+    components: Function | None = None  # a vector, at the peaks of whose entries there may be mass
+    differentiate: Callable[..., Any] = jax.jacfwd  # a mode that the switches allow
+
+
 class Density(NamedTuple):
     logpdf: Function  # (m,) -> (m,)
     factors: Function  # (m,) -> (m, integrands): what multiplies the density, starting with 1
     low: Array
     high: Array
+    endless: Array  # whether each end is infinite
     horizon: float  # stands in for an infinite end
     discrete: bool
 
@@ -42,11 +54,12 @@ def prepare(
         return jnp.ones(1) if refine is None else jnp.append(1.0, refine(y))
 
     horizon = LARGEST_COUNT if discrete else LARGEST
-    low, high = jnp.clip(jax.lax.stop_gradient(jnp.array([low, high], float)), -horizon, horizon)
-    return Density(_detach(logpdf), _detach(factors), low, high, horizon, discrete)
+    ends = jax.lax.stop_gradient(jnp.array([low, high], float))
+    low, high = jnp.clip(ends, -horizon, horizon)
+    return Density(detach(logpdf), detach(factors), low, high, jnp.isinf(ends), horizon, discrete)
 
 
-def _detach(function: Function) -> Function:
+def detach(function: Function) -> Function:
     """Trace once, and cut the derivatives of all that is closed over before they reach a loop."""
     converted, captured = jax.closure_convert(lambda y: jnp.asarray(function(y), float), jnp.zeros(()))
     captured = jax.lax.stop_gradient(captured)

@@ -1,6 +1,6 @@
 """Quantiles, by inverting the running integral of each panel's polynomial."""
 
-from functools import partial
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -8,55 +8,65 @@ from jax import Array, lax
 from jax.nn import logsumexp, softmax
 from jax.typing import ArrayLike
 
-from autolik._quadrature import mesh, polynomial
-from autolik._quadrature.density import SMALLEST, Density, Function, prepare
+from autolik._quadrature import polynomial
+from autolik._quadrature.density import SMALLEST, Density, Outline, prepare
+from autolik._quadrature.mesh import share
 from autolik._quadrature.panel import Panel
-from autolik._quadrature.survey import survey
-from autolik._quadrature.weights import extend_ends, few_integers
+from autolik._quadrature.partition import Partition, partition
+from autolik._quadrature.weights import few_integers
 
 _MAX_ERROR = 1e-5
 _REAL_CELLS = 2.0**16  # within one of these, the distribution function is as good as linear
 _BLOCK = 2048  # draws whose polynomials fit in the cache
 
 
-def quantile(logpdf: Function, low: ArrayLike, high: ArrayLike, u: ArrayLike, *, discrete: bool) -> Array:
-    """The inverse distribution function at `u`, in float64; NaN if the density could not be normalised.
+class Quantiles(NamedTuple):
+    """Both are NaN if the density could not be normalised."""
+
+    values: Array
+    log_mass: Array  # by which it was
+
+
+def quantile(outline: Outline, low: ArrayLike, high: ArrayLike, u: ArrayLike, *, discrete: bool) -> Quantiles:
+    """The inverse distribution function at `u`, in float64.
 
     The other arguments are those of `rule`. The result carries no derivatives.
     """
-    density = prepare(logpdf, low, high, discrete)
+    density = prepare(outline.logpdf, low, high, discrete)
     u = lax.stop_gradient(jnp.asarray(u, float))
     listed = few_integers(low, high) if discrete else None
     if listed is None:
-        y, succeeded = _from_mesh(density, u.ravel())
+        y, log_mass = _from_partition(partition(density, outline), u.ravel())
     else:
-        masses = softmax(density.log_values(listed))
-        y, succeeded = listed[_choose(masses, u.ravel())[0]], jnp.isfinite(masses).all()
-    return jnp.where(succeeded & (u >= 0) & (u <= 1), y.reshape(u.shape), jnp.nan)
+        log_masses = density.log_values(listed)
+        y, log_mass = listed[_choose(softmax(log_masses), u.ravel())[0]], logsumexp(log_masses)
+    found = jnp.isfinite(log_mass)
+    return Quantiles(
+        jnp.where(found & (u >= 0) & (u <= 1), y.reshape(u.shape), jnp.nan), jnp.where(found, log_mass, jnp.nan)
+    )
 
 
-def _from_mesh(density: Density, u: Array) -> tuple[Array, Array]:
-    found = survey(density)
-    panels, samples, log_error = mesh.build(density, found)
-    log_weights, log_beyond = jax.vmap(partial(extend_ends, density, found))(panels, samples)
-    log_masses = logsumexp(log_weights + samples.log_density, axis=1)
-    log_total = logsumexp(log_masses)
-    units = mesh.share(samples.log_unit, log_total)
+def _from_partition(parts: Partition, u: Array) -> tuple[Array, Array]:
+    density, panels, samples = parts.density, parts.panels, parts.samples
+    log_masses, log_tails = logsumexp(samples.log_terms[..., 0], axis=1), logsumexp(parts.tails.log_masses, axis=1)
+    log_total = logsumexp(jnp.append(log_masses, log_tails))
+    units = share(samples.log_unit, log_total)
     series = jax.vmap(polynomial.cumulative_series)(samples.integrands[..., 0] * units, samples.cell)
-    masses = mesh.share(log_masses, log_total)
-    # Mass beyond the first float of the support comes before the polynomial's.
-    skipped = jnp.where(panels.start == found.inside[0], masses - series.sum(axis=1), 0)
+    masses, tails = share(log_masses, log_total), share(log_tails, log_total)
     order = jnp.argsort(panels.start)
 
     def draw(u: Array) -> Array:
-        rank, remainder = _choose(masses[order], u)
+        rank, remainder = _choose(masses[order], (u - tails[0]) / (1 - tails.sum()))
         index = order[rank]
-        panel = Panel(*(field[index] for field in panels))
-        return _invert(density, panel, series.T[:, index], remainder - skipped[index])
+        y = _invert(density, Panel(*(field[index] for field in panels)), series.T[:, index], remainder)
+        upper = 1 - u < tails[1]
+        tail = jax.tree.map(lambda field: field[upper.astype(int)], parts.tails)
+        far = tail.quantile(jnp.where(upper, (1 - u) / tails[1], u / tails[0]))
+        return jnp.where(upper | (u < tails[0]), jnp.round(far) if density.discrete else far, y)
 
     size = max(min(u.size, _BLOCK), 1)
     y = lax.map(draw, jnp.pad(u, (0, -u.size % size)).reshape(-1, size)).ravel()[: u.size]
-    return y, mesh.share(logsumexp(jnp.append(log_beyond, log_error)), log_total) < _MAX_ERROR
+    return y, jnp.where(share(parts.log_errors[0], log_total) < _MAX_ERROR, log_total, jnp.nan)
 
 
 def _choose(masses: Array, u: Array) -> tuple[Array, Array]:

@@ -14,11 +14,14 @@ from autolik._quadrature.panel import CROWDED, Panel, Sample, sample
 from autolik._quadrature.polynomial import NODES
 from autolik._quadrature.survey import Survey
 
-PANELS = 48
-_MAX_SPLITS = 200
+_LEAST_PANELS = 48
+_FREE_CUTS = 4  # that fit among those
+_PANELS_PER_CUT = 3
+_SPLITS_PER_PANEL = 4
 _TOLERANCE = 3e-11  # for one panel, relative to the whole integral
 _FIRST_CUTS = (4.0, 1e5, 1e12)  # in widths from the mode
 _LISTED_COUNTS = (0, 2 * NODES, 4 * NODES)  # small counts are often inflated or heaped, so visit each
+_SLIVER = 1e-3  # of the mode's width
 _DENT = 1e-4
 _DENT_PRIORITY = 1e-7  # the largest error that a dent outranks
 
@@ -42,15 +45,20 @@ class _Search(NamedTuple):
     finished: Array
 
 
-def build(density: Density, found: Survey) -> tuple[Panel, Sample, Array]:
-    """The panels, their samples, and each integrand's log absolute error, infinite if the search failed."""
-    panels = _first_panels(density, found)
-    nothing = jnp.full((PANELS, jax.eval_shape(density.factors, panels.start).shape[1]), -jnp.inf)
+def build(density: Density, found: Survey, cuts: Array) -> tuple[Panel, Sample, Array]:
+    """The panels, their samples, and each integrand's log absolute error, infinite if the search failed.
+
+    No panel spans any of the `cuts`, of which some may be NaN.
+    """
+    count = _LEAST_PANELS + _PANELS_PER_CUT * max(len(cuts) - _FREE_CUTS, 0)
+    panels = _first_panels(density, found, cuts, count)
+    nothing = jnp.full((count, jax.eval_shape(density.factors, panels.start).shape[1]), -jnp.inf)
     occupied = panels.stop > panels.start
-    middles = jnp.zeros((PANELS, nothing.shape[1] + 1))
-    mesh = Mesh(panels, nothing, nothing, middles, jnp.zeros(PANELS), occupied)
+    middles = jnp.zeros((count, nothing.shape[1] + 1))
+    mesh = Mesh(panels, nothing, nothing, middles, jnp.zeros(count), occupied)
     start = _Search(mesh, occupied, nothing[0], jnp.array(0), ~jnp.isfinite(found.peak))
-    search = lax.while_loop(lambda s: ~s.finished & (s.splits < _MAX_SPLITS), partial(_split, density, found), start)
+    most = _SPLITS_PER_PANEL * count
+    search = lax.while_loop(lambda s: ~s.finished & (s.splits < most), partial(_split, density, found, cuts), start)
 
     mesh = search.mesh
     log_hidden = jnp.log(mesh.hidden.sum()) + logsumexp(mesh.log_sizes, axis=0)
@@ -65,7 +73,7 @@ def share(log_part: Array, log_whole: Array) -> Array:
     return jnp.where(log_part == -jnp.inf, 0, jnp.exp(log_part - log_whole))
 
 
-def _first_panels(density: Density, found: Survey) -> Panel:
+def _first_panels(density: Density, found: Survey, given: Array, count: int) -> Panel:
     """Panels that widen away from the mode, and narrow again toward each finite end of the support."""
     mode, (left, right) = found.mode, found.widths
     reach = jnp.sort(jnp.column_stack([found.rises, jnp.array([_FIRST_CUTS] * 2)]))
@@ -82,21 +90,40 @@ def _first_panels(density: Density, found: Survey) -> Panel:
         cuts = jnp.clip(cuts, halfway[0], halfway[1])
         cuts = jnp.concatenate([found.inside[:1], halfway[:1], cuts, halfway[1:], found.inside[1:]])
         behind = jnp.clip(jnp.stack([mode + left, mode - right]), found.outside[0], found.outside[1])
-        pivots = jnp.concatenate([found.outside[:1], jnp.repeat(behind, reach.shape[1] + 1), found.outside[1:]])
-    cuts = jnp.pad(cuts, (0, PANELS + 1 - len(cuts)), mode="edge")
-    return Panel(cuts[:-1], cuts[1:], jnp.pad(pivots, (0, PANELS - len(pivots)), mode="edge"))
+        ends = _end_pivots(density, found, given)
+        pivots = jnp.concatenate([ends[:1], jnp.repeat(behind, reach.shape[1] + 1), ends[1:]])
+    if len(given):
+        given = jnp.round(given) if density.discrete else given
+        merged = jnp.sort(jnp.append(cuts, jnp.where((given > cuts[0]) & (given < cuts[-1]), given, cuts[0])))
+        cuts, pivots = merged, pivots[(cuts[1:-1] <= merged[:-1, None]).sum(axis=1)]
+    cuts = jnp.pad(cuts, (0, count + 1 - len(cuts)), mode="edge")
+    return Panel(cuts[:-1], cuts[1:], jnp.pad(pivots, (0, count - len(pivots)), mode="edge"))
 
 
-def _split(density: Density, found: Survey, search: _Search) -> _Search:
+def _end_pivots(density: Density, found: Survey, cuts: Array) -> Array:
+    """Just outside the support, but far off where a cut leaves a sliver that would be too light to be refined."""
+    if not len(cuts):
+        return found.outside
+    width = found.widths.sum()
+    depths = (cuts[:, None] - found.inside) * jnp.array([1, -1])
+    sliver = ((depths > 0) & (depths < _SLIVER * width)).any(axis=0)
+    regular = found.inside == jnp.stack([density.low, density.high])
+    return jnp.where(sliver & regular, found.inside + width * jnp.array([-1, 1]), found.outside)
+
+
+def _split(density: Density, found: Survey, cuts: Array, search: _Search) -> _Search:
     """Split the worst panel. Its second half takes the slot of whichever panel matters least."""
-    mesh, unseen = search.mesh, search.unseen
+    mesh, unseen, slots = search.mesh, search.unseen, jnp.arange(len(search.unseen))
     log_totals = logsumexp(mesh.log_sizes, axis=0)
     needs = jnp.column_stack([share(mesh.log_errors, log_totals), jnp.minimum(mesh.hidden, _DENT_PRIORITY)])
     urgency = jnp.where(unseen, jnp.inf, jnp.where(mesh.divisible, needs.max(axis=1), 0))
     worst = jnp.argmax(urgency)
 
     log_worth = jnp.where(mesh.log_sizes > -jnp.inf, mesh.log_sizes - log_totals, -jnp.inf).max(axis=1)
-    log_worth = jnp.where(unseen | (mesh.hidden > 0) | (jnp.arange(PANELS) == worst), jnp.inf, log_worth)
+    # However little it holds, a panel that ends at a root may grow with the parameters.
+    at_cut = (jnp.stack([mesh.panels.start, mesh.panels.stop])[..., None] == cuts).any(axis=(0, 2))
+    at_cut &= mesh.panels.stop > mesh.panels.start
+    log_worth = jnp.where(unseen | at_cut | (mesh.hidden > 0) | (slots == worst), jnp.inf, log_worth)
     spare = jnp.argmin(jnp.where(mesh.panels.stop > mesh.panels.start, jnp.maximum(log_worth, -1e300), -jnp.inf))
     finished = (urgency[worst] < _TOLERANCE) | ~(log_worth[spare] < jnp.log(urgency[worst] / 100))
 
@@ -105,7 +132,7 @@ def _split(density: Density, found: Survey, search: _Search) -> _Search:
     halves = Panel(jnp.stack([panel.start, cut]), jnp.stack([cut, panel.stop]), jnp.stack([panel.pivot] * 2))
     assessed = jax.vmap(partial(_assess, density, found))(halves)
 
-    first, second = (~finished & (jnp.arange(PANELS) == slot) for slot in (worst, spare))
+    first, second = (~finished & (slots == slot) for slot in (worst, spare))
     mesh = jax.tree.map(
         lambda old, new: jnp.where(first, new[0, ..., None], jnp.where(second, new[1, ..., None], old.T)).T,
         mesh,

@@ -81,7 +81,7 @@ def _place_reals(panel: Panel) -> tuple[Array, Array, Array, Array]:
     inset = jnp.clip(nodes, jnp.nextafter(panel.start, jnp.inf), jnp.nextafter(panel.stop, -jnp.inf))
     positions = 2 * panel.stretch(inset) / span - 1
     resolved = jnp.abs(positions - ideal).max() < _MAX_DISPLACEMENT
-    nodes, positions = jnp.where(resolved, inset, nodes), jnp.where(resolved, positions, ideal)
+    nodes, positions = jnp.where(inset > panel.start, inset, nodes), jnp.where(resolved, positions, ideal)
     log_jacobian = jnp.where(panel.stop > panel.start, panel.log_distance(nodes) + jnp.log(jnp.abs(span) / 2), -jnp.inf)
     return nodes, positions, log_jacobian, jnp.zeros(())
 
