@@ -150,3 +150,61 @@ def test_scoring_reaches_the_same_fit():
     x = scipy_stats.gamma(3).rvs(40, random_state=0)
     shape, _, scale = scipy_stats.gamma.fit(x, floc=0)
     assert_allclose(list(GAMMA.fit(x, optimizer="scoring").params.values()), [shape, 1 / scale], rtol=1e-7)
+
+
+def lifetime(y, event, rate):
+    return event * jnp.log(rate) - rate * y
+
+
+LIFETIME = al.Model(lifetime, {"rate": al.positive()}, response={"y": al.positive()})
+SAMPLED_LIFETIME = al.Model(
+    lifetime,
+    {"rate": al.positive()},
+    response={"y": al.positive()},
+    sample=lambda key, rate: jax.random.exponential(key) / rate,
+)
+
+
+@pytest.mark.parametrize("model", [LIFETIME, SAMPLED_LIFETIME], ids=["inverted", "sampled"])
+def test_a_mass_that_depends_on_the_parameters_is_not_simulated(model):
+    with pytest.raises(ValueError, match="depends on the parameters"):
+        model.simulate({"rate": 1}, data={"event": [1, 1, 0]})  # at this rate the mass is 1
+    with pytest.warns(al.FitWarning, match="2 of 2") as caught:
+        assert np.isnan(model.simulate({"rate": [2, 3]}, data={"event": [1, 1, 0]})["y"]).all()
+    assert len(caught) == 1
+    assert (model.simulate({"rate": 1}, data={"event": [1, 1, 1]})["y"] > 0).all()
+
+
+def test_censored_rows_have_no_parametric_bootstrap(rng):
+    t = rng.exponential(size=50)
+    data = {"y": np.minimum(t, 0.5), "event": t < 0.5}
+    for fit in (LIFETIME.fit(data), al.models.weibull_regression().fit(data | {"x": np.ones((50, 1))})):
+        with pytest.raises(ValueError, match="censored cannot be simulated"):
+            fit.ci(method="bootstrap", kind="parametric", replicates=200, seed=0)
+
+
+def test_a_missing_constant_and_a_moving_edge_do_not_stop_simulation():
+    unscaled = on_the_line(lambda x, loc, scale: -(((x - loc) / scale) ** 2) / 2 - jnp.log(scale))
+    draws = unscaled.simulate({"loc": 3, "scale": 2}, n=2000, seed=jax.random.key(0))
+    assert scipy_stats.kstest(draws, scipy_stats.norm(3, 2).cdf).pvalue > 0.01
+    assert scipy_stats.kstest(UNIFORM.simulate({"top": 4}, n=2000, seed=0) / 4, "uniform").pvalue > 0.01
+
+
+def test_moments_follow_a_moving_edge():
+    x = np.array([0.3, 1.1, 2.0, 2.6])
+    with pytest.warns(al.FitWarning, match="nonregular"):
+        fit = UNIFORM.fit(x, start={"top": 4})
+    assert al.estimators.moments()(fit)["top"] == pytest.approx(2 * x.mean())
+
+
+def test_a_sampler_must_agree_with_the_density():
+    def model(sampler):
+        return al.Model(
+            lambda x, mean: stats.laplace.logpdf(x, mean, 2).sum(),
+            {"mean": al.real()},
+            sample=lambda key, mean: mean + 2 * sampler(key, (2,)),
+        )
+
+    assert model(jax.random.laplace).crlb({"mean": 1}, n=1)["mean"] == pytest.approx(2, rel=0.02)
+    with pytest.raises(ValueError, match="sample does not draw"):
+        model(jax.random.normal).crlb({"mean": 1}, n=1)

@@ -10,7 +10,7 @@ import numpy as np
 
 from autolik._arrays import eigh, put
 from autolik._compiler.likelihood import Objective
-from autolik._inference.moments import DRAWS, Features, Moments, MonteCarlo, Quadrature, Scheme, moments, scores
+from autolik._inference.moments import DRAWS, Features, Local, Moments, MonteCarlo, Quadrature, Scheme, moments, scores
 from autolik._inference.response import Response, random_keys
 from autolik._inference.sample import Sample
 from autolik._seeds import generator
@@ -19,6 +19,9 @@ from autolik._types import Floats, Mask
 _RUNS = 20  # of Monte Carlo, whose spread gives its error
 _ILL_CONDITIONED = 1e-6
 _NULL = 1e-24
+_SLACK = 6 / np.sqrt(DRAWS * _RUNS)  # six standard errors of a Monte Carlo mean
+_MOST_GAP = 0.02
+_PROBE = 0.02  # a step, in standard errors of one observation
 
 
 class Information(NamedTuple):
@@ -73,25 +76,45 @@ def information(sample: Sample, point: Floats, free: Mask, scheme: Scheme, seed:
             (turned * np.where(kept, eigenvalues**-0.5, 0.0)[:, None], kept.sum(1) < free[ill].sum(1)),
         )
 
-    slack = 6 / np.sqrt(DRAWS * _RUNS) if isinstance(scheme, MonteCarlo) else 1e-5
-    biased = abs(found.mean) > slack * np.sqrt(diagonal * found.n[:, None])
+    sampled = isinstance(scheme, MonteCarlo)
+    biased = _has_mean(found, _SLACK if sampled else 1e-5)
     labels = np.array(sample.layout.labels)[np.argmax(biased, 1)]
+    cause = "the support depends on it" + ", or sample does not draw from logpdf" * sampled
     objection = np.select(
         [
             np.isnan(point).any(1) | np.isnan(found.n),
             (found.lost_mass > 1e-5 * found.n) & ~(found.error > found.lost_mass),
             ~(found.error < 1e-6 * found.n) | ~np.isfinite(found.square).all((1, 2)),
             biased.any(1),
+            ~singular & (sampled and _sampler_disagrees(sample, point, root, found.n, scheme, seed)),
         ],
         [
             "a parameter or a covariate is missing or outside its domain",
             "the density does not integrate to 1. If a constant is missing, add it or use normalize=True",
             "the information is infinite, or the density is too narrow or too rough to integrate in float64",
-            "the mean of the score in " + labels + " is not zero, as happens where the support depends on it",
+            "the mean of the score in " + labels + " is not zero, as happens where " + cause,
+            "the score's variance is not the curvature of logpdf, so sample does not draw from it",
         ],
         "",
     )
     return Information(found.square, root, singular, spread / diagonal + (found.error / found.n)[:, None], objection)
+
+
+def _has_mean(found: Moments, slack: float) -> Mask:
+    """Whether each feature's mean is over this share of its root mean square."""
+    squares = np.diagonal(found.square, axis1=1, axis2=2)
+    return np.asarray(abs(found.mean) > slack * np.sqrt(squares * found.n[:, None]))
+
+
+def _sampler_disagrees(sample: Sample, point: Floats, root: Floats, n: Any, scheme: Scheme, seed: Any) -> Any:
+    excess = average(sample, point, _PROBE * root * np.sqrt(n)[:, None, None], scheme, _excess_ratios, seed)[0]
+    gap = 2 * excess.mean / n[:, None] / _PROBE**2  # relative, between the score's variance and the curvature
+    return (_has_mean(excess, _SLACK) & (abs(gap) > _MOST_GAP)).any(1)
+
+
+def _excess_ratios(local: Local) -> jax.Array:
+    """These have a mean of zero under the density itself. Unlike the Hessian, they take in the share of a kink."""
+    return jnp.expm1(local.log_ratios()) - local.score
 
 
 @dataclass(frozen=True)
