@@ -17,6 +17,7 @@ from autolik._inference.information import Information, expectation, information
 from autolik._inference.moments import Observed, Scheme
 from autolik._inference.response import Response
 from autolik._inference.sample import Sample
+from autolik._parameters.domains import Simplex
 from autolik._search.outcome import Status
 from autolik._types import Floats, Mask
 
@@ -79,6 +80,9 @@ def sandwich(sample: Sample, estimates: Estimates) -> Estimates:
     found = sample.run(_spread_of_influence, point, bread)
     if (suspect := _nearly_singular(found, bread) & ~estimates.no_estimate.all(1)).any():
         entries = _without_spread(sample[suspect], point[suspect], bread[suspect], found[suspect])
+        for _, domain, span in sample.layout:
+            if isinstance(domain, Simplex):  # the variance of its last weight needs all the others
+                entries[:, span] = entries[:, span].any(1, keepdims=True)
         found[suspect] = _blanked(found[suspect], entries)
     return estimates._replace(covariance=found)
 

@@ -1,6 +1,6 @@
 """The maximum of a likelihood, from which profiles and tests measure falls."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -9,9 +9,10 @@ from autolik._inference.covariance import delta_variance, quadratic_form
 from autolik._inference.estimates import Estimates
 from autolik._inference.sample import Sample
 from autolik._parameters.values import Values
-from autolik._types import Floats, Ints, Mask
+from autolik._types import Floats, Ints
 
 _MATRIX_ENTRIES = 2**22  # refits times the entries of a matrix, at once
+_ONE_BY_ONE = 8192  # refits of a single dataset, beyond which tiles repay their own compilation
 
 
 @dataclass(frozen=True)
@@ -24,8 +25,10 @@ class Maximum:
     estimates: Estimates  # whose covariance is the inverse of the curvature
     sandwich: Floats | None = None  # NaN where it does not hold
 
-    def __getitem__(self, datasets: Ints | Mask) -> "Maximum":
-        return Maximum(self.sample[datasets], *take((self.estimates, self.sandwich), datasets))
+    def __getitem__(self, datasets: Ints) -> "Maximum":
+        batch = self.sample.batch
+        batch = batch.copies(len(datasets)) if len(batch) == 1 and len(datasets) > _ONE_BY_ONE else batch[datasets]
+        return Maximum(replace(self.sample, batch=batch), *take((self.estimates, self.sandwich), datasets))
 
     @property
     def refits_at_once(self) -> int:
