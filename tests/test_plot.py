@@ -204,3 +204,10 @@ def test_other_refusals_say_what_to_do(normal, poisson, study):
 def test_matplotlib_is_not_imported_until_it_is_needed():
     code = "import sys, autolik.plot; assert 'matplotlib' not in sys.modules"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_the_profile_follows_a_sandwich(ax, rng):
+    x = rng.normal(0, 3, 40)
+    fit = al.Model(lambda x, mu: -((x - mu) ** 2) / 2, {"mu": al.real()}).fit(x).with_covariance("sandwich")
+    mu, height = line(plot.profile(fit, ax=ax), "profile")
+    assert_allclose(height, -20 * (mu - x.mean()) ** 2 / x.var(), atol=1e-8)

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import statsmodels.api as sm
-from jax.scipy.stats import norm
+from jax.scipy.stats import expon, norm
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
@@ -89,6 +89,13 @@ def test_scores_that_do_not_vary_give_no_error():
         assert np.isnan(MEAN.fit([0.1, 0.5, 0.2, 0.4]).with_covariance("sandwich", [0, 0, 1, 1]).se["mu"])
 
 
+def test_separation_leaves_the_other_sandwich_errors():
+    level, y = np.repeat([0.0, 1.0], 10), np.r_[np.arange(10) < 3, np.zeros(10)]
+    with nan_since("no_maximum"):
+        fit = al.models.logistic_regression().fit({"y": y, "x": np.c_[np.ones(20), level]})
+    assert_allclose(fit.with_covariance("sandwich").se["beta"], [2.1**-0.5, np.nan], rtol=1e-5)
+
+
 # The bootstrap
 
 
@@ -119,6 +126,26 @@ def test_an_edge_of_the_support_is_not_chi_squared(rng):
     ):
         with nan_since("edge of the support"):
             assert np.isnan(ask()).all()
+
+
+def test_a_parameter_beside_an_edge_keeps_its_test(rng):
+    x = 5 + rng.exponential(size=30)
+    model = al.Model(lambda x, loc, scale: expon.logpdf(x, loc, scale), {"loc": al.real(), "scale": al.positive()})
+    with nan_since("nonregular"):
+        fit = model.fit(x, start={"loc": 4, "scale": 1})
+    ratio = (x.mean() - x.min()) / 2
+    assert_allclose(fit.test({"scale": 2}, "lr").statistic, 60 * (ratio - 1 - np.log(ratio)), rtol=1e-4)
+    with nan_since("edge of the support"):
+        refits = fit.bootstrap(3, seed=0)
+    assert np.isnan(refits.params["loc"]).all()
+    assert np.isfinite(refits.params["scale"]).all()
+
+
+def test_a_null_that_takes_away_another_parameters_effect(rng):
+    t = np.linspace(0, 2, 20)
+    model = al.Model(lambda y, t, a, k: -((y - a * jnp.exp(-k * t)) ** 2) / 2, {"a": al.real(), "k": al.real()})
+    with nan_since("has no effect"):
+        assert np.isnan(model.fit({"y": rng.normal(9 * np.exp(-t)), "t": t}).test({"a": 0}, "lr").pvalue)
 
 
 def test_a_kink_is_chi_squared(rng):
@@ -180,6 +207,12 @@ def test_only_fits_to_one_response_are_compared(rng):
         for fits in (pair, pickle.loads(pickle.dumps(pair))):
             with pytest.raises(ValueError, match="different responses"):
                 al.compare(*fits)
+
+
+def test_censored_and_plain_fits_are_compared(rng):
+    x, model = rng.exponential(size=30), al.models.exponential()
+    table = al.compare(model.fit(x), model.censored().fit({"low": x, "high": x}))
+    assert_allclose(table.loglik, stats.expon.logpdf(x, scale=x.mean()).sum())
 
 
 def test_fits_that_left_out_different_rows_are_not_compared():
