@@ -64,7 +64,7 @@ def refits(
     for size in map(len, in_groups(np.arange(replicates), room)):
         if parametric:
             point = np.repeat(estimates.shown, batch.lengths, 0)
-            columns = draw(replace(sample, batch=cells), response, point, size, rng)
+            columns = draw(replace(sample, batch=cells), response, point, size, rng, estimates.free[0])
             columns = {name: values.swapaxes(0, 1) for name, values in columns.items()}
             columns |= {} if counts.all() else {FREQUENCY: np.tile(counts, (size, 1))}
         else:
