@@ -135,6 +135,7 @@ def test_nist(problem):
         fit = model.fit(case.data, **case.options)
         assert fit.converged
         agree(fit.params, case.estimates, 1e-6)
-        # Errors are as exact as the residuals. Lanczos1's are only a few hundred roundings of its data.
+        # Lanczos1's residuals are a few hundred roundings of its data. That limits its errors to about three digits,
+        # and its density is too narrow to integrate, but the observed information is then the expected one.
         rounding = np.spacing(abs(case.data["y"]).max()) / fit.params["sigma"]
-        agree(fit.with_covariance("expected").se, errors, max(1e-5, rounding))
+        agree((fit if rounding > 1e-5 else fit.with_covariance("expected")).se, errors, max(1e-5, rounding / 2))
