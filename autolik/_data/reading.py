@@ -23,7 +23,6 @@ from autolik._data.tables import (
     entry_labels,
     in_memory,
     is_a,
-    is_dask,
     is_listed,
     listed,
     pick,
@@ -117,7 +116,7 @@ def read_keys(data: Any, by: Any) -> dict[Any, Any]:
         keys = [np.array(keys, object if len(set(map(type, keys))) > 1 else None)]
     found = {}
     for at, key in enumerate(keys):
-        if not isinstance(key, Hashable) or as_series(key) is not None or is_dask(key) or np.ndim(key):
+        if getattr(key, "ndim", 0) or as_series(key) is not None or not isinstance(key, Hashable):
             name = getattr(key, "name", None)
             found[name if name and name not in found else f"<group_{at}>" if len(keys) > 1 else "<group>"] = key
         elif key in available:
