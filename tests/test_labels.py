@@ -209,6 +209,7 @@ def test_the_columns_of_matrices_are_paired_by_label(frame):
             ),
             "has the axes of the batch, but lacks those of beta",
         ),
+        (lambda f: LINEAR.fit(f, columns={"x": {"a", "b"}}), "give a list of names"),
         (lambda f: SLOPE.fit({"y": f.y[1:], "t": f.y[:-1]}), "reindex.*to_numpy"),
         (lambda f: SLOPE.fit({"y": f.y, "t": f.a[::-1]}, weights=np.ones(24)), "weights has no labels"),
         (lambda f: NORMAL.fit(f.set_index("site").y, weights=f.set_index("site").w[::-1]), "comes twice"),

@@ -217,6 +217,8 @@ def _recipe(source: Any, available: Sequence[Any], codings: Mapping[str, Coding]
         return Formula.parse(source, available, codings)
     if not np.iterable(source) or isinstance(source, str):
         return Picked((source,))
+    if isinstance(source, set | frozenset):
+        raise ValueError("a set in columns has another order in every run: give a list of names")
     if not (names := tuple(source)) or not all(isinstance(name, str | int) for name in names):
         raise ValueError("each entry of columns must be a name, a list of names or a formula such as '~ age + C(race)'")
     return Picked(names, side_by_side=True)
