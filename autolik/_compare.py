@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 from itertools import combinations
+from typing import Any
 
 import numpy as np
 
@@ -34,7 +35,7 @@ def compare(*fits: Fit, **named: Fit) -> Comparison:
                 f"fits can be compared only on the same data, but {name} has other labels or another order"
             )
     unchecked = _require_same_response(models)
-    columns = {"parameters": np.stack([fit._estimates.free.sum(1) for fit in models.values()], 1)}
+    columns: dict[str, Any] = {"parameters": np.stack([fit._estimates.free.sum(1) for fit in models.values()], 1)}
     for field in ("loglik", "aic", "bic"):
         columns[field] = np.stack([np.ravel(getattr(fit, field)) for fit in models.values()], 1)
     deltas = {name: columns[name] - np.fmin.reduce(columns[name], 1, keepdims=True) for name in ("aic", "bic")}

@@ -160,7 +160,7 @@ def _moments_of_scores(objective: Objective, point: jax.Array, root: jax.Array) 
     """Their sum and their squares. With clusters, also the squares times each cluster's mark, and times its square."""
     (scores, frequency), cluster = _influence(objective, point, root), _cluster_numbers(objective)
     marks = [] if cluster is None else [(1 + cluster[..., None] * _GOLDEN_RATIO % 1) ** power for power in (1, 2)]
-    return [scores.sum(1), *((scores * mark / frequency).mT @ scores for mark in [1.0, *marks])]
+    return [scores.sum(1), *((scores * mark / frequency).mT @ scores for mark in [jnp.ones(()), *marks])]
 
 
 def _root(covariance: Floats) -> Floats:

@@ -152,7 +152,7 @@ def bounds_met(layout: Layout, null: Values) -> Ints:
 
 def pvalue(statistic: Floats, df: int | Ints, on_bound: Mask | bool = False) -> Floats:
     """On one bound, the estimate stays there half of the time, and a degree of freedom is lost (Self and Liang)."""
-    plain = chdtrc(df, statistic)
+    plain = np.asarray(chdtrc(df, statistic), float)
     if not np.any(on_bound):
         return plain
     fewer = np.where(np.greater(df, 1), chdtrc(np.maximum(df - 1, 1), statistic), statistic < _NO_FALL)

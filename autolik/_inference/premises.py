@@ -63,7 +63,7 @@ def at_edge(sample: Sample, estimates: Estimates) -> Mask:
     inside = (bounds.low < estimates.estimate) & (estimates.estimate < bounds.high)
     rough = estimates.no_error & ~estimates.no_estimate & inside & (estimates.status != Status.BOUNDARY)[:, None]
     edge = np.zeros_like(rough)
-    for entry in np.flatnonzero(rough.any(0)):
+    for entry in np.flatnonzero(rough.any(0)).tolist():
         for some in in_groups(np.flatnonzero(rough[:, entry]), _PROBED_VALUES // (POINTS_PER_CALL * len(bounds.low))):
             edge[some, entry] = np.any([_jumps(sample[some], estimates.last[some], entry, s) for s in (-1, 1)], 0)
     return edge
@@ -76,7 +76,7 @@ def _jumps(sample: Sample, point: Floats, entry: int, side: int) -> Mask:
     bracket = np.tile([-_LOG_RANGE, _LOG_RANGE], (len(point), 1))
     points = np.repeat(point[:, None], POINTS_PER_CALL, 1)
     for _ in range(_NARROWINGS):
-        ladder = np.linspace(*bracket.T, POINTS_PER_CALL, axis=1)
+        ladder = np.linspace(bracket[:, 0], bracket[:, 1], POINTS_PER_CALL, axis=1)
         points[..., entry] = moved = point[:, entry, None] + side * np.exp(ladder)
         value, noise = _values(sample, points)
         fallen = (value < peak - _PROBED_FALL) & (bounds.low[entry] < moved) & (moved < bounds.high[entry])

@@ -162,7 +162,7 @@ def _check_faults(whole: Density, shared: Mapping[str, Floats], own: Mapping[str
         return graph.evaluate(list(whole.faults.values()), {node: given[name] for name, node in whole.data.items()})
 
     if whole.faults:
-        found = jax.vmap(faults)({name: value.view() for name, value in own.items()}) if own else faults({})
+        found = jax.vmap(faults)({name: jnp.array(value.view()) for name, value in own.items()}) if own else faults({})
         if messages := [message for message, bad in zip(whole.faults, found, strict=True) if bad.any()]:
             raise ValueError(messages[0])
 
