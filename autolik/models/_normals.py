@@ -47,9 +47,9 @@ def multivariate_normal(d: int) -> Model:
 def normal_mixture(k: int) -> Model:
     """A mixture of `k` normal distributions of `x`, with `weights`, means `mu` and standard deviations `sigma`.
 
-    The density is the sum of ``weights[i] f(x)``, where `f` is SciPy's ``norm(mu[i], sigma[i]).pdf``. The search starts
-    with the means in increasing order, but components that overlap may change places. The likelihood has several
-    local maxima, and a pole at every observation: see `restarts` in `Model.fit`.
+    The density is the sum of ``weights[i] f(x)``, where `f` is SciPy's ``norm(mu[i], sigma[i]).pdf``. With no start,
+    the means come in increasing order. The likelihood has several local maxima, of which the highest is sought, and a
+    pole at every observation.
     """
 
     def normal_mixture(x: Array, weights: Array, mu: Array, sigma: Array) -> Array:
