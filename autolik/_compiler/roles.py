@@ -245,7 +245,9 @@ class _Reader:
             self.sizes[node] = self._size(node)
         self._find_waves()
         self._solve()
-        mixture = curve is None and any(self._adds_components(node, curved) for node in self.mixed)
+        sums = (node for node in self.mixed if self._adds_components(node, curved))
+        # A sum that takes an open loop is one of the pieces of an adaptive integral.
+        mixture = curve is None and any("while" not in graph.operations([node]) for node in sums)
         if curve:  # amplitudes and noise follow from the shape
             shaping = self._coordinates(curve.residual) - {at for each in curve.amplitudes.values() for at, _ in each}
             self.roles = {at: r if at in shaping else r._replace(component=None) for at, r in self.roles.items()}
@@ -479,7 +481,8 @@ class _Reader:
 
     def _fitted_curves(self, curved: set[Node]) -> Iterator[Curve]:
         """y - m, perhaps term by term, or log y - log m."""
-        for node, column, other in islice(reversed(list(self._differences())), _MOST_ENTRIES):
+        observed = [difference for difference in self._differences() if difference[1].inputs]
+        for node, column, other in islice(reversed(observed), _MOST_ENTRIES):
             for outer in self.mixed:
                 if outer.op in ("add", "sub") and node in outer.args and outer in self.inner:
                     node = outer
@@ -535,15 +538,19 @@ class _Reader:
         if node.op in _OPAQUE and node.op not in graph.CONTROL_FLOW:  # such as logaddexp
             sides = [arg for arg in args if arg in self.with_data]
             return len(args) == 2 and args[0].inputs != args[1].inputs and any(map(self._is_squared, sides))
-        if node not in self.inner or not curved & set(args):
+        if node not in self.inner or not curved & set(args) or node.inputs <= self.params:
             return False
-        if node.op in ("reduce_sum", "dot_general"):
-            return len(self._coordinates(node)) > 1
+        if node.op in ("reduce_sum", "dot_general"):  # over an array of parameters, and not over points of a quadrature
+            return any(part.op in _JOINS and self._varies(part) for part in graph.walk([node]))
         if node.op != "add" or len(args) < 2:
             return False
-        return any(map(self._is_located, curved & set(args))) or (
-            curved.issuperset(args) and self._coordinates(args[0]) != self._coordinates(args[1])
-        )
+        located = any(map(self._is_located, curved & set(args)))
+        if not curved.issuperset(args):
+            return located
+        # The shift inside a log of a sum depends on every component, but is no part of any.
+        shifts = {part for part in graph.walk([node]) if part.op in ("stop_gradient", "max")}
+        first, second = (self.params.intersection(graph.walk([arg], shifts)) for arg in args)
+        return first != second if located else not (first <= second or second <= first)
 
     def _is_squared(self, node: Node) -> bool:
         """Whether it has the square of a distance from a location."""
