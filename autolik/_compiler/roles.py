@@ -162,6 +162,9 @@ def _read(density: Density, layout: Layout, joint: bool) -> Roles:
         if isinstance(domain, Ordered) and name in layout.tied:
             given[graph.call(partial(layout.value, name), param)] = given[param]
             ordered.append(span)
+    # A normalising integral says nothing that the density has not said.
+    integrals = filter(graph.has_open_loop, graph.frontier([density.output], density.data.values()))
+    given |= {node: graph.constant(np.ones(node.shape), node.dtype) for node in integrals}
     (output,) = graph.rewrite([density.output], _open_log_sums, given)
     # The rows of a joint likelihood, and long rows, stay whole: they are columns.
     lengths = {math.prod(node.shape) for node in density.data.values()}
@@ -239,15 +242,14 @@ class _Reader:
 
     def read(self, ordered: tuple[slice, ...]) -> Roles:
         curved = self._curved()
-        curve = self._find_curve(curved)
+        plain = not graph.has_open_loop(self.density.output)  # an adaptive integral has sums and differences of its own
+        curve = self._find_curve(curved) if plain else None
         self._find_locations(curve)
         for node in self.nodes:
             self.sizes[node] = self._size(node)
         self._find_waves()
         self._solve()
-        sums = (node for node in self.mixed if self._adds_components(node, curved))
-        # A sum that takes an open loop is one of the pieces of an adaptive integral.
-        mixture = curve is None and any("while" not in graph.operations([node]) for node in sums)
+        mixture = plain and curve is None and any(self._adds_components(node, curved) for node in self.mixed)
         if curve:  # amplitudes and noise follow from the shape
             shaping = self._coordinates(curve.residual) - {at for each in curve.amplitudes.values() for at, _ in each}
             self.roles = {at: r if at in shaping else r._replace(component=None) for at, r in self.roles.items()}
@@ -542,8 +544,11 @@ class _Reader:
             return False
         if node.op in ("reduce_sum", "dot_general"):  # over an array of parameters, and not over points of a quadrature
             return any(part.op in _JOINS and self._varies(part) for part in graph.walk([node]))
-        if node.op != "add" or len(args) < 2:
+        if node.op != "add" or self._core(node) is not node:
             return False
+        if len(args) == 1:  # a bump on a known background
+            functions = {part.op for part in self._mixed_under(node)} - {*_LINEAR, *_PRODUCTS, *_POWERS}
+            return functions - {"div", "integer_pow"} == {"exp"} and self._is_squared(node)
         located = any(map(self._is_located, curved & set(args)))
         if not curved.issuperset(args):
             return located

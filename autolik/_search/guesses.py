@@ -1,5 +1,6 @@
 """Points guessed from the parameters' roles and the landmarks of the data, and the best of each set of them."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -123,7 +124,7 @@ class _Placing(NamedTuple):
         if role.component is None:
             return usual
         anywhere = finest + (coarsest - finest) * self.zoom
-        if self.rows is None or extent != Extent(self.marks.line, True):
+        if self.rows is None or not extent.centred or extent.column is not self.marks.line:
             return anywhere
         seen = np.log(self.marks.widths(self.rows))
         return np.where(self.featured & np.isfinite(seen), seen, anywhere)
@@ -172,8 +173,8 @@ def _with_amplitudes(objective: Objective, roles: Roles, curve: Curve, points: j
 
         def residuals(values: jax.Array) -> jax.Array:
             given = {s: part.reshape(s.shape) for s, part in zip(symbols, jnp.split(values, ends), strict=False)}
-            of_row = jax.vmap(lambda row: roles.evaluate([curve.residual], point, row, given)[0], axis_size=len(weight))
-            return of_row(columns).reshape(len(weight), -1)
+            of_row = partial(roles.evaluate, [curve.residual], point, given=given)
+            return jax.vmap(of_row, axis_size=len(weight))(columns)[0].reshape(len(weight), -1)
 
         residual, slope = jax.linearize(residuals, amplitudes(point))
         factors = jnp.stack([*map(slope, np.eye(len(positions))), residual, jnp.ones_like(residual)])

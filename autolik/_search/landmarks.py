@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -70,8 +71,9 @@ class Landmarks:
         rows = []
         for draw, (chance, power) in enumerate(zip(chances, powers, strict=True)):
             appeal = appeals[power]
-            for location in avoiding if power > 0 and self.line else ():
-                appeal = appeal * ~(abs(self.columns[self.line] - location[:, draw, None]) < _REACH * width)
+            if power > 0 and self.line:
+                for location in avoiding:
+                    appeal = appeal * ~(abs(self.columns[self.line] - location[:, draw, None]) < _REACH * width)
             rows.append(_draw(self._usable * (appeal + 1e-100), chance))
         return np.stack(rows, 1)
 
@@ -202,7 +204,7 @@ class Landmarks:
         return np.take_along_axis(best, back, 1), np.take_along_axis(np.where(width > 0, width, np.nan), back, 1)
 
     @cached_property
-    def _periodograms(self) -> dict[Node | None, tuple[Floats, Floats]]:
+    def _periodograms(self) -> dict[Node, tuple[Floats, Floats]]:
         """The power up to Nyquist's frequency, by an FFT of the signal binned on an even grid, and the step."""
         found = {}
         bins = _OVERSAMPLING * self.room
@@ -213,7 +215,9 @@ class Landmarks:
             short = _quantile(np.sort(np.where(gaps > 0, gaps, np.nan)), 0.1)
             cell = np.fmax(short, (self.quantile(axis, 1) - first) / (2 * self.room)) / 2
             cells = np.nan_to_num(np.rint((self.columns[axis] - first) / cell)).astype(int)
-            power = abs(np.fft.rfft(_binned(cells, self._signal * (self._usable > 0), bins))[:, 1 : bins // 4]) ** 2
+            power: Any = (
+                abs(np.fft.rfft(_binned(cells, self._signal * (self._usable > 0), bins))[:, 1 : bins // 4]) ** 2
+            )
             found[axis] = _scaled(power), 2 * np.pi / (bins * cell)
         return found
 
