@@ -9,7 +9,7 @@ import numpy as np
 def generator(seed: Any) -> np.random.Generator:
     """From a JAX key, or from anything that `numpy.random.default_rng` takes. A generator is passed on as it is."""
     if isinstance(seed, jax.Array):
-        is_key = jax.dtypes.issubdtype(seed.dtype, jax.dtypes.prng_key)
+        is_key = jax.numpy.issubdtype(seed.dtype, jax.dtypes.prng_key)
         seed = np.asarray(jax.random.key_data(seed) if is_key else seed).ravel().tolist()
     try:
         return np.random.default_rng(seed)

@@ -9,7 +9,6 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend import core
 
 from autolik import special
 from autolik._compiler import graph
@@ -72,7 +71,7 @@ def _trace(function: Function, y: Node) -> tuple[Node, dict[Node, jax.Array]]:
 
     def reopened(at: jax.Array, given: dict[int, jax.Array]) -> Any:
         consts = [given.get(i, value) for i, value in enumerate(closed.consts)]
-        return core.jaxpr_as_fun(core.ClosedJaxpr(closed.jaxpr, consts))(at)[0]
+        return jax.core.eval_jaxpr(closed.jaxpr, consts, at)[0]
 
     return graph.call(reopened, y, inputs), {inputs[i]: value for i, value in traced.items()}
 
@@ -161,7 +160,7 @@ class _Reader:
         if op == "log1p":
             return [graph.call(lambda x: 1 + x, args[0])]
         if op in ("reduce_max", "reduce_min", "argmax", "argmin") and 1 < math.prod(args[0].shape) <= _MOST_RIVALS:
-            return graph.call(lambda x: [a - b for a, b in combinations(x.ravel(), 2)], args[0])  # type: ignore[no-any-return]
+            return graph.call(lambda x: [a - b for a, b in combinations(x.ravel(), 2)], args[0])
         if op in ("floor", "ceil", "round", "rem") or (op == "convert_element_type" and node.dtype.kind == "i"):
             wave = jnp.cos if op == "round" else jnp.sin
             return [graph.call(lambda x, period=1.0: wave(np.pi * x / period), *args)]

@@ -36,7 +36,7 @@ _LOG_WEIGHTS = np.log(_PLACES * (1 + np.exp(-_TIMES)) / 5)
 def _basis(rungs: Array | np.ndarray) -> Array | np.ndarray:
     """The terms of the fit, at so many rungs beyond the horizon."""
     xp = rungs.__array_namespace__()
-    return xp.stack([rungs, rungs**2, *(xp.exp2(-k * rungs) - 1 for k in range(1, _CORRECTIONS + 1))], axis=-1)  # type: ignore[no-any-return]
+    return xp.stack([rungs, rungs**2, *(xp.exp2(-k * rungs) - 1 for k in range(1, _CORRECTIONS + 1))], axis=-1)
 
 
 def _fitting(curved: bool) -> np.ndarray:
