@@ -10,10 +10,13 @@ import numpy as np
 from jax import lax
 
 from autolik._compiler.likelihood import Derivatives
+from autolik._compiler.tracing import Row
 from autolik._data.batch import Batch
-from autolik._data.reading import match_columns
+from autolik._data.reading import common_length, match_columns
+from autolik._data.tables import read_numbers
 from autolik._model import Model
-from autolik._search.specification import Specification, by_name
+from autolik._parameters.layout import Layout
+from autolik._search.specification import Function, Specification
 from autolik._solver import newton
 from autolik._solver.newton import Rules, Search, Solver, Stop
 
@@ -41,17 +44,15 @@ def estimate(model: Model, data: Any, start: Mapping[str, Any]) -> Estimate:
     caller's precision, by the same Newton iteration as `Model.fit`, but with no rescue and no diagnosis.
     """
     specification = model._specification
-    columns = {name: jnp.asarray(column) for name, column in match_columns(data, specification.wanted).items()}
-    shapes: Any = {name: np.empty((0, *column.shape[1:])) for name, column in columns.items()}
-    layout = specification.layout(Batch({}, shapes, np.zeros(1, int)))
+    columns, batch = _read(match_columns(data, specification.wanted))
+    layout = specification.layout(batch)
     if not isinstance(start, Mapping) or set(start) != set(layout.names):
         raise ValueError(f"start must give a value for each of {', '.join(layout.names)}")
     values = {name: jnp.broadcast_to(jnp.asarray(start[name], float), domain.shape) for name, domain, _ in layout}
-    loglik = _summed(specification, columns, values)
-    prior = by_name(specification.log_prior or (lambda: 0.0), "log_prior", layout.names)
+    loglik, prior, usable = _objective(specification, layout, batch, columns)
 
     def objective(flat: jax.Array) -> jax.Array:
-        return loglik(layout.unflatten(flat)) + prior(**layout.unflatten(flat))
+        return loglik(flat) + prior(flat)
 
     def solve(score: Callable[[jax.Array], jax.Array], initial: jax.Array) -> tuple[jax.Array, jax.Array]:
         def in_box(point: jax.Array) -> jax.Array:
@@ -80,24 +81,37 @@ def estimate(model: Model, data: Any, start: Mapping[str, Any]) -> Estimate:
         return jnp.linalg.solve(jax.jacfwd(linear)(jnp.zeros(right.shape)), right)
 
     flat, found = lax.custom_root(jax.grad(objective), layout.flatten(values), solve, solve_linear, has_aux=True)
-    converged = found > 0
+    converged = (found > 0) & usable
     flat = flat * jnp.where(converged, 1.0, np.nan)
-    return Estimate(
-        layout.unflatten(flat), jnp.linalg.inv(-jax.hessian(objective)(flat)), loglik(layout.unflatten(flat)), converged
+    return Estimate(layout.unflatten(flat), jnp.linalg.inv(-jax.hessian(objective)(flat)), loglik(flat), converged)
+
+
+def _read(given: Mapping[str, Any]) -> tuple[dict[str, jax.Array], Batch]:
+    """The columns as floats, and a batch that has only their shapes and types."""
+    arrays = {name: c if isinstance(c, jax.Array) else read_numbers(c, repr(name)) for name, c in given.items()}
+    rows = common_length({name: len(array) for name, array in arrays.items() if array.ndim})
+    kinds = {name: np.empty((0, *array.shape[1:]), array.dtype) for name, array in arrays.items()}
+    scalars = frozenset(name for name, array in arrays.items() if not array.ndim)
+    columns = {name: jnp.broadcast_to(jnp.array(a, float), (rows, *a.shape[1:])) for name, a in arrays.items()}
+    return columns, Batch({}, kinds, np.array([rows]), scalars=scalars)
+
+
+def _objective(
+    specification: Specification, layout: Layout, batch: Batch, columns: Mapping[str, jax.Array]
+) -> tuple[Function, Function, jax.Array]:
+    """The log-likelihood and the prior as functions of flat values, and whether the data are usable."""
+    traced = specification.trace(layout, specification.columns(batch))
+    density, prior = (part and part.guarding_extremes().in_box(layout.flat) for part in (traced.density, traced.prior))
+    assert density
+    rows = {name: column[None] if specification.joint else column for name, column in columns.items()}
+
+    def is_unusable(row: Row) -> jax.Array:
+        return jnp.array(
+            [*density.find_faults(row).values(), *(jnp.isnan(value).any() for value in row.values())]
+        ).any()
+
+    return (
+        lambda flat: jax.vmap(density, (None, 0))(flat, rows).sum(),
+        lambda flat: prior(flat, {}) if prior else 0.0,
+        ~jax.vmap(is_unusable)(lax.stop_gradient(rows)).any(),
     )
-
-
-def _summed(
-    specification: Specification, columns: Mapping[str, jax.Array], like: Mapping[str, jax.Array]
-) -> Callable[..., jax.Array]:
-    def total(params: Mapping[str, jax.Array], columns: Mapping[str, jax.Array]) -> jax.Array:
-        if specification.joint:
-            return jnp.reshape(specification.logpdf(**params, **columns), ())
-        return jax.vmap(lambda row: jnp.reshape(specification.logpdf(**params, **row), ()))(columns).sum()
-
-    floats = {name: column.astype(float) for name, column in columns.items()}
-    try:
-        jax.eval_shape(total, like, floats)
-    except (TypeError, IndexError):  # the density indexes with its integers, or negates its booleans
-        floats = {name: c.astype({"b": bool, "f": float}.get(c.dtype.kind, int)) for name, c in columns.items()}
-    return lambda params: total(params, floats)

@@ -1,7 +1,7 @@
 """The settings of JAX under which autolik traces and runs, whatever the caller's are."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 import jax
 
@@ -17,6 +17,6 @@ def own_settings() -> Iterator[None]:
         jax.debug_infs(False),
         jax.disable_jit(False),
         jax.transfer_guard("allow"),
-        jax.set_mesh(None),
+        nullcontext() if jax.sharding.get_abstract_mesh().empty else jax.set_mesh(None),  # which a trace forbids
     ):
         yield

@@ -19,6 +19,8 @@ from autolik._report import export
 from autolik._report.table import Table
 from autolik._search.specification import arguments, by_name
 from autolik._search.starts import flatten_returned
+from autolik._seeds import generator
+from autolik._settings import own_settings
 from autolik._types import Floats
 from autolik.estimators import Estimator
 
@@ -89,7 +91,7 @@ def study(
     )
     if setting.batched:
         raise ValueError("a study takes one value of each parameter as the truth")
-    layout, (point,), rng = setting.layout, setting.point, np.random.default_rng(seed)
+    layout, (point,), rng = setting.layout, setting.point, generator(seed)
     sizes = [None] if n is None else np.atleast_1d(n).tolist()
     bounds = Bounds.of(setting, None if n is None else sizes, rng, lenient=True).information.inverse
     # The search begins at the truth, so that a likelihood with several maxima gives the one that estimates it.
@@ -98,7 +100,8 @@ def study(
     rows, found = [], {}
     for size, bound in zip(sizes, bounds, strict=True):
         sample = with_responses(
-            setting.design, simulate(setting.design, setting.response, setting.point, size, replicates, rng)
+            setting.design,
+            simulate(setting.design, setting.response, setting.point, size, replicates, rng, setting.free),
         )
         mle = Analysis.of(sample, fit_from(sample, np.tile(start, (replicates, 1)), setting.free), firth=False)
         low, high = intervals.wald(mle.estimates.shown, mle.estimates.errors, level)
@@ -144,7 +147,7 @@ def _vectorise(function: Callable[..., Any], sample: Sample) -> Floats:
         return flatten_returned(by_name(function, "an estimator", names)(**columns), "an estimator", sample.layout)
 
     at_once = max(1, _VALUES_AT_ONCE // int(batch.lengths[0]))
-    with jax.enable_x64(True):
+    with own_settings():
         own = {name: batch.column(name) for name in batch.own}
         return np.asarray(jax.jit(lambda own: jax.lax.map(of_dataset, own, batch_size=at_once))(own))
 

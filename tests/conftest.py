@@ -9,9 +9,7 @@ def rng():
     return np.random.default_rng(0)
 
 
-@pytest.fixture(scope="module")
-def quick_compilation():
-    """For modules in which every model is compiled and then run once."""
-    jax.config.update("jax_disable_most_optimizations", True)
-    yield
-    jax.config.update("jax_disable_most_optimizations", False)
+@pytest.fixture(scope="module", autouse=True)
+def quick_compilation(request):
+    """Most models are compiled and then run once. Modules about what XLA makes of our code are `optimised`."""
+    jax.config.update("jax_disable_most_optimizations", not request.node.get_closest_marker("optimised"))

@@ -11,8 +11,6 @@ from scipy import stats
 import autolik as al
 from autolik import models
 
-pytestmark = pytest.mark.usefixtures("quick_compilation")
-
 
 def without_tails(model):
     """The same model, left to quadrature."""

@@ -11,8 +11,6 @@ from scipy import stats
 import autolik as al
 from autolik._compiler import graph
 
-pytestmark = pytest.mark.usefixtures("quick_compilation")
-
 SQUARES = al.Model(lambda y, x, beta: -((y - x @ beta) ** 2) / 2, {"beta": al.real(like="x")})
 CATEGORIES = al.Model(lambda y, p: jnp.log(p[y]), {"p": al.simplex(3)}, response={"y": al.integers(0, 2)})
 RNG = np.random.default_rng(0)

@@ -12,7 +12,7 @@ import autolik as al
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "docs" / "inference.md", ROOT / "docs" / "statuses.md"]
 
-pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("default::autolik.FitWarning")]
+pytestmark = [pytest.mark.slow, pytest.mark.optimised, pytest.mark.filterwarnings("default::autolik.FitWarning")]
 
 
 @pytest.fixture(autouse=True)

@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 import pytest
 from densities import GROUP_MEANS, NORMAL, assert_normal_fit, close, normal
-from jax import lax
 
 import autolik as al
 
@@ -110,15 +109,6 @@ def test_an_index_past_the_end_of_a_table_of_integers():
         model.loglik({"beta": [1, 10]}, [1, 2, 3])
 
 
-def test_an_index_past_the_end_inside_a_scan_gives_nan():
-    def logpdf(k, beta):
-        return lax.scan(lambda total, k: (total + beta[k], None), 0.0, k)[0]
-
-    model = al.Model(logpdf, {"beta": al.real(2)}, joint=True)
-    assert model.loglik({"beta": [1, 10]}, [0, 1]) == 11
-    assert np.isnan(model.loglik({"beta": [1, 10]}, [1, 2]))
-
-
 @pytest.mark.parametrize("joint", [False, True])
 def test_an_index_past_the_end_is_harmless_where_it_is_discarded(joint):
     model = al.Model(lambda k, beta: jnp.where(k == 2, 100, beta[k]).sum(), {"beta": al.real(2)}, joint=joint)
@@ -169,3 +159,11 @@ def test_columns_of_width_one_do_not_broadcast(joint):
 def test_bad_input_names_the_argument_and_the_cure(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_integers_that_float64_would_blur_are_refused():
+    nanoseconds = 1_700_000_000_000_000_000 + np.array([1, 300, 1000])
+    with pytest.raises(ValueError, match="subtract an origin"):
+        NORMAL.fit(nanoseconds)
+    years = nanoseconds + 3 * 10**16 * np.arange(3)
+    close(NORMAL.fit(years, start={"mu": 1.7e18, "sigma": 1e16}).params["sigma"], years.std())

@@ -11,11 +11,14 @@ from jax.scipy import special, stats
 from numpy.testing import assert_allclose
 
 import autolik as al
-from autolik._compiler.density import Argument, trace
+from autolik._compiler.density import trace
 from autolik._compiler.likelihood import Likelihood, Objective
 from autolik._compiler.rows import Tile
+from autolik._compiler.tracing import Argument
 from autolik._data.batch import FREQUENCY, WEIGHTS
 from autolik._parameters.layout import Layout
+
+pytestmark = pytest.mark.optimised
 
 DATASETS, ROWS, WIDTH = 3, 12, 7
 SCALARS = {"a": al.real(), "s": al.positive()}

@@ -15,8 +15,6 @@ from scipy import special, stats
 import autolik as al
 from autolik import plot
 
-pytestmark = pytest.mark.usefixtures("quick_compilation")
-
 RNG = np.random.default_rng(0)
 X, EXPOSURE = RNG.normal(3, 2, 30), RNG.uniform(1, 5, 30)
 COUNTS = RNG.poisson(2 * EXPOSURE)

@@ -13,8 +13,6 @@ from scipy import stats
 
 import autolik as al
 
-pytestmark = pytest.mark.usefixtures("quick_compilation")
-
 CHI2 = stats.chi2.ppf(0.95, 1)
 MEAN = al.Model(lambda x, mu: norm.logpdf(x, mu), {"mu": al.real()}, response={"x": al.real()})
 SQUARES = al.Model(lambda y, x, beta: -((y - x @ beta) ** 2) / 2, {"beta": al.real(like="x")})

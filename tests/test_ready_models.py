@@ -140,9 +140,6 @@ CASES = [
 ]
 
 
-pytestmark = pytest.mark.usefixtures("quick_compilation")
-
-
 def each(cases):
     return pytest.mark.parametrize("case", cases, ids=lambda case: case.model.logpdf.__name__)
 

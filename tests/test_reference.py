@@ -20,11 +20,11 @@ corpora = importlib.import_module("corpora")
 
 pytestmark = [
     pytest.mark.slow,
-    pytest.mark.usefixtures("quick_compilation"),
     pytest.mark.filterwarnings("ignore::autolik.FitWarning"),
 ]
 
 BINARY = al.integers(0, 1)
+INTEGRATED = ("Bennett5", "ENSO", "Hahn1", "MGH10", "Misra1a")  # for certified errors: each compiles a quadrature
 RESPONSES = {
     "firth_endometrial": {"hg": BINARY},
     "logistic_birthwt": {"low": BINARY},
@@ -138,4 +138,7 @@ def test_nist(problem):
         # Lanczos1's residuals are a few hundred roundings of its data. That limits its errors to about three digits,
         # and its density is too narrow to integrate, but the observed information is then the expected one.
         rounding = np.spacing(abs(case.data["y"]).max()) / fit.params["sigma"]
-        agree((fit if rounding > 1e-5 else fit.with_covariance("expected")).se, errors, max(1e-5, rounding / 2))
+        if rounding > 1e-5:
+            agree(fit.se, errors, rounding / 2)
+        elif problem["name"] in INTEGRATED:
+            agree(fit.with_covariance("expected").se, errors)

@@ -14,8 +14,10 @@ from numpy.testing import assert_allclose
 from scipy import optimize, special, stats
 
 import autolik as al
-
-pytestmark = pytest.mark.usefixtures("quick_compilation")
+from autolik._compiler.rounding import UNCOMPUTED
+from autolik._data.reading import read_one
+from autolik._inference.sample import Sample
+from autolik._search.problem import Problem
 
 REAL, POSITIVE, NATURAL = al.real(), al.positive(), al.integers(1, inf)
 FAMILIES = {}
@@ -305,3 +307,37 @@ def test_spikes_in_counts_are_drawn():
     draws = model.simulate({"rate": 3}, data={"heap": [123_456]}, datasets=10_000, seed=0)["x"]
     shares = [(draws == 123_456).mean(), (draws == 365).mean(), (draws > 9e6).mean()]
     assert_allclose(shares, [0.1, 0.2, 0.3], atol=0.015)
+
+
+def test_a_kink_that_a_loop_hides_gives_no_wrong_curvature():
+    def looped(bend):
+        def logpdf(x, mu):
+            step = lambda state: (state[0] + 1, state[1] - bend(x - mu) / 2)  # noqa: E731
+            return jax.lax.while_loop(lambda state: state[0] < 2, step, (0, 0.0))[1]
+
+        return al.Model(logpdf, {"mu": REAL}, response={"x": REAL}).censored()
+
+    data, at = {"low": [0.0], "high": [1.0]}, {"mu": 0.3}
+    assert np.isnan(looped(abs).information(at, data))
+    smooth = looped(lambda z: jnp.maximum(z**2 / 2, -1)).loglik(at, data)
+    assert_allclose(smooth, np.log(np.sqrt(2 * np.pi) * np.diff(stats.norm.cdf([0, 1], 0.3))))
+
+
+def test_a_failed_quadrature_is_told_from_a_point_outside_the_support():
+    def logpdf(x, mu):  # too rough to integrate above 1, and no density below -1
+        return -((x - mu) ** 2) / 2 + jnp.where(mu > 1, 0.01 * jnp.sin(1e7 * x), 0) + jnp.log(mu + 1)
+
+    specification = al.Model(logpdf, {"mu": REAL}, response={"x": REAL}, normalize=True)._specification
+    sample = Sample.of(specification, read_one([0.0], specification.wanted))
+    problem = Problem(sample.likelihood(sample.layout), sample.batch, np.ones((1, 1), bool))
+    (value,), (noise,) = problem.values(np.array([[[0.0], [2.0], [-2.0]]]))
+    assert_allclose(value, [stats.norm.logpdf(0), -inf, -inf])
+    assert_allclose(noise, [0, inf, 0], atol=1e-12)
+
+
+@pytest.mark.filterwarnings("ignore::autolik.FitWarning")
+def test_a_value_that_could_not_be_computed_is_no_edge_of_the_support():
+    model = al.Model(lambda x, mu: jnp.where(mu <= 1, -((x - mu) ** 2) / 2, UNCOMPUTED), {"mu": REAL})
+    assert model.fit([2.0, 3.0], start={"mu": 0}).status == "not_converged"
+    low, high = model.fit([0.0, 1.0], start={"mu": 0}).ci(method="profile")["mu"]
+    assert_allclose([low, high], [0.5 - stats.norm.ppf(0.975) / np.sqrt(2), np.nan], rtol=1e-5)

@@ -344,3 +344,8 @@ def test_killing_a_worker_changes_no_number(client, traced, xs, tmp_path):
     fits = model.fit_many(da.from_array(xs, (2, -1)).map_blocks(die_once, meta=xs[:0]))
     assert marker.exists()
     assert_same(fits, NORMAL.fit_many(xs))
+
+
+def test_the_bound_leaves_out_a_prior_on_dask(rng):
+    model = al.Model(lambda x, mu: -((x - mu) ** 2) / 2, {"mu": al.real()}, log_prior=lambda mu: -50 * mu**2)
+    close(model.fit_many(da.from_array(rng.normal(size=(4, 10)), (2, 10))).crlb["mu"], 0.1)

@@ -11,8 +11,6 @@ from scipy import stats as laws
 import autolik as al
 from autolik._search import maximise
 
-pytestmark = pytest.mark.usefixtures("quick_compilation")
-
 REAL, POSITIVE = al.real(), al.positive()
 COUNT = 12
 

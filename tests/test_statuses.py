@@ -103,8 +103,8 @@ def test_restarts_find_the_highest_of_several_maxima():
     x = numbers("-20.1 -19.9 0 0.1 30 30.1 30.2 29.9")
     model = al.Model(lambda x, loc: stats.cauchy.logpdf(x, loc), {"loc": REAL})
     best = optimize.minimize_scalar(lambda loc: -scipy_stats.cauchy.logpdf(x, loc).sum(), (29, 30, 31)).x
-    assert abs(model.fit(x).params["loc"]) < 1
-    assert_allclose(model.fit(x, restarts=12).params["loc"], best, rtol=1e-7)
+    assert abs(model.fit(x, start={"loc": 0}).params["loc"]) < 1
+    assert_allclose(model.fit(x, start={"loc": 0}, restarts=12).params["loc"], best, rtol=1e-7)
 
 
 # Saying why there is none

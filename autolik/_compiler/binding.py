@@ -53,7 +53,9 @@ def bind(tuned: Tuned, rows: Rows, dtype: Any) -> Callable[[jax.Array], Triple]:
     matrices = {node: hoisted[node].mT for node in designs}
     # An infinity in a row that does not count, or does not use this predictor, meets a derivative of zero.
     finite: dict[Node | None, jax.Array] = {
-        node: x if node in data.values() and not rows.gaps else jnp.where(jnp.isfinite(x), x, 0.0)
+        node: x
+        if node in data.values() and not (rows.gaps or tuned.density.guarded)
+        else jnp.where(jnp.isfinite(x), x, 0.0)
         for node, x in matrices.items()
     }
     summers = {

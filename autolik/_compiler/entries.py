@@ -6,6 +6,7 @@ the arithmetic is vectorised across datasets, not along a short axis.
 
 import math
 from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
 from functools import reduce
 from typing import Any
 
@@ -23,12 +24,6 @@ Entries = NDArray[np.object_]  # of scalar nodes
 
 _MOST_COORDINATES = 16
 _MOST_ENTRIES = 36
-_ELEMENTWISE = {
-    "add", "sub", "mul", "div", "neg", "abs", "sign", "max", "min", "pow", "integer_pow", "square", "sqrt", "rsqrt",
-    "exp", "expm1", "log", "log1p", "logistic", "tanh", "sin", "cos", "erf", "erfc", "lgamma", "digamma", "polygamma",
-    "eq", "ne", "lt", "le", "gt", "ge", "and", "or", "not", "is_finite", "select_n", "convert_element_type",
-    "stop_gradient", "copy",
-}  # fmt: skip
 _REDUCTIONS = {"reduce_sum": primitives.add_p, "reduce_max": primitives.max_p, "reduce_min": primitives.min_p}
 
 
@@ -44,7 +39,7 @@ def by_entries(density: Density) -> Density:
         else:
             params[name] = param
     (output,) = write_out(graph.substitute([density.output], stacked), params.values())
-    return Density(output, params, density.data)
+    return replace(density, output=output, params=params)
 
 
 def write_out(outputs: Sequence[Node], params: Collection[Node]) -> list[Node]:
@@ -98,7 +93,7 @@ def _apply(node: Node, operands: Callable[[], list[Entries]]) -> Any:
     params, primitive = node.params, node.primitive
     assert primitive
     match node.op:
-        case op if op in _ELEMENTWISE:
+        case op if op in graph.ELEMENTWISE:
             return np.frompyfunc(lambda *args: graph.apply(primitive, args, params, (), node.dtype), len(node.args), 1)(
                 *operands()
             )

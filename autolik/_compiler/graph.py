@@ -3,6 +3,7 @@
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import repeat
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -11,7 +12,7 @@ import numpy as np
 from jax.extend import core
 from jax.extend.core import primitives
 
-from autolik._compiler.library import replacement
+from autolik._compiler.library import asks_to_clip, replacement
 from autolik._types import Shape
 
 
@@ -54,6 +55,20 @@ class Node:
 
 
 CONTROL_FLOW = ("cond", "scan", "while")
+LOOKUPS = {"dynamic_slice", "gather"}
+SUMS = {"add", "sub", "neg", "reduce_sum"}
+# Each entry of the result is some entry of an operand.
+MOVES = {
+    "broadcast_in_dim", "concatenate", "convert_element_type", "copy", "reshape", "rev", "slice", "squeeze", "stack",
+    "transpose",
+}  # fmt: skip
+ELEMENTWISE = {
+    "add", "sub", "mul", "div", "neg", "abs", "sign", "max", "min", "pow", "integer_pow", "square", "sqrt", "rsqrt",
+    "cbrt", "exp", "exp2", "expm1", "log", "log1p", "logistic", "sin", "cos", "tan", "asin", "acos", "atan", "atan2",
+    "sinh", "cosh", "tanh", "asinh", "acosh", "atanh", "erf", "erfc", "erf_inv", "lgamma", "digamma", "polygamma",
+    "bessel_i0e", "bessel_i1e", "eq", "ne", "lt", "le", "gt", "ge", "and", "or", "not", "is_finite", "select_n",
+    "convert_element_type", "stop_gradient", "copy", "as_written",
+}  # fmt: skip
 
 _MUL_PARAMS = jax.make_jaxpr(jax.lax.mul)(1.0, 1.0).eqns[0].params  # they differ between versions of JAX
 _KNOWN: WeakValueDictionary[object, Node] = WeakValueDictionary()
@@ -69,18 +84,24 @@ _FOLDS: dict[str, Callable[..., Any]] = {
 }  # fmt: skip
 
 
+class EffectError(ValueError):
+    """A graph has values only. It would drop a write to a mutable array, a callback or a check."""
+
+
 def variable(shape: Shape = (), dtype: Any = np.float64) -> Node:
     node = Node("input", shape, dtype if is_key(dtype) else np.dtype(dtype))
     object.__setattr__(node, "inputs", frozenset([node]))
     return node
 
 
-def named(name: str, shape: Shape) -> Node:
+def named(name: str, shape: Shape, dtype: Any = np.float64) -> Node:
     """The same input each time, so that tracing a function again gives the same nodes."""
-    return _KNOWN.setdefault((name, shape), variable(shape))
+    return _KNOWN.setdefault((name, shape, np.dtype(dtype)), variable(shape, dtype))
 
 
 def constant(value: Any, dtype: Any = np.float64) -> Node:
+    if isinstance(value, jax.core.Tracer):  # what a function closes over, under the caller's own jit or grad
+        return Node("captured", value.shape, value.dtype, value=value)
     if is_key(dtype):
         wrap = partial(jax.random.wrap_key_data, impl=jax.random.key_impl(value))
         with jax.ensure_compile_time_eval():
@@ -95,13 +116,25 @@ def is_key(dtype: Any) -> bool:
     return jax.numpy.issubdtype(dtype, jax.dtypes.prng_key)
 
 
+def is_float(dtype: Any) -> bool:
+    return isinstance(dtype, np.dtype) and jax.numpy.issubdtype(dtype, jax.numpy.floating)
+
+
 def apply(primitive: core.Primitive, args: Sequence[Node], params: Mapping[str, Any], shape: Shape, dtype: Any) -> Node:
     if primitive.name == "add_any":
         primitive = primitives.add_p
     inputs = frozenset().union(*(arg.inputs for arg in args))
     node = Node(primitive.name, shape, dtype, tuple(args), primitive, params, inputs=inputs)
     operands = frozenset(args) if node.op in ("add", "mul") else node.args
-    return _simplify(node) or _KNOWN.setdefault((primitive, operands, tuple(params.items())), node)
+    return _simplify(node) or _KNOWN.setdefault((primitive, operands, *map(_hashable, params.items())), node)
+
+
+def _hashable(param: tuple[str, Any]) -> Any:
+    try:
+        hash(param)
+    except TypeError:
+        return param[0], id(param[1])
+    return param
 
 
 def result(of: Node, position: int, shape: Shape, dtype: Any) -> Node:
@@ -158,7 +191,11 @@ def splice(closed: Any, args: Sequence[Node], calls: Mapping[str, str] = _CALLS)
         return constant(var.val, var.aval.dtype) if hasattr(var, "val") else nodes[var]
 
     for eqn in jaxpr.eqns:
+        if effects := [effect for effect in eqn.effects if "Debug" not in type(effect).__name__]:
+            raise EffectError(f"{eqn.primitive.name} ({type(effects[0]).__name__})")
         operands, kinds = [read(var) for var in eqn.invars], [(var.aval.shape, var.aval.dtype) for var in eqn.outvars]
+        if (asked := asks_to_clip(eqn)) is not None:
+            eqn, operands = _with_mode_as_asked(eqn, operands, asked)
         if eqn.primitive.name in calls and not (eqn.primitive.name == "jit" and replacement(eqn.params)):
             outputs = splice(eqn.params[calls[eqn.primitive.name]], operands, calls)
         elif eqn.primitive.multiple_results:
@@ -168,6 +205,16 @@ def splice(closed: Any, args: Sequence[Node], calls: Mapping[str, str] = _CALLS)
             outputs = [apply(eqn.primitive, operands, eqn.params, *kinds[0])]
         nodes.update(zip(eqn.outvars, outputs, strict=True))
     return [read(var) for var in jaxpr.outvars]
+
+
+def _with_mode_as_asked(eqn: Any, operands: list[Node], clip: bool) -> tuple[Any, list[Node]]:
+    """So that the graph shows whether an index is to be clipped."""
+    if eqn.primitive.name == "gather":
+        mode = jax.lax.GatherScatterMode.CLIP if clip else jax.lax.GatherScatterMode.PROMISE_IN_BOUNDS
+        return eqn.replace(params={**eqn.params, "mode": mode}), operands
+    array, *indices = operands
+    last = np.subtract(array.shape, eqn.params["slice_sizes"]).tolist()
+    return eqn, [array, *call(lambda at: [*map(jax.numpy.clip, at, repeat(0), last)], indices)] if clip else operands
 
 
 def open_custom_rule(node: Node) -> Node:
@@ -198,19 +245,58 @@ def frontier(outputs: Sequence[Node], varying: Iterable[Node]) -> list[Node]:
     return [node for node in ends if node.inputs and node.dtype is not None and not node.depends_on(varying)]
 
 
-def rewrite(outputs: Sequence[Node], rule: Callable[[Node], Node], given: Mapping[Node, Node] = {}) -> list[Node]:
-    """Rebuild from the inputs up, with the given nodes replaced and the rule applied to each of the others."""
+def reach(starts: Iterable[Node], through: Container[str]) -> list[Node]:
+    """These nodes, and those that are reached from them by way of such operations only."""
+    found, stack = {}, list(starts)
+    while stack:
+        if (node := stack.pop()) not in found:
+            found[node] = True
+            stack += node.args if node.op in through else ()
+    return list(found)
+
+
+def terms(outputs: Sequence[Node]) -> set[Node]:
+    """The sums and choices that the outputs use only by adding them up, perhaps times a constant."""
+    nodes, used_otherwise, found = list(walk(outputs)), set[Node](), set()
+    for node in reversed(nodes):
+        scales = node.op in ("mul", "div") and any(not arg.inputs for arg in node.args[node.op == "div" :])
+        if node not in used_otherwise and (node.op in SUMS | MOVES | {"select_n", "as_written"} or scales):
+            found.add(node)
+        elif node.dtype is None or is_float(node.dtype):
+            used_otherwise.update(node.args)
+    return found
+
+
+def differentiable(outputs: Sequence[Node], inputs: Iterable[Node]) -> set[Node]:
+    """The nodes that carry derivatives in these inputs."""
+    live = set(inputs)
+    for node in walk(outputs):
+        smooth = node.dtype is None or (not is_key(node.dtype) and jax.numpy.issubdtype(node.dtype, jax.numpy.inexact))
+        if smooth and node.op != "stop_gradient" and not live.isdisjoint(node.args):
+            live.add(node)
+    return live
+
+
+def rebuild(node: Node, args: Sequence[Node]) -> Node:
+    """The same operation on other nodes."""
+    if tuple(args) == node.args:
+        return node
+    if node.primitive:
+        return apply(node.primitive, args, node.params, node.shape, node.dtype)
+    return result(args[0], node.value, node.shape, node.dtype)
+
+
+def revise(outputs: Sequence[Node], rule: Callable[[Node, Node], Node], given: Mapping[Node, Node] = {}) -> list[Node]:
+    """Rebuild from the inputs up. The given nodes are replaced, and each other by `rule(as it was, as rebuilt)`."""
     new = dict(given)
     for node in walk(outputs, given):
-        args = tuple(new[arg] for arg in node.args)
-        if args == node.args:
-            rebuilt = node
-        elif node.primitive:
-            rebuilt = apply(node.primitive, args, node.params, node.shape, node.dtype)
-        else:
-            rebuilt = result(args[0], node.value, node.shape, node.dtype)
-        new[node] = rule(rebuilt)
+        new[node] = rule(node, rebuild(node, [new[arg] for arg in node.args]))
     return [new[node] for node in outputs]
+
+
+def rewrite(outputs: Sequence[Node], rule: Callable[[Node], Node], given: Mapping[Node, Node] = {}) -> list[Node]:
+    """`revise`, for a rule that looks at the rebuilt node alone."""
+    return revise(outputs, lambda _, node: rule(node), given)
 
 
 def substitute(outputs: Sequence[Node], given: Mapping[Node, Node]) -> list[Node]:
@@ -220,7 +306,7 @@ def substitute(outputs: Sequence[Node], given: Mapping[Node, Node]) -> list[Node
 def bind(node: Node, args: Sequence[Any]) -> Any:
     if node.primitive:
         return node.primitive.bind(*args, **node.primitive.get_bind_params(node.params))
-    return node.value if node.op == "constant" else args[0][node.value]
+    return args[0][node.value] if node.op == "result" else node.value
 
 
 def evaluate(
@@ -253,15 +339,44 @@ def bodies(params: Mapping[str, Any]) -> Iterator[Any]:
                     yield from bodies(eqn.params)
 
 
+def direct_bodies(flow: Node) -> list[Any]:
+    """The branches of a `cond`, or the step of a loop. Their inputs are the last operands, or slices of those."""
+    return (
+        list(flow.params["branches"]) if flow.op == "cond" else [flow.params.get("body_jaxpr") or flow.params["jaxpr"]]
+    )
+
+
+def open_body(body: Any) -> tuple[list[Node], list[Node]]:
+    """Its outputs and its inputs."""
+    inputs = [variable(aval.shape, aval.dtype) for aval in body.in_avals]
+    return splice(body, inputs), inputs
+
+
+def rewrite_bodies(flow: Node, change: Callable[[list[Node], list[Node]], list[Node]]) -> Node:
+    """Control flow in which each of `direct_bodies` computes `change(outputs, inputs)`."""
+
+    def changed(body: Any) -> Any:
+        outputs, inputs = open_body(body)
+        outputs = change(outputs, inputs)
+        # A body may hold no constants, but a jitted function inside it may.
+        inner = jax.jit(lambda *args: evaluate(outputs, dict(zip(inputs, args, strict=True))))
+        return jax.make_jaxpr(lambda *args: inner(*args))(*body.in_avals)
+
+    assert flow.primitive
+    new = tuple(map(changed, direct_bodies(flow)))
+    params = {"branches": new} if flow.op == "cond" else {"body_jaxpr" if flow.op == "while" else "jaxpr": new[0]}
+    return apply(flow.primitive, flow.args, {**flow.params, **params}, flow.shape, flow.dtype)
+
+
+def inner_operations(node: Node) -> set[str]:
+    return {eqn.primitive.name for body in bodies(node.params) for eqn in body.eqns}
+
+
 def operations(outputs: Sequence[Node]) -> set[str]:
     """The names of all primitives used, nested ones too."""
-    nodes = list(walk(outputs))
-    nested = {eqn.primitive.name for node in nodes for body in bodies(node.params) for eqn in body.eqns}
-    return nested | {node.op for node in nodes}
+    return {op for node in walk(outputs) for op in (node.op, *inner_operations(node))}
 
 
 def has_open_loop(output: Node) -> bool:
     """Whether there is a `while_loop`, other than in a function that brings its own derivative."""
-    flows = [node for node in walk([output]) if node.op in CONTROL_FLOW]
-    nested = {eqn.primitive.name for node in flows for body in bodies(node.params) for eqn in body.eqns}
-    return "while" in nested | {node.op for node in flows}
+    return any("while" in (node.op, *inner_operations(node)) for node in walk([output]) if node.op in CONTROL_FLOW)

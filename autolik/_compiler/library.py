@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping
+from itertools import pairwise
 from typing import Any
 
 import jax
@@ -26,8 +27,7 @@ def replacement(params: Mapping[str, Any]) -> Function | None:
     """For the parameters of a `jit` or `custom_jvp` call."""
     if (body := _body(params)) is None:
         return None
-    name, _, place = (body.debug_info.func_src_info or "").partition(" at ")
-    if name not in _BY_NAME or not place.startswith(jax.__path__[0] + os.sep):
+    if (name := _name_in_jax(body)) not in _BY_NAME:
         return None
     original, better, arity = _BY_NAME[name]
     # The name outlives vmap and grad, which change what the call computes. Along one axis, vmap is harmless.
@@ -40,6 +40,42 @@ def replacement(params: Mapping[str, Any]) -> Function | None:
     except (TypeError, ValueError):  # its arguments do not broadcast
         return None
     return better if _outline(body) == _outline(_body(fresh.eqns[-1].params)) else None
+
+
+def is_weighted_logsumexp(params: Mapping[str, Any]) -> bool:
+    """From JAX 0.12, it has a rule of its own, which with weights only differentiates its body."""
+    if (body := _body(params)) is None or _name_in_jax(body) != "_logsumexp_impl":
+        return False
+    return sum(jax.numpy.issubdtype(var.aval.dtype, jax.numpy.floating) for var in body.invars) == 2
+
+
+def is_users(params: Mapping[str, Any]) -> bool:
+    """Whether the function of a call is neither JAX's nor ours."""
+    body = _body(params)
+    return (
+        body is not None and not _name_in_jax(body) and special.__path__[0] not in (body.debug_info.func_src_info or "")
+    )
+
+
+def _name_in_jax(body: Any) -> str:
+    name, _, place = (body.debug_info.func_src_info or "").partition(" at ")
+    return name if place.startswith(jax.__path__[0] + os.sep) else ""
+
+
+def asks_to_clip(eqn: Any) -> bool | None:
+    """For a lookup by one index, or that under vmap, whether it is `array.at[i].get(mode="clip")`. Otherwise None.
+
+    The trace is the same as that of `array[i]`, and only the calling code shows the difference.
+    """
+    if eqn.primitive.name not in ("dynamic_slice", "gather") or eqn.source_info.traceback is None:
+        return None
+    frames = eqn.source_info.traceback.raw_frames()[0]
+    if not any(frame.co_name == "dynamic_slice" for frame in frames):
+        return None
+    return any(
+        called.co_qualname == "_IndexUpdateRef.get" and ("clip" in caller.co_consts or "CLIP" in caller.co_names)
+        for called, caller in pairwise(frames)
+    )
 
 
 def _body(params: Mapping[str, Any]) -> Any:

@@ -1,9 +1,9 @@
 """The objective of a tile of datasets: the weighted sum of a density over the rows, plus a prior."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from copy import copy
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial, reduce
+from functools import cached_property, lru_cache, partial, reduce
 from typing import Any, NamedTuple
 
 import jax
@@ -11,15 +11,21 @@ import jax.numpy as jnp
 import numpy as np
 
 from autolik._compiler import binding, general, graph, statistics, tuned
-from autolik._compiler.density import Density, Row
+from autolik._compiler.density import Density
 from autolik._compiler.entries import by_entries
+from autolik._compiler.library import is_users
 from autolik._compiler.rounding import value_and_noise
 from autolik._compiler.rows import Rows, Tile
+from autolik._compiler.sums import weighted
+from autolik._compiler.tracing import Row
 from autolik._data.batch import FREQUENCY, WEIGHTS
 from autolik._parameters.layout import Layout
+from autolik._settings import own_settings
 from autolik._types import NumpyOrJax
 
 MISSING = "has a missing value (NaN)"
+
+_MOST_LAYOUTS = 16  # of one trace, each with its compiled code
 
 
 class Derivatives(NamedTuple):
@@ -45,12 +51,25 @@ class Likelihood:
 
     @cached_property
     def summary(self) -> tuple[Density, dict[str, graph.Node]] | None:
-        with jax.enable_x64(True):
+        with own_settings():
             return statistics.summarise(self._by_entries) if self._is_tunable else None
 
     @cached_property
     def tuned(self) -> tuned.Tuned | None:
         return tuned.tune(self.summary[0] if self.summary else self._by_entries) if self._is_tunable else None
+
+    @cached_property
+    def guarded(self) -> "Likelihood":
+        """For data with zeros or infinities that would spoil the derivatives."""
+        with own_settings():
+            return replace(
+                self, density=self.density.guarding_extremes(), prior=self.prior and self.prior.guarding_extremes()
+            )
+
+    @property
+    def is_guarded(self) -> bool:
+        """Whether such data have been met. From then on, all data take that path, and nothing is tried twice."""
+        return "guarded" in vars(self)
 
     @cached_property
     def _by_entries(self) -> Density:
@@ -60,6 +79,44 @@ class Likelihood:
     def _is_tunable(self) -> bool:
         # The tuned path evaluates padding and then discards it, but on padding a loop might never end.
         return self.tune and not self.joint and not graph.has_open_loop(self.density.output)
+
+
+@dataclass(frozen=True, eq=False)
+class Traced:
+    """A model's functions, with the values that they read when they were traced."""
+
+    density: Density
+    prior: Density | None
+    joint: bool
+
+    def computes_as(self, other: "Traced") -> bool:
+        pairs = [(self.density, other.density), (self.prior, other.prior)]
+        return all(mine.computes_as(theirs) for mine, theirs in pairs if mine and theirs)
+
+    @property
+    def has_custom_rules(self) -> bool:
+        """Whether the user gave some function its derivatives."""
+        nodes = graph.walk(part.output for part in (self.density, self.prior) if part)
+        calls = [(node.op, node.params) for node in nodes]
+        calls += [
+            (eqn.primitive.name, eqn.params)
+            for _, params in calls
+            for body in graph.bodies(params)
+            for eqn in body.eqns
+        ]
+        return any(op.startswith("custom_") and is_users(params) for op, params in calls)
+
+    @cached_property
+    def likelihood(self) -> Callable[[Layout, bool, bool], Likelihood]:
+        """For a layout, whether to drop rows with missing values, and whether to add the prior."""
+
+        @lru_cache(_MOST_LAYOUTS)
+        def build(layout: Layout, drop_missing: bool, with_prior: bool) -> Likelihood:
+            with own_settings():
+                prior = self.prior.in_box(layout) if self.prior and with_prior else None
+                return Likelihood(layout, self.density.in_box(layout), prior, self.joint, drop_missing)
+
+        return build
 
 
 class Objective:
@@ -99,16 +156,21 @@ class Objective:
 
         faults = {f"{name.strip('<>')!r} {MISSING}": gap for name, gap in missing.items()}
         faults |= {f"{name.strip('<>')} is negative or infinite": (f < 0) | jnp.isinf(f) for name, f in factors.items()}
-        faults |= self.rows.each(self._row_faults)
+        faults |= _each(likelihood.density.faults.values(), self.rows)(likelihood.density.find_faults)
         # For each way in which data can be unusable, the rows that are: (datasets, rows).
         self.faults = {message: bad if present is None else bad & present for message, bad in faults.items()}
         self.faulty = reduce(jnp.logical_or, self.faults.values()).any(1)
         self.valid = ~self.faulty & (self.count > 0)
 
-    def _row_faults(self, row: Row) -> dict[str, jax.Array]:
-        density = self.likelihood.density
-        found = graph.evaluate(list(density.faults.values()), {node: row[name] for name, node in density.data.items()})
-        return {message: bad.any() for message, bad in zip(density.faults, found, strict=True)}
+    def meets_extremes(self) -> jax.Array:
+        """Whether each dataset needs the guarded likelihood."""
+
+        def of_rows(density: Density, rows: Rows) -> jax.Array:
+            (extreme,) = _each([density.extreme], rows)(partial(density.of_data, [density.extreme]))
+            return (extreme if rows.weight is None else extreme & (rows.weight > 0)).any(1)
+
+        prior = self.likelihood.prior
+        return of_rows(self.likelihood.density, self.rows) | (of_rows(prior, self._prior_rows()) if prior else False)
 
     def summarised(self) -> "Objective":
         """The same function of the parameters, in which sufficient statistics stand for the rows, if there are any."""
@@ -167,7 +229,7 @@ class Objective:
 
         def of_chunk(density: Density, columns: Row, weight: jax.Array, point: jax.Array) -> Any:
             values, noise = jax.vmap(partial(value_and_noise, density, point), axis_size=len(weight))(columns)
-            return (weight * values).sum(), (weight * noise).sum()
+            return (weight * values).sum(), weighted(noise, weight).sum()
 
         return self.total(of_chunk, point)
 
@@ -186,6 +248,11 @@ class Objective:
     def log_prior(self, point: jax.Array) -> jax.Array:
         prior = self.likelihood.prior
         return jax.vmap(prior)(point, self.rows.tile.given) if prior else jnp.zeros(len(point))
+
+
+def _each(nodes: Iterable[graph.Node], rows: Rows) -> Callable[..., Any]:
+    """The quickest safe way to evaluate these nodes on the rows."""
+    return rows.each_counted if any(map(graph.has_open_loop, nodes)) else rows.each
 
 
 def _datasets_last(parts: binding.Triple) -> binding.Triple:

@@ -1,7 +1,7 @@
 """Reads from a scalar density's trace where a quadrature must look: its switches and its components."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from enum import IntEnum
 from itertools import chain, combinations
 from typing import Any
@@ -12,6 +12,7 @@ import numpy as np
 
 from autolik import special
 from autolik._compiler import graph
+from autolik._compiler.exactness import unmarked
 from autolik._compiler.graph import Node
 from autolik._quadrature import Outline
 
@@ -42,7 +43,7 @@ def outline(logpdf: Function, *, discrete: bool, positive: bool) -> Outline:
     """The outline of a function that may close over traced values. `positive` says that its argument is."""
     y = graph.variable()
     output, captured = _trace(logpdf, y)
-    reader = _Reader(y, graph.rewrite([output], lambda node: _open(node, y))[0], discrete, positive)
+    reader = _Reader(y, graph.rewrite(unmarked([output]), lambda node: _open(node, y))[0], discrete, positive)
     switches = sorted(reader.switches(), key=lambda node: not node.depends_on(captured))
     components = reader.components()
 
@@ -60,6 +61,7 @@ def outline(logpdf: Function, *, discrete: bool, positive: bool) -> Outline:
         min(sum(map(reader.likely_roots, switches)), _MOST_ROOTS),
         function(components) if components else None,
         jax.jacrev if "custom_vjp_call" in graph.operations(switches) else jax.jacfwd,
+        not discrete and reader.hides_switches(captured),
     )
 
 
@@ -136,6 +138,17 @@ class _Reader:
             return []
         # The two roots of z² - k may lie between two points of any grid, but the root of z lies between them.
         return self._changing_sign([*found, *(node for node in graph.walk(found) if _is_square(node))])
+
+    def hides_switches(self, captured: Collection[Node]) -> bool:
+        """Whether a loop that could not be opened may have some that move."""
+        loops = [node for node in self._nodes if node.op in ("scan", "while") and node.depends_on(captured)]
+        rough = _COMPARISONS | {"abs", "sign"}
+        return any(
+            eqn.primitive.name in rough and graph.is_float(eqn.invars[0].aval.dtype)
+            for loop in loops
+            for body in graph.bodies({"step": tuple(graph.direct_bodies(loop))})
+            for eqn in body.eqns
+        )
 
     def components(self) -> list[Node]:
         """The logs of what may be the terms of a mixture. Each has a peak that shows from afar."""

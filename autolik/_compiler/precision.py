@@ -42,10 +42,12 @@ def _is_borrowed(constant: Any) -> bool:
     return isinstance(constant, np.ndarray) and constant.base is not None and sys.getrefcount(constant.base) > 2
 
 
-def in_float64(trace: Callable[[], tuple[Node, T]], role: str) -> tuple[Node, T]:
-    """Run a trace, and redo whatever it did in a narrower type in float64."""
+def without_narrowing(trace: Callable[[], tuple[Node, T]], role: str) -> tuple[Node, T]:
+    """Run a trace, and redo whatever it did in a narrower type in float64, unless the caller works in 32 bits."""
     output, extra = trace()
-    if not any(_narrow(node.dtype) or _loses_digits(node) for node in graph.walk([output])):
+    if output.dtype != np.float64 or not any(
+        _narrow(node.dtype) or _loses_digits(node) for node in graph.walk([output])
+    ):
         return output, extra
     jax.clear_caches()  # a 32-bit trace may be holding on to a float64 array
     output, extra = trace()
@@ -55,7 +57,7 @@ def in_float64(trace: Callable[[], tuple[Node, T]], role: str) -> tuple[Node, T]
 
 
 def _narrow(dtype: Any) -> bool:
-    return _is_float(dtype) and dtype != np.float64
+    return graph.is_float(dtype) and dtype != np.float64
 
 
 def _loses_digits(node: Node) -> bool:
@@ -86,7 +88,7 @@ def bind_in(dtype: Any, node: Node, args: Any) -> Any:
     if _needs_own_types(node):
         args = [value.astype(arg.dtype) for value, arg in zip(args, node.args, strict=True)]
     elif node.primitive:
-        params = {key: np.dtype(dtype) if _is_float(value) else value for key, value in node.params.items()}
+        params = {key: np.dtype(dtype) if graph.is_float(value) else value for key, value in node.params.items()}
         node = Node(node.op, node.shape, node.dtype, node.args, node.primitive, params)
     return cast(dtype, graph.bind(node, args))
 
@@ -101,8 +103,4 @@ def _needs_own_types(node: Node) -> bool:
 
 def cast(dtype: Any, tree: T) -> T:
     """The floats of a pytree, in this type."""
-    return jax.tree.map(lambda array: array.astype(dtype) if _is_float(array.dtype) else array, tree)
-
-
-def _is_float(dtype: Any) -> bool:
-    return isinstance(dtype, np.dtype) and jnp.issubdtype(dtype, jnp.floating)
+    return jax.tree.map(lambda array: array.astype(dtype) if graph.is_float(array.dtype) else array, tree)

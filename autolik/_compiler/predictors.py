@@ -1,5 +1,6 @@
 """Finds linear predictors: scalars such as x @ beta, through which many parameters meet the data."""
 
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 import jax
@@ -9,18 +10,16 @@ import numpy as np
 from autolik._compiler import graph
 from autolik._compiler.density import Density
 from autolik._compiler.entries import join
+from autolik._compiler.exactness import is_exact_difference
 from autolik._compiler.graph import Node
 
-_LINEAR = {
-    "add", "sub", "neg", "reduce_sum", "concatenate", "stack", "convert_element_type",
-    "broadcast_in_dim", "reshape", "slice", "squeeze", "transpose",
-}  # fmt: skip
-_LOOKUPS = {"dynamic_slice", "gather"}
+_LINEAR = graph.MOVES | graph.SUMS
+_CHOICES = graph.MOVES | graph.LOOKUPS | {"neg", "select_n"}
 _MOST_LOOKUP_ENTRIES = 64  # a lookup's design is a dense row of zeros and a one
 
 
 class Predictor(NamedTuple):
-    """node = offset + design @ point[positions], where the offset and the design depend on the data alone."""
+    """node = offset + design @ point[positions], where the design depends on the data alone."""
 
     node: Node
     positions: list[int]
@@ -29,6 +28,7 @@ class Predictor(NamedTuple):
 
 
 def find_predictors(density: Density) -> list[Predictor]:
+    """Each comes after those that its offset holds."""
     params, data = list(density.params.values()), list(density.data.values())
     nodes = [node for node in graph.walk([density.output]) if node.depends_on(params)]
     affine = set(params)
@@ -43,7 +43,19 @@ def find_predictors(density: Density) -> list[Predictor]:
         return source(varying[0]) if len(varying) == 1 and not varying[0].shape else node
 
     ends = [arg for node in nodes if node not in affine for arg in node.args if arg in affine and not arg.shape]
-    return [_describe(node, density) for node in dict.fromkeys(map(source, ends)) if node.depends_on(data)]
+    # Such a difference stays in the offset, so that it is still taken before anything is added to it.
+    differences = [node for node in nodes if node in affine and not node.shape and _is_from_origin(node, params)]
+    sources = {source(node) for node in [*ends, *differences]}
+    found = [_describe(node, density, differences) for node in nodes if node in sources and node.depends_on(data)]
+    return [predictor for predictor in found if predictor]
+
+
+def _is_from_origin(node: Node, params: Collection[Node]) -> bool:
+    """Whether it is an exact difference between data and a parameter as it stands."""
+    moved = graph.reach([arg for arg in node.args if arg.depends_on(params)], _CHOICES)
+    return is_exact_difference(node, params) and all(
+        p.op in _CHOICES or p in params or not p.depends_on(params) for p in moved
+    )
 
 
 def _keeps_affine(node: Node, varying: list[Node]) -> bool:
@@ -53,15 +65,18 @@ def _keeps_affine(node: Node, varying: list[Node]) -> bool:
         return len(varying) == 1
     if node.op == "polynomial":
         return node.args[0] not in varying
-    if node.op == "div" or (node.op in _LOOKUPS and np.prod(node.args[0].shape) <= _MOST_LOOKUP_ENTRIES):
+    if node.op == "div" or (node.op in graph.LOOKUPS and np.prod(node.args[0].shape) <= _MOST_LOOKUP_ENTRIES):
         return varying == [node.args[0]] and node.args[0] not in node.args[1:]
     if node.op == "select_n":  # the side not taken must not multiply by data, which need not be finite there
         return graph.operations(varying).isdisjoint(("mul", "div", "dot_general"))
     return node.op in _LINEAR
 
 
-def _describe(node: Node, density: Density) -> Predictor:
-    spans = {param: span for param, span in density.spans().items() if param in node.inputs}
+def _describe(whole: Node, density: Density, differences: Sequence[Node]) -> Predictor | None:
+    stand_ins = {difference: graph.variable() for difference in differences}
+    (node,) = graph.substitute([whole], stand_ins)
+    if not (spans := {param: span for param, span in density.spans().items() if param in node.inputs}):
+        return None
     zeros = [graph.constant(np.zeros(param.shape)) for param in spans]
     data = graph.frontier([node], spans)
 
@@ -72,8 +87,9 @@ def _describe(node: Node, density: Density) -> Predictor:
         return jax.grad(predict)(at)
 
     positions = [position for span in spans.values() for position in range(span.start, span.stop)]
-    (offset,) = graph.substitute([node], dict(zip(spans, zeros, strict=True)))
+    given = dict(zip(spans, zeros, strict=True)) | {stand_in: part for part, stand_in in stand_ins.items()}
+    (offset,) = graph.substitute([node], given)
     slopes = graph.call(gradient, zeros, data)
     if not any(slope.shape for slope in slopes):
-        return Predictor(node, positions, join(slopes, (len(slopes),)), offset)
-    return Predictor(node, positions, graph.call(jnp.hstack, slopes) if len(slopes) > 1 else slopes[0], offset)
+        return Predictor(whole, positions, join(slopes, (len(slopes),)), offset)
+    return Predictor(whole, positions, graph.call(jnp.hstack, slopes) if len(slopes) > 1 else slopes[0], offset)

@@ -2,41 +2,40 @@
 
 from collections.abc import Callable, Collection, Sequence
 from functools import partial
-from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.lax import GatherScatterMode
 from jax.scipy import special as jax_special
 
 from autolik import special
 from autolik._compiler import graph
+from autolik._compiler.exactness import keep_exact
+from autolik._compiler.extremes import zero_times_infinity
 from autolik._compiler.graph import Node
-from autolik._compiler.library import replacement
+from autolik._compiler.library import is_weighted_logsumexp, replacement
 from autolik.special._gamma_ratios import log_abs_beta
 
-# The logarithms of primitives that JAX cannot differentiate twice.
-_LOGS: dict[str, Callable[..., jax.Array]] = {
-    "igamma": special.log_gammainc,
-    "igammac": special.log_gammaincc,
-    "regularized_incomplete_beta": special.log_betainc,
-}
-_COMPLEMENTS: dict[str, Callable[..., jax.Array]] = {
-    "igamma": special.log_gammaincc,
-    "igammac": special.log_gammainc,
-    "regularized_incomplete_beta": special.log_betaincc,
-}
+_INCOMPLETE = ("igamma", "igammac", "regularized_incomplete_beta")  # JAX cannot differentiate these twice
 _NUDGES = {"log": 1e-100, "log1p": 2.0**-53}
 
 
-def mend_functions(outputs: list[Node]) -> list[Node]:
-    for rule in (_take_logs_directly, _replace_function):
+def repair(outputs: Sequence[Node], params: Collection[Node]) -> list[Node]:
+    def in_bodies(node: Node) -> Node:
+        return graph.rewrite_bodies(node, repair) if node.op in graph.CONTROL_FLOW else node
+
+    outputs = graph.rewrite(outputs, in_bodies)
+    outputs = outputs if jax.__version_info__ >= (0, 12) else _replace_betaln(outputs)
+    outputs = _agree_at_ties(keep_exact(graph.rewrite(outputs, _open_weighted_sum), params))
+    for rule in (_keep_slope_at_zero_weight, _take_logs_directly, _replace_function):
         outputs = graph.rewrite(outputs, rule)
-    return outputs if jax.__version_info__ >= (0, 12) else _replace_betaln(outputs)
+    outputs = graph.rewrite(
+        outputs, lambda node: node if node.depends_on(params) else zero_times_infinity(node, params)
+    )
+    return _guard_logs(outputs, params)
 
 
-def guard_logs(output: Node, params: Collection[Node]) -> Node:
+def _guard_logs(outputs: Sequence[Node], params: Collection[Node]) -> list[Node]:
     """Keep y * log(p) at zero where y is, even if p has rounded to zero, as fitted probabilities do.
 
     The NaN would otherwise pass for an edge of the support. Moving p by the least amount costs less than a `where`.
@@ -50,7 +49,7 @@ def guard_logs(output: Node, params: Collection[Node]) -> Node:
                 return factor * graph.substitute([log], {log.args[0]: log.args[0] + nudge})[0]
         return node
 
-    return graph.rewrite([output], rule)[0]
+    return graph.rewrite(outputs, rule)
 
 
 def as_xlogy(node: Node) -> tuple[Node, Node] | None:
@@ -75,8 +74,8 @@ def _take_logs_directly(node: Node) -> Node:
 
 def _log_of_tail(p: Node, complement: bool) -> Node | None:
     match p.op, p.args:
-        case op, _ if op in _LOGS:
-            return _call((_COMPLEMENTS if complement else _LOGS)[op], p)
+        case op, _ if op in _INCOMPLETE:
+            return _call(partial(_log_incomplete, upper=complement != (op == "igammac")), p)
         case "sub", [one, q] if one.equals(1) and q.shape == p.shape:
             return _log_of_tail(q, not complement)
         case "select_n", [test, *sides] if any(logs := [_log_of_tail(side, complement) for side in sides]):
@@ -87,92 +86,74 @@ def _log_of_tail(p: Node, complement: bool) -> Node | None:
 
 
 def _replace_function(node: Node) -> Node:
-    if node.op in _LOGS:
-        return _call(lambda *args: jnp.exp(_LOGS[node.op](*args)), node)
+    if node.op in _INCOMPLETE:
+        return _call(lambda *args: jnp.exp(_log_incomplete(*args, upper=node.op == "igammac")), node)
     if node.op == "result" and (better := replacement(node.args[0].params)):
         return _call(better, node.args[0])
-    return _rewrite_bodies(node, lambda outputs, _: mend_functions(outputs)) if node.op in graph.CONTROL_FLOW else node
+    return node
 
 
-def _rewrite_bodies(node: Node, change: Callable[[list[Node], list[Node]], list[Node]]) -> Node:
-    """Control flow in which each body computes `change(outputs, inputs)`."""
-
-    def rewrite(param: Any) -> Any:
-        if type(param) is tuple:
-            return tuple(map(rewrite, param))
-        if not hasattr(param, "in_avals"):
-            return param
-        inputs = [graph.variable(aval.shape, aval.dtype) for aval in param.in_avals]
-        outputs = change(graph.splice(param, inputs), inputs)
-        # A body may hold no constants, but a jitted function inside it may.
-        body = jax.jit(lambda *args: graph.evaluate(outputs, dict(zip(inputs, args, strict=True))))
-        return jax.make_jaxpr(lambda *args: body(*args))(*param.in_avals)
-
-    assert node.primitive
-    params = {key: rewrite(value) for key, value in node.params.items()}
-    return graph.apply(node.primitive, node.args, params, node.shape, node.dtype)
+def _log_incomplete(*args: jax.Array, upper: bool) -> jax.Array:
+    """The log of a tail of the gamma or the beta distribution, also at a shape of 0 or infinity, as JAX allows."""
+    if len(args) == 2:
+        a, x = args
+        log_tail = (special.log_gammaincc if upper else special.log_gammainc)(a, x)
+        full, empty = (a == 0) & (x > 0), (a == np.inf) & (x >= 0) & (x < np.inf)
+    else:
+        a, b, x = args
+        log_tail = (special.log_betaincc if upper else special.log_betainc)(a, b, x)
+        valid = (a >= 0) & (b >= 0) & (x >= 0) & (x <= 1) & (a != b)
+        at_zero, at_one = valid & ((a == 0) | (b == np.inf)), valid & ((b == 0) | (a == np.inf))  # where the mass lies
+        full, empty = (at_zero & (x > 0)) | (at_one & (x == 1)), (at_zero & (x == 0)) | (at_one & (x < 1))
+    return jnp.where(empty if upper else full, 0, jnp.where(full | empty, -np.inf, log_tail))
 
 
-def _replace_betaln(outputs: list[Node]) -> list[Node]:
+def _open_weighted_sum(node: Node) -> Node:
+    return graph.open_custom_rule(node) if node.op == "result" and is_weighted_logsumexp(node.args[0].params) else node
+
+
+def _keep_slope_at_zero_weight(node: Node) -> Node:
+    """`logsumexp` hides the terms whose weight is 0, and with them its slope in that weight."""
+    for term, weight in (node.args, node.args[::-1]) if node.op == "mul" else ():
+        match term:
+            case Node(op="exp", args=[Node(op="sub", args=[Node(op="select_n", args=[test, hidden, log]), largest])]):
+                if test.op == "ne" and test.args[0] is weight and weight.inputs and hidden.equals(-np.inf):
+                    return graph.call(_with_hidden_terms, test, term, log, largest) * weight
+    return node
+
+
+def _with_hidden_terms(shown: jax.Array, term: jax.Array, log: jax.Array, largest: jax.Array) -> jax.Array:
+    gap = log - largest
+    return jnp.where(shown, term, jnp.exp(jnp.where(gap < np.log(np.finfo(gap.dtype).max) / 2, gap, -np.inf)))
+
+
+def _agree_at_ties(outputs: Sequence[Node]) -> list[Node]:
+    """Smooth functions are made from max(x, 0) and abs(x), as NumPyro's logits are. At 0, JAX takes the slope on the
+    right for one, and the mean of both slopes for the other."""
+    folded = {node.args[0] for node in graph.walk(outputs) if node.op == "abs"}
+
+    def rule(old: Node, node: Node) -> Node:
+        for i in (0, 1) if node.op in ("max", "min") else ():
+            x = old.args[i]
+            mirrored = (x.op == "neg" and x.args[0] in folded) or (x.dtype == node.dtype and -x in folded)
+            if old.args[1 - i].equals(0) and x.shape == node.shape and (x in folded or mirrored):
+                kept_at_tie = (node.op == "max") == (x in folded)
+                beyond = {"max": (jnp.less_equal, jnp.less), "min": (jnp.greater_equal, jnp.greater)}[node.op][
+                    kept_at_tie
+                ]
+                return graph.call(lambda x, beyond=beyond: jnp.where(beyond(x, 0), 0, x), node.args[i])
+        return node
+
+    return graph.revise(outputs, rule)
+
+
+def _replace_betaln(outputs: Sequence[Node]) -> Sequence[Node]:
     """Before JAX 0.12, betaln has only six digits, and is inlined. It begins by ordering its arguments."""
     for node in list(graph.walk(outputs)):
-        if node.op == "min" and node.dtype == np.float64 and "lgamma" in graph.operations(outputs):
+        if node.op == "min" and graph.is_float(node.dtype) and "lgamma" in graph.operations(outputs):
             outputs = graph.substitute(outputs, {_call(jax_special.betaln, node): _call(log_abs_beta, node)})
     return outputs
 
 
 def _call(function: Callable[..., jax.Array], like: Node) -> Node:
     return graph.call(function, *like.args)
-
-
-class Overrun(NamedTuple):
-    happens: Node
-    shows: bool  # what is looked up becomes NaN, which an integer or a boolean cannot
-
-
-def check_indices(outputs: list[Node], data: Collection[Node]) -> tuple[list[Node], list[Overrun]]:
-    """Make an index from the data give NaN when out of range, where JAX would take the nearest entry.
-
-    The overruns that are returned are those outside control flow.
-    """
-    overruns = []
-
-    def from_data(nodes: Sequence[Node]) -> bool:
-        inputs = frozenset().union(*(node.inputs for node in nodes))
-        return bool(inputs) and inputs.issubset(data)
-
-    def check_body(args: Sequence[Node], outputs: list[Node], inputs: list[Node]) -> list[Node]:
-        passed = zip(inputs, args[len(args) - len(inputs) :], strict=True)  # a cond's first argument is its test
-        return check_indices(outputs, [inner for inner, outer in passed if from_data([outer])])[0]
-
-    def rule(node: Node) -> Node:
-        if node.op in ("scan", "cond"):
-            return _rewrite_bodies(node, partial(check_body, node.args))
-        if not node.primitive or node.op not in ("dynamic_slice", "gather") or not from_data(node.args[1:]):
-            return node
-        array, *indices = node.args
-        last = np.subtract(array.shape, node.params["slice_sizes"])
-        if node.op == "gather":
-            if node.params["mode"] == GatherScatterMode.CLIP or _fills_on_purpose(node):
-                return node
-            last = last[list(node.params["dimension_numbers"].start_index_map)]
-
-        def out_of_range(*given: jax.Array) -> jax.Array:
-            index = given[0] if node.op == "gather" else jnp.stack(given)
-            return jnp.any((index < 0) | (index > last))
-
-        overrun = Overrun(graph.call(out_of_range, *indices), node.dtype == np.float64)
-        overruns.append(overrun)
-        if not overrun.shows:
-            return node
-        if node.op == "gather":
-            filling = {**node.params, "mode": GatherScatterMode.FILL_OR_DROP, "fill_value": np.nan}
-            return graph.apply(node.primitive, node.args, filling, node.shape, node.dtype)
-        return graph.call(lambda bad, found: jnp.where(bad, np.nan, found), overrun.happens, node)
-
-    return graph.rewrite(outputs, rule), overruns
-
-
-def _fills_on_purpose(gather: Node) -> bool:
-    fill = gather.params["fill_value"]
-    return gather.dtype == np.float64 and fill is not None and not np.isnan(fill)

@@ -20,12 +20,15 @@ import jax.numpy as jnp
 import numpy as np
 
 from autolik._compiler import graph
-from autolik._compiler.density import Density, Row
+from autolik._compiler.density import Density
 from autolik._compiler.entries import write_out
+from autolik._compiler.exactness import unmarked
 from autolik._compiler.graph import Node
 from autolik._compiler.likelihood import Likelihood
+from autolik._compiler.tracing import Row
 from autolik._parameters.domains import Ordered
 from autolik._parameters.layout import Layout
+from autolik._settings import own_settings
 from autolik._types import NumpyOrJax
 
 _MOST_ENTRIES = 16  # of a parameter whose entries are read one by one
@@ -137,7 +140,7 @@ _READ: WeakKeyDictionary[Likelihood, Roles] = WeakKeyDictionary()
 
 def roles_of(likelihood: Likelihood) -> Roles:
     if (roles := _READ.get(likelihood)) is None:
-        with jax.enable_x64(True):
+        with own_settings():
             roles = _READ.setdefault(likelihood, _read(likelihood.density, likelihood.layout, likelihood.joint))
     return roles
 
@@ -150,6 +153,7 @@ def _open_log_sums(node: Node) -> Node:
 
 
 def _read(density: Density, layout: Layout, joint: bool) -> Roles:
+    density = replace(density, output=unmarked([density.output])[0])
     params, given, ordered = {}, {}, []
     for name, domain, span in layout:
         param = density.params[name]
@@ -159,7 +163,7 @@ def _read(density: Density, layout: Layout, joint: bool) -> Roles:
         entries = [graph.variable() for _ in range(param.shape[0])]
         params |= {f"{name}[{i}]": entry for i, entry in enumerate(entries)}
         given[param] = graph.call(jnp.stack, entries)
-        if isinstance(domain, Ordered) and name in layout.tied:
+        if isinstance(domain, Ordered) and name in layout.tied and not domain.held:
             given[graph.call(partial(layout.value, name), param)] = given[param]
             ordered.append(span)
     # A normalising integral says nothing that the density has not said.

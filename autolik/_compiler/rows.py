@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from autolik._compiler.density import Row
+from autolik._compiler.tracing import Row
 
 T = TypeVar("T")
 Take = Callable[[jax.Array, int], jax.Array]  # cuts one chunk of rows from an array, along the given axis
@@ -86,6 +86,17 @@ class Rows:
         tile = self.tile
         of_dataset: Callable[..., T] = jax.vmap(lambda own, shared: function(own | shared), axis_size=tile.rows)
         return jax.vmap(of_dataset, (0, None), axis_size=tile.width)(tile.own, tile.shared)
+
+    def each_counted(self, function: Callable[[Row], T]) -> T:
+        """As `each`, but a row that does not count is replaced by one that does. On padding, a loop might never end."""
+        if self.weight is None:
+            return self.each(function)
+
+        def of_dataset(columns: Row, counts: jax.Array) -> T:
+            rows = jnp.where(counts, jnp.arange(len(counts)), jnp.argmax(counts))
+            return jax.vmap(function)({name: column[rows] for name, column in columns.items()})
+
+        return jax.vmap(of_dataset)(self.each(dict), self.weight > 0)
 
     def as_one_row(self) -> "Rows":
         """Whole columns as a single row, for a joint likelihood."""

@@ -7,7 +7,6 @@ from functools import partial
 from jax import lax
 
 from autolik._compiler import graph
-from autolik._compiler.entries import _ELEMENTWISE
 from autolik._compiler.graph import Node
 from autolik._types import Shape
 
@@ -49,7 +48,7 @@ def _sources(node: Node, axis: int) -> Sequence[int | None] | None:
         return [i for i in range(len(shape)) if i not in removed]
 
     match node.op:
-        case op if op in _ELEMENTWISE:
+        case op if op in graph.ELEMENTWISE:
             return [axis if shape and shape[axis] > 1 else None for shape in shapes]
         case "broadcast_in_dim":
             at = [i for i, to in enumerate(params["broadcast_dimensions"]) if to == axis and shapes[0][i] > 1]

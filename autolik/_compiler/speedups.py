@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from functools import partial, reduce
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -12,24 +12,24 @@ from autolik._compiler import graph
 from autolik._compiler.entries import write_out
 from autolik._compiler.graph import Node, call
 from autolik.special import _stirling
+from autolik.special._elementwise import polynomial
 
-_PI_REMAINDER = math.sin(math.pi)  # what the float lacks of pi
-_STEPS = ("floor", "ceil", "round", "rem", "eq", "ne")
+# Pi / 2 in pieces. All but the last have 26 bits, so that their products with whole numbers of 27 bits are exact.
+_QUARTER_TURN = (1.5707963407039642, -1.3909067675399456e-08, 6.123233932053594e-17, 6.36831716351095e-25)
 
 
 def speed_up(outputs: Sequence[Node], params: Sequence[Node]) -> list[Node]:
     outputs = write_out(graph.rewrite(outputs, graph.open_custom_rule), params)
-    # Quotients and powers of data alone, and those that feed a step, keep their last digit: 49 * (1 / 49) is below 1.
-    steps = [node for node in graph.walk(outputs) if node.op in _STEPS or node.dtype == np.int64]
-    exact = {node: node for node in graph.walk(steps) if node.op in ("div", "pow")}
+    exact = {node.args[0] for node in graph.walk(outputs) if node.op == "as_written" and len(node.args) == 1}
 
-    def faster(node: Node) -> Node:
-        if node.dtype != np.float64:
+    def faster(old: Node, node: Node) -> Node:
+        if old in exact:
             return node
         node = _faster_function(node)
-        return _share_reciprocals(_faster_elementary(node)) if node.depends_on(params) else node
+        varies = node.dtype == np.float64 and node.depends_on(params)
+        return _share_reciprocals(_faster_elementary(node)) if varies else node
 
-    return graph.rewrite(outputs, faster, exact)
+    return graph.revise(outputs, faster)
 
 
 def with_fast_gamma(outputs: Sequence[Node]) -> list[Node]:
@@ -74,9 +74,11 @@ def _magnitude(x: Node) -> Node:
 
 
 def _power(base: jax.Array, exponent: jax.Array) -> jax.Array:
-    size = jnp.where((exponent == 0) | (base == 1), 1.0, jnp.exp(exponent * jnp.log(abs(base))))
+    size = jnp.where((exponent == 0) | (abs(base) == 1), 1.0, jnp.exp(exponent * jnp.log(abs(base))))
     odd = jnp.floor(exponent / 2) * 2 != exponent
-    sign = jnp.where(jnp.floor(exponent) == exponent, jnp.where(odd, -1.0, 1.0), np.nan)
+    sign = jnp.where(
+        jnp.floor(exponent) == exponent, jnp.where(odd, -1.0, 1.0), jnp.where(base == -np.inf, 1.0, np.nan)
+    )
     return jnp.where(base < 0, sign * size, size)
 
 
@@ -94,12 +96,19 @@ def _logistic(x: jax.Array, magnitude: jax.Array) -> jax.Array:
 
 
 def _wave(angle: jax.Array, odd: bool) -> jax.Array:
-    """The sine or cosine, as good as the angle's own last digit. XLA calls the C library for each element."""
-    turns = jnp.floor(angle * (1 / np.pi) + 0.5)
-    rest = jnp.clip(angle - turns * np.pi - turns * _PI_REMAINDER, -2, 2)
-    terms = [(-1) ** k / math.factorial(2 * k + odd) for k in range(11, -1, -1)]
-    series = reduce(lambda total, term: total * (rest * rest) + term, terms)
-    return (1 - 2 * (turns - 2 * jnp.floor(turns / 2))) * (rest * series if odd else series)
+    """The sine or cosine, by Cody and Waite's reduction and two series. XLA calls the C library for each element."""
+    many = jnp.round(angle * (2 / np.pi / 2**26)) * 2**26
+    first, second, *others = _QUARTER_TURN
+    rest = angle - many * first - many * second
+    few = jnp.round((rest - many * others[0]) * (2 / np.pi))
+    rest = rest - few * first - many * others[0] - few * second - many * others[1] - few * others[0] - few * others[1]
+    rest = jnp.clip(rest, -1, 1)  # past 2**53 the quarters cannot be counted
+    sine, cosine = (
+        polynomial([(-1) ** k / math.factorial(2 * k + power) for k in range(9)], rest * rest) for power in (1, 0)
+    )
+    quarter = few + (not odd)
+    quarter -= 4 * jnp.floor(quarter / 4)
+    return jnp.where(quarter < 2, 1, -1) * jnp.where((quarter == 0) | (quarter == 2), rest * sine, cosine)
 
 
 def _share_reciprocals(node: Node) -> Node:

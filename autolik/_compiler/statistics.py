@@ -11,11 +11,13 @@ import numpy as np
 
 from autolik._compiler import graph
 from autolik._compiler.density import Density
+from autolik._compiler.exactness import is_exact_difference
 from autolik._compiler.graph import Node, call
 from autolik._compiler.repairs import as_xlogy
 
 _ONE, _ALWAYS = graph.constant(1), graph.constant(True, bool)
 _MOST_TERMS = 32
+_POLYNOMIAL = graph.SUMS | {"mul"}
 
 
 class Term(NamedTuple):
@@ -43,14 +45,17 @@ def summarise(density: Density) -> tuple[Density, dict[str, Node]] | None:
     factors: dict[tuple[Node, Node], list[Node]] = {}
     for term in terms:
         factors.setdefault((term.addend, term.condition), []).append(term.factor)
-    sums = {addend: graph.variable() for addend, _ in factors}
+    sums: dict[Node, Node] = {}
 
-    def product(total: jax.Array, factor: jax.Array, condition: jax.Array) -> jax.Array:
-        # A statistic of zero may belong to a branch that no row takes, whose factor need not be finite.
-        counts = condition & (total != 0)
-        return _or_zero(counts, total) * _or_zero(counts, factor)
+    def product(addend: Node, factor: Node, condition: Node) -> Node:
+        """Rows that all add nothing may belong to a branch that none takes, whose factor need not be finite."""
+        finite = {part.op for part in graph.reach([factor], _POLYNOMIAL) if part.inputs} <= _POLYNOMIAL | {"input"}
+        size = addend if finite or not addend.inputs else call(jnp.abs, addend)
+        total, any_row = (sums.setdefault(part, graph.variable()) for part in (addend, size))
+        counts = call(lambda condition, size: condition & (size != 0), condition, any_row)
+        return call(_or_zero, counts, total) * call(_or_zero, counts, factor)
 
-    products = [call(product, sums[addend], reduce(add, parts), test) for (addend, test), parts in factors.items()]
+    products = [product(addend, reduce(add, parts), test) for (addend, test), parts in factors.items()]
     names = list(map(str, range(len(sums))))
     summary = Density(reduce(add, products), density.params, dict(zip(names, sums.values(), strict=True)))
     return summary, dict(zip(names, sums, strict=True))
@@ -74,7 +79,11 @@ class _Separation:
             return [Term(_ONE, node)]
         if product := as_xlogy(node):
             return _xlogy(*map(self.terms, product))
+        if is_exact_difference(node, self._params):
+            return None
         match node.op, [self._known[arg] for arg in node.args]:
+            case "as_written", [terms, *_]:
+                return terms
             case "add", [list(left), list(right)]:
                 return left + right
             case "sub", [list(left), list(right)]:

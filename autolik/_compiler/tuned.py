@@ -8,7 +8,6 @@ import jax.numpy as jnp
 
 from autolik._compiler import graph
 from autolik._compiler.density import Density
-from autolik._compiler.general import is_reverse_only
 from autolik._compiler.graph import Node
 from autolik._compiler.predictors import Predictor, find_predictors
 from autolik._compiler.speedups import speed_up
@@ -37,7 +36,7 @@ class Tuned:
 
 def tune(density: Density) -> Tuned | None:
     """The tuned form of a density, if it has one."""
-    if is_reverse_only(density):
+    if density.is_reverse_only:
         return None
     spans = density.spans()
     size = max(span.stop for span in spans.values())
@@ -49,7 +48,9 @@ def tune(density: Density) -> Tuned | None:
 def _tune(density: Density, predictors: list[Predictor], most: int) -> Tuned | None:
     spans = density.spans()
     scalars = [Scalar(graph.variable(), found.positions, found.design) for found in predictors]
-    cuts = {found.node: scalar.input + found.offset for found, scalar in zip(predictors, scalars, strict=True)}
+    cuts: dict[Node, Node] = {}
+    for found, scalar in zip(predictors, scalars, strict=True):
+        cuts[found.node] = scalar.input + graph.substitute([found.offset], cuts)[0]
     (output,) = graph.substitute([density.output], cuts)
 
     direct = {param: range(span.start, span.stop) for param, span in spans.items() if param in output.inputs}

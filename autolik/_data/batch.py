@@ -199,13 +199,3 @@ class Batch:
         if (codes.lengths != self.lengths).any():
             raise ValueError("cluster must have a label for each row of the data")
         return replace(self, own={**self.own, **codes.own}, shared={**self.shared, **codes.shared})
-
-    def fingerprint(self) -> bytes:
-        """Some of the values, by which to notice that the user has since put others in the same arrays."""
-        arrays = [*(column.values for column in self.own.values()), *self.shared.values()]
-        arrays = [array for array in arrays if isinstance(array, np.ndarray)]  # JAX's cannot change
-        # Each value that is read from a file can bring megabytes with it.
-        steps = [array.size // (509 if mapped.mapping_of(array) is None else 31) + 1 for array in arrays]
-        values = b"".join(array.flat[::step].tobytes() for array, step in zip(arrays, steps, strict=True))
-        self.release()
-        return values

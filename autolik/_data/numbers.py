@@ -6,6 +6,7 @@ import jax
 import numpy as np
 from numpy.typing import NDArray
 
+_LEAST_SPREAD = 1e7  # in steps of float64, so that rounding stays below the digits of a result
 _NOT_NUMBERS = {"U": "text", "S": "text", "T": "text", "M": "dates", "m": "durations", "c": "complex numbers"}
 
 
@@ -22,6 +23,8 @@ def as_numbers(values: Any, name: str) -> NDArray[Any]:
         raise ValueError(f"{name} is being traced: under jit, vmap or grad, fit with al.estimate") from error
     except ValueError as error:
         raise ValueError(f"{name} has rows of different sizes; datasets of different lengths need fit_many") from error
+    if array.dtype.kind in "iu" and array.ndim and array.size:
+        _require_room(array, name)
     if array.dtype.kind in "biuf":
         return array
     if np.can_cast(array.dtype, float):  # such as bfloat16
@@ -29,6 +32,16 @@ def as_numbers(values: Any, name: str) -> NDArray[Any]:
     if array.dtype.kind == "O":
         return _from_objects(array, name)
     raise ValueError(f"{name} holds {_NOT_NUMBERS.get(array.dtype.kind, 'records')}: convert it to numbers first")
+
+
+def _require_room(integers: NDArray[Any], name: str) -> None:
+    """Refuse whole numbers, such as times in nanoseconds, whose differences would not survive rounding to float64."""
+    if (size := abs(float(integers.flat[0]))) > 2**53:
+        spread = int(integers.max()) - int(integers.min())
+        if 0 < spread < _LEAST_SPREAD * np.spacing(size):
+            raise ValueError(
+                f"{name} holds whole numbers near {size:.3g}, whose differences float64 cannot keep: subtract an origin"
+            )
 
 
 def _from_objects(array: NDArray[Any], name: str) -> NDArray[Any]:

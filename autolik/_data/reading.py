@@ -75,7 +75,7 @@ def arrange_rows(inputs: Inputs) -> tuple[Batch, Inputs]:
     inputs = inputs.in_one_order()
     columns = {name: column for group in inputs.build() for name, column in group.items()}
     arrays = {name: _numbers(values, name) for name, values in columns.items()}
-    length = _common_length({name: len(array) for name, array in arrays.items() if array.ndim})
+    length = common_length({name: len(array) for name, array in arrays.items() if array.ndim})
     own = {name: Stacked(_down_rows(array, length)[None]) for name, array in arrays.items()}
     scalars = frozenset(name for name, array in arrays.items() if not array.ndim)
     batch = _labelled(Batch(own, {}, np.array([length]), single=True, scalars=scalars), columns)
@@ -221,7 +221,7 @@ def _labelled(batch: Batch, columns: Mapping[str, Any]) -> Batch:
     return replace(batch, labels=labels, codings=codings)
 
 
-def _common_length(lengths: Mapping[str, int]) -> int:
+def common_length(lengths: Mapping[str, int]) -> int:
     if not lengths:
         raise ValueError("data must hold at least one column of observations, not only single numbers")
     if len(set(lengths.values())) > 1:
@@ -240,7 +240,7 @@ def _common_lengths(own: Mapping[str, Ints], shared: Mapping[str, int]) -> Ints:
     for other in (*others, *shared.values()):
         if len(differing := np.flatnonzero(other != first)):
             try:
-                _common_length({name: int(lengths[differing[0]]) for name, lengths in own.items()} | dict(shared))
+                common_length({name: int(lengths[differing[0]]) for name, lengths in own.items()} | dict(shared))
             except ValueError as error:
                 raise ValueError(f"in dataset {differing[0]}, {error}") from None
     return first

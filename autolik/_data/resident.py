@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from autolik._data.batch import Stacked
+from autolik._settings import own_settings
 from autolik._types import Ints, Mask
 
 HOST = "cpu"  # NumPy reads this platform's arrays where they are
@@ -27,11 +28,11 @@ class Resident(Stacked):
 
     def block(self, datasets: Ints, count: int, rows: int) -> jax.Array:
         """These datasets in float64, at the top of an array with `count` of them, padded to so many rows."""
-        with jax.enable_x64(True):
+        with own_settings():
             return _cut(self.values, np.resize(self.positions(datasets), count), rows)
 
     def read(self, datasets: Ints, lengths: Ints) -> NDArray[Any]:
-        with jax.enable_x64(True):
+        with own_settings():
             return np.asarray(self.values[self.positions(datasets)])
 
     def cells(self, datasets: Ints, rows: Ints) -> Stacked:

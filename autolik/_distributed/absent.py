@@ -47,9 +47,6 @@ class Absent:
     def __getitem__(self, datasets: Ints | Mask) -> Any:
         return self._batch[datasets] if "_batch" in vars(self) else Absent(self.remote, self.datasets[datasets])
 
-    def fingerprint(self) -> bytes:
-        return b""
-
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)

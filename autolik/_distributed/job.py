@@ -17,7 +17,7 @@ from autolik._data.designs import designs
 from autolik._data.formulas import Design
 from autolik._data.inputs import Inputs
 from autolik._distributed.absent import Absent, Remote
-from autolik._inference import fitting
+from autolik._inference import covariance, fitting
 from autolik._inference.analysis import Analysis
 from autolik._inference.estimates import Estimates
 from autolik._inference.fitting import Options
@@ -76,7 +76,7 @@ class Job:
             replace(initial, sources=()),
             Options(restarts=options.restarts, firth=options.firth),
             outline.drop_missing,
-            replace(template, source=None, fingerprint=b""),
+            replace(template, source=None),
         )
 
     def fit(self, batch: Batch, datasets: Ints) -> Estimates:
@@ -87,13 +87,17 @@ class Job:
         starts = tuple(start.value if isinstance(start, PerProcess) else start for start in self.starts)
         initial = replace(self.initial, sources=starts)[datasets]
         options = replace(self.options, optimizer=self.optimizer.value)
+
+        def fit() -> Estimates:
+            return covariance.without_prior(sample, fitting.fit(sample, options, initial).estimates)
+
         token = IN_TASK.set(True)
         try:
             with self.model.starting:  # the first task runs alone, so that a worker's threads share its trace
                 if not self.model.started.is_set():
                     self.model.started.set()
-                    return fitting.fit(sample, options, initial).estimates
-            return fitting.fit(sample, options, initial).estimates
+                    return fit()
+            return fit()
         finally:
             IN_TASK.reset(token)
 

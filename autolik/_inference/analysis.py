@@ -15,7 +15,7 @@ from autolik._inference.digest import Digest, digest
 from autolik._inference.estimates import Estimates
 from autolik._inference.fitting import fit_from
 from autolik._inference.maximum import Maximum
-from autolik._inference.premises import AT_EDGE, SWAMPED, at_edge
+from autolik._inference.premises import AT_EDGE, SWAMPED, at_edge, require_as_fitted
 from autolik._inference.quantity import Quantity
 from autolik._inference.sample import Sample
 from autolik._inference.warning import refuse_or_warn, warn, warn_of_nan
@@ -39,7 +39,6 @@ class Analysis:
     covariance_kind: str = "observed"
     penalised: bool = False
     source: Sample | None = None
-    fingerprint: bytes = b""
     observed: Estimates | None = None  # as they were fitted, while the estimates hold another covariance
     clustered: Sample | None = None  # with the clusters of a sandwich
     stored_digest: Digest | None = None  # of the data, in a pickle
@@ -49,9 +48,7 @@ class Analysis:
         kind, penalised = "sandwich" if sample.weighted else "observed", sample.specification.log_prior is not None
         method: Method = "Firth" if firth else "maximum likelihood"
         estimates = covariance.without_prior(sample, estimates) if len(estimates.status) else estimates
-        return cls(
-            estimates, sample.layout, sample.weighted, method, kind, penalised, sample, sample.batch.fingerprint()
-        )
+        return cls(estimates, sample.layout, sample.weighted, method, kind, penalised, sample.sealed())
 
     def __len__(self) -> int:
         return len(self.estimates.status)
@@ -83,9 +80,10 @@ class Analysis:
         self._require_fits()
         if self.source is None:
             raise ValueError("this needs the model and the data, which a pickled, bootstrap or lazy fit does not keep")
-        if self.source.batch.fingerprint() != self.fingerprint:
-            raise ValueError("the arrays that were fitted have since been changed: fit a copy if you reuse them")
-        return self.source
+        sample = self.source.reopened()
+        if not sample.checksums:  # they were fitted on a cluster, and have been read again
+            require_as_fitted(sample, self.estimates)
+        return sample
 
     @property
     def aic(self) -> Floats:

@@ -12,8 +12,9 @@ import numpy as np
 
 from autolik._arrays import eigh
 from autolik._compiler import general
-from autolik._compiler.density import Density, Row
+from autolik._compiler.density import Density
 from autolik._compiler.likelihood import Objective
+from autolik._compiler.tracing import Row
 from autolik._inference.equations import solve
 from autolik._inference.estimates import Estimates
 from autolik._inference.evaluation import evaluate

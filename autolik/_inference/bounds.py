@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from autolik._inference import naming
+from autolik._inference.covariance import delta_variance
 from autolik._inference.evaluation import read_params
 from autolik._inference.information import Information, expectation, information
-from autolik._inference.quantity import Quantity, delta_variance
+from autolik._inference.quantity import Quantity
 from autolik._inference.response import Response
 from autolik._inference.sample import Sample
 from autolik._inference.simulation import design, repeat_design

@@ -54,7 +54,9 @@ def outer_product(sample: Sample, estimates: Estimates) -> Estimates:
 def _information(sample: Sample, estimates: Estimates, scheme: Scheme) -> Information:
     if not sample.is_plain:
         raise ValueError("with weights or a log_prior, the covariance can only be 'observed' or 'sandwich'")
-    held = estimates.no_error & ~estimates.no_estimate
+    # A kink with curvature of its own has no error to show, but the others' errors allow for it.
+    known = ~(np.diagonal(estimates.inverse_information, axis1=1, axis2=2) > 0)
+    held = estimates.no_error & ~estimates.no_estimate & known
     found = information(sample, estimates.evaluable, estimates.free & ~held, scheme)
     lacking = found.singular & ~estimates.no_estimate.any(1)
     return found._replace(root=np.where(lacking[:, None, None], np.nan, found.root))

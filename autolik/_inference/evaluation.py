@@ -42,9 +42,9 @@ def evaluate(sample: Sample, flat: Floats, order: int) -> tuple[Floats, Mask]:
 
 
 def _evaluate(objective: Objective, point: jax.Array, *, order: int) -> tuple[jax.Array, jax.Array]:
-    return (
-        objective.evaluator()(point.T)[order] * jnp.where(objective.valid, objective.unit, np.nan)
-    ).T, objective.valid
+    found = objective.evaluator()(point.T)
+    known = objective.valid & ~jnp.isnan(found.value)  # a `where` that gives NaN has derivatives of zero
+    return (found[order] * jnp.where(known, objective.unit, np.nan)).T, objective.valid
 
 
 def score_by_name(score: Floats, layout: Layout) -> dict[str, Floats]:

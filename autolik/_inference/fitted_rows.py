@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from scipy.special import ndtri
 
-from autolik._compiler.density import Row
 from autolik._compiler.likelihood import Objective
+from autolik._compiler.tracing import Row
 from autolik._inference.mass import Law
 from autolik._inference.response import Response, only_rows
 from autolik._inference.sample import Sample

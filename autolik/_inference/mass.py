@@ -9,8 +9,10 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax, vmap
+from jax.nn import softmax
 
 from autolik._compiler.outlines import outline
+from autolik._compiler.rounding import UNCOMPUTED
 from autolik._parameters.domains import Domain
 from autolik._quadrature import Outline, Quantiles, Rule, make_room, quantile, rule
 from autolik._search.specification import Function, Specification, by_name
@@ -20,6 +22,7 @@ _NARROW = 1e-4  # two log tails that agree this closely are not worth subtractin
 _UNRESOLVED = 1e-10  # and at this, their difference is mostly rounding
 _FEW_FLOATS = 1e-7  # a range this short, next to its ends, is too coarse for adaptive quadrature
 _FLAT = 0.05  # a change in the log-density over which three Gauss nodes are exact to rounding
+_PROBE = 1e-4  # in spreads: how far the test for a hidden kink looks from each node
 _LOG_LARGEST = 300.0  # of a factor whose square is still a float
 _GAUSS_NODES, _GAUSS_WEIGHTS = (part.tolist() for part in np.polynomial.legendre.leggauss(3))
 
@@ -62,11 +65,23 @@ class Law:
             low = jnp.where(low > self.support.low, make_room(self._outline, jnp.asarray(low, float)), low)
         found = rule(self._outline, low, high, discrete=self.support.discrete)
         accurate = found.error <= _MOST_ERROR
+        if self._outline.partial:
+            accurate &= self._is_smooth(found)
         # These two failures are properties of the density. Any other is a failure to compute.
         no_mass, no_limit = found.empty & (self.logpdf(found.nodes[0]) == -math.inf), ~accurate & found.diverges
         trusted = accurate | found.empty | no_limit
         value = jnp.where(no_mass, -math.inf, jnp.where(accurate, found.log_mass(self.logpdf), math.nan))
-        return jnp.where(trusted, value, math.nan)
+        return jnp.where(trusted, value, UNCOMPUTED)
+
+    def _is_smooth(self, found: Rule) -> Array:
+        """Nodes crowd around a kink or a jump. Across one, a fourth difference is as large as the step."""
+        nodes = lax.stop_gradient(found.nodes)
+        shares = lax.stop_gradient(softmax(found.log_weights + vmap(self.logpdf)(nodes)))
+        room = jnp.minimum(nodes - self.support.low, self.support.high - nodes)
+        step = _PROBE * jnp.minimum(shares @ abs(nodes - shares @ nodes), room)
+        heights = vmap(vmap(self.logpdf))(nodes + step * jnp.arange(-2.0, 3)[:, None])
+        fourth = abs(jnp.array([1.0, -4, 6, -4, 1]) @ heights)
+        return ((fourth < _PROBE**2 * (1 + abs(heights[2]))) | (shares == 0) | (step < 1e-12 * abs(nodes))).all()
 
     def quantiles(self, shares: Array) -> Quantiles:
         return quantile(self._outline, self.support.low, self.support.high, shares, discrete=self.support.discrete)

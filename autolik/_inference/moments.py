@@ -11,8 +11,8 @@ import numpy as np
 from jax import lax
 
 from autolik._compiler import general
-from autolik._compiler.density import Row
 from autolik._compiler.likelihood import Objective
+from autolik._compiler.tracing import Row
 from autolik._inference.mass import Law
 from autolik._inference.response import Response, as_key
 from autolik._quadrature import Rule
@@ -131,7 +131,7 @@ def moments(
         distinct, total = rows.with_one_row(first, {}), rows.total(rows.weight)
     else:
         distinct, total = rows, jnp.ones(len(point))
-    differentiate = general.gradient(density, layout.size)
+    differentiate = general.gradient(density)
 
     def of_row(row: Row, key: jax.Array, point: jax.Array, basis: jax.Array) -> Moments:
         moving = (basis != 0).any(1)

@@ -6,6 +6,7 @@ import numpy as np
 from autolik._arrays import in_groups
 from autolik._compiler.likelihood import Objective
 from autolik._inference.estimates import Estimates
+from autolik._inference.evaluation import evaluate
 from autolik._inference.sample import Sample
 from autolik._search.outcome import Status
 from autolik._search.problem import POINTS_PER_CALL, Problem
@@ -52,6 +53,16 @@ def _values(sample: Sample, points: Floats) -> Floats:
                 points[some]
             )
     return found
+
+
+def require_as_fitted(sample: Sample, estimates: Estimates) -> None:
+    """Where neither data nor model were kept, a change that matters shows in the log-likelihood at the estimates."""
+    regular = estimates.status == Status.CONVERGED
+    now = evaluate(sample, np.where(regular[:, None], estimates.estimate, np.nan), 0)[0]
+    if (changed := regular & np.isfinite(estimates.loglik) & ~np.isclose(now, estimates.loglik, 1e-10, 1e-6)).any():
+        noise = _values(sample[changed], estimates.estimate[changed, None])[1][:, 0]
+        if not (abs(now - estimates.loglik)[changed] < 10 * noise).all():
+            raise ValueError("the data that were fitted, or values that the model reads, have since been changed")
 
 
 def at_edge(sample: Sample, estimates: Estimates) -> Mask:

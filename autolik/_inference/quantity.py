@@ -12,11 +12,11 @@ import numpy as np
 
 from autolik._arrays import in_groups, join, take
 from autolik._compiler import general, graph
-from autolik._compiler.density import Argument, Density, Row, trace
+from autolik._compiler.density import Density, trace
 from autolik._compiler.graph import Node
-from autolik._compiler.lapack import one_matrix_at_a_time
+from autolik._compiler.hangs import without_hangs
 from autolik._compiler.slicing import one_row
-from autolik._inference.covariance import delta_variance as delta_variance
+from autolik._compiler.tracing import Argument, Row
 from autolik._parameters.domains import Domain
 from autolik._parameters.layout import Layout
 from autolik._search.specification import arguments, by_name
@@ -58,6 +58,9 @@ class Quantity:
             lifted, constants = _lift_constants(whole)
             data = {**lifted.data, _ENTRY: graph.named(_ENTRY, ())}
             density = Density(_one_entry(lifted.output, data[_ENTRY]), lifted.params, data)
+            values = [*shared.values(), *own.values(), *constants.values()]
+            if density.extreme.equals(True) or any((value == 0).any() or np.isinf(value).any() for value in values):
+                density = density.guarding_extremes()
             arrays = {name: jnp.array(value.view(), float) for name, value in {**shared, **constants}.items()}
         return cls(density, whole.output.shape, count, own, arrays)
 
@@ -188,12 +191,12 @@ def _one_entry(whole: Node, entry: Node) -> Node:
 
 
 def _with_gradient(density: Density, point: jax.Array, given: Row) -> tuple[jax.Array, jax.Array]:
-    return density(point, given), general.gradient(density, len(point))(density)(point, given)
+    return density(point, given), general.gradient(density)(density)(point, given)
 
 
 def _with_forward_gradient(density: Density, point: jax.Array, given: Row) -> tuple[jax.Array, jax.Array]:
     """Many entries share one forward pass, where each would need a backward pass of its own."""
-    differentiate = jax.jacrev if general.is_reverse_only(density) else jax.jacfwd
+    differentiate = jax.jacrev if density.is_reverse_only else jax.jacfwd
     return density(point, given), differentiate(density)(point, given)
 
 
@@ -202,7 +205,7 @@ def _compiled(kernel: Callable[..., Any], density: Density) -> Callable[..., Any
     def at_point(point: jax.Array, own: Row, entries: jax.Array, shared: Row) -> Any:
         return jax.vmap(lambda entry: kernel(density, point, {**own, **shared, _ENTRY: entry}))(entries)
 
-    return jax.jit(one_matrix_at_a_time(jax.vmap(at_point, (0, 0, 0, None))))
+    return jax.jit(without_hangs(jax.vmap(at_point, (0, 0, 0, None)), may_integrate=density.is_reverse_only))
 
 
 @lru_cache(_KEPT)

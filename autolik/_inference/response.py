@@ -9,13 +9,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from autolik._compiler.density import Density, Row, explain
+from autolik._compiler.density import Density
 from autolik._compiler.likelihood import Objective
+from autolik._compiler.tracing import Row, explain
 from autolik._data.batch import Batch
 from autolik._inference.mass import Law
 from autolik._parameters.domains import Domain
 from autolik._parameters.layout import Layout
 from autolik._search.specification import Specification, arguments, by_name
+from autolik._settings import own_settings
 from autolik._types import Shape
 
 
@@ -28,6 +30,7 @@ class Response:
     def of(cls, specification: Specification, feature: str) -> "Response":
         """`feature` is what needs it, for the message if there is none."""
         specification.require_rows(feature)
+        specification.require_present(feature)
         if specification.censored:
             raise ValueError(f"{feature} needs to know how data come to be censored, which a censored model does not")
         names = tuple(specification.response)
@@ -88,7 +91,7 @@ class Response:
         if self.is_scalar:
             return {self.names[0]: ()}
         row: Any = {name: np.zeros(shape) for name, shape in covariates.row_shapes.items()}
-        with jax.enable_x64(True):
+        with own_settings():
             drawn = jax.eval_shape(self.draw, jax.random.key(0), layout.unflatten(layout.centre), row)
         return {name: value.shape for name, value in drawn.items()}
 

@@ -8,8 +8,8 @@ import jax
 import numpy as np
 
 from autolik._arrays import take
-from autolik._compiler.density import Row
 from autolik._compiler.likelihood import Objective
+from autolik._compiler.tracing import Row
 from autolik._data.batch import FREQUENCY, Batch, Stacked
 from autolik._data.inputs import Wanted
 from autolik._data.reading import read_one

@@ -20,7 +20,7 @@ class Layout:
 
     names: tuple[str, ...]
     domains: tuple[Domain, ...]
-    # Parameters with tied entries that are searched entry by entry, because some of them are fixed.
+    # Parameters with tied entries that are searched entry by entry, because any of them may be held.
     untied: frozenset[str] = frozenset()
     column_labels: Mapping[str, Sequence[str]] = field(default_factory=dict, compare=False)
     encoding: Encoding = field(default=Encoding(), compare=False)  # of the data that the values belong to
@@ -97,8 +97,10 @@ class Layout:
 
     def holding(self, fixed: Mask) -> "Layout":
         """A layout in whose box these flat entries can be held still."""
-        partly = {name for name, _, span in self if name in self.tied and fixed[span].any()}
-        return replace(self, untied=self.untied | partly) if partly else self
+        touched = {name: fixed[span] for name, _, span in self if name in self.tied and fixed[span].any()}
+        whole = {name for name, entries in touched.items() if entries.all()}
+        domains = tuple(d.holding(touched[name]) if name in touched.keys() - whole else d for name, d, _ in self)
+        return replace(self, domains=domains, untied=self.untied | whole) if touched else self
 
     @cached_property
     def flat(self) -> "Layout":

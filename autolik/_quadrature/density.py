@@ -27,6 +27,7 @@ class Outline(NamedTuple):
     roots: int = 0  # how many roots to expect
     components: Function | None = None  # a vector, at the peaks of whose entries there may be mass
     differentiate: Callable[..., Any] = jax.jacfwd  # a mode that the switches allow
+    partial: bool = False  # a loop may hide more switches
 
 
 class Density(NamedTuple):

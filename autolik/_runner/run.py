@@ -1,6 +1,7 @@
 """Feeds blocks of a batch to a compiled kernel, on every core or device."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import cycle
@@ -14,12 +15,14 @@ from jax import lax
 
 from autolik._arrays import in_groups
 from autolik._compiler.fusion import once
-from autolik._compiler.lapack import one_matrix_at_a_time
+from autolik._compiler.hangs import without_hangs
 from autolik._compiler.likelihood import Likelihood, Objective
 from autolik._compiler.rows import Tile
 from autolik._data.batch import Batch, as_slice
 from autolik._data.resident import Resident
+from autolik._reach import Snapshot, snapshot
 from autolik._runner import workers
+from autolik._runner.checksums import RECORDING, Checksums
 from autolik._runner.packing import Packing, pack
 from autolik._runner.progress import progress
 from autolik._runner.retention import Retained
@@ -30,6 +33,7 @@ from autolik._types import Floats, Ints
 
 # The blocks keep the cores busy already, so XLA is not to split its loops among threads as well.
 _CPU_OPTIONS = {"xla_cpu_prefer_vector_width": 512, "xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
+_NO_STATE = snapshot()
 _MOST_PROGRAMS = 32  # for each likelihood
 _MOST_MAPPED = 2**24  # values that are read from a memory-mapped file before their pages are let go
 
@@ -41,20 +45,34 @@ def run(
 
     `args` and the result are pytrees of NumPy arrays with a leading dataset axis. `options` are compiled in.
     """
-    key = (kernel, *options.items())
-    if key not in likelihood.compiled:
-        # Options such as an Optax optimizer may be new each time.
-        for stale in list(likelihood.compiled)[:-_MOST_PROGRAMS]:
-            likelihood.compiled.pop(stale, None)
-    program = likelihood.compiled.get(key) or likelihood.compiled.setdefault(
-        key, _Program(partial(kernel, **options), likelihood)
-    )
+    if not likelihood.is_guarded:
+        with suppress(_ExtremesError):
+            return _run(_program(kernel, likelihood, options), likelihood, batch, args, narrow)
+    return _run(_program(kernel, likelihood.guarded, options), likelihood.guarded, batch, args, narrow)
+
+
+class _ExtremesError(Exception):
+    """A block has zeros or infinities that need the guarded likelihood."""
+
+
+def _program(kernel: Callable[..., Any], likelihood: Likelihood, options: Mapping[str, Any]) -> "_Program":
+    # A start function, a sampler or a schedule is traced as a part of the kernel, with the values that it then reads.
+    plain = all(option is None or isinstance(option, int | type) for option in options.values())
+    key = (kernel, *options.items(), state := _NO_STATE if plain else snapshot(*options.values()))
+    if program := likelihood.compiled.get(key):
+        return program
+    for stale in list(likelihood.compiled)[:-_MOST_PROGRAMS]:  # an Optax optimizer may be new each time
+        likelihood.compiled.pop(stale, None)
+    return likelihood.compiled.setdefault(key, _Program(partial(kernel, **options), likelihood, state))
+
+
+def _run(program: "_Program", likelihood: Likelihood, batch: Batch, args: Any, narrow: bool) -> Any:
     results = _Results(len(batch))
     blocks = [
         (tiling, block) for tiling, datasets in plan(batch, likelihood, narrow) for block in _blocks(tiling, datasets)
     ]
     jobs = [
-        partial(program, *block, batch, args, results, device)
+        partial(program, *block, batch, args, results, device, RECORDING.get())
         for block, device in zip(blocks, cycle(workers.devices()), strict=False)
     ]
     if len(jobs) == 1:
@@ -67,8 +85,7 @@ def run(
 def _run_all(jobs: Sequence[Callable[[], Ints]], batch: Batch) -> None:
     read = 0
     with progress(len(batch)) as advance:
-        # On Ctrl-C, `map` cancels the blocks that have not begun.
-        for datasets in workers.pool(workers.threads()).map(lambda job: job(), jobs):
+        for datasets in workers.spread(lambda job: job(), jobs):
             advance(len(datasets))
             read += int(batch.lengths[datasets].sum()) * batch.row_size
             if read > _MOST_MAPPED:
@@ -87,15 +104,18 @@ def _blocks(tiling: Tiling, datasets: Ints) -> list[Ints]:
 class _Program:
     """A kernel, compiled for each shape of block that it meets."""
 
-    def __init__(self, kernel: Callable[..., Any], likelihood: Likelihood) -> None:
+    def __init__(self, kernel: Callable[..., Any], likelihood: Likelihood, state: Snapshot) -> None:
         @jax.jit  # so that it is traced once for its shapes and its use
         def of_tile(tile: Tile, packing: Packing, packed: jax.Array) -> tuple[Packing, jax.Array]:
             given, length, args = packing.unpack(packed)
-            found = kernel(Objective(likelihood, replace(tile, given=given, length=length)), *args)
-            return Packing.of(found), pack(jax.tree.leaves(found), jnp)
+            objective = Objective(likelihood, replace(tile, given=given, length=length))
+            with state.tracing():
+                found = kernel(objective, *args)
+            return Packing.of(found), pack([*jax.tree.leaves(found), objective.meets_extremes()], jnp)
 
         options = _CPU_OPTIONS if jax.default_backend() == "cpu" else None
-        self._of_block = Retained(one_matrix_at_a_time(partial(_over_tiles, of_tile)), compiler_options=options)
+        of_block = without_hangs(partial(_over_tiles, of_tile), may_integrate=likelihood.density.is_reverse_only)
+        self._of_block = Retained(of_block, compiler_options=options)
 
     def __call__(
         self,
@@ -105,6 +125,7 @@ class _Program:
         args: Any,
         results: "_Results",
         device: Any,
+        checksums: Checksums | None,
     ) -> Ints:
         size, tiles = tiling.tiles * tiling.width, -(-len(datasets) // tiling.width)
         filled = datasets.take(np.arange(tiles * tiling.width), mode="clip")
@@ -112,12 +133,15 @@ class _Program:
         lengths = batch.lengths[at]
         small = (dict(batch.given), batch.lengths if tiling.padded else None, args)
         with stage() as room, own_settings():
+            read = {name: c.read(filled, lengths) for name, c in batch.own.items() if not isinstance(c, Resident)}
             own: Any = {
                 name: column.block(filled, size, tiling.rows)
                 if isinstance(column, Resident)
-                else room.place(column.read(filled, lengths), size, tiling.rows)
+                else room.place(read[name], size, tiling.rows)
                 for name, column in batch.own.items()
             }
+            if checksums:
+                checksums.note(batch, filled, read)
             shared: Any = {
                 name: room.place(c[None, : tiling.rows], 1, tiling.rows)[0] for name, c in batch.shared.items()
             }
@@ -127,7 +151,10 @@ class _Program:
             if jax.local_devices() != [device]:  # placing takes time, which a lone device can spare
                 call = jax.device_put(call, device)
             packing, output = self._of_block((tiling, device, call[2], *own), *call)
-            results.store(datasets, packing, np.asarray(output))
+            output = np.asarray(output)
+        if output[: len(datasets), -1].any():
+            raise _ExtremesError
+        results.store(datasets, packing, output)
         return datasets
 
 

@@ -1,6 +1,7 @@
 """The threads and devices that a job may use."""
 
 import os
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
 from functools import cache
@@ -26,6 +27,11 @@ def devices() -> list[Any]:
 def pool(size: int) -> ThreadPoolExecutor:
     """Kept, since starting threads takes as long as a small job."""
     return ThreadPoolExecutor(size, "autolik")
+
+
+def spread(function: Callable[[Any], Any], items: Sequence[Any]) -> Iterator[Any]:
+    """`map`, on the pool if there are several items. On Ctrl-C, those that have not begun are cancelled."""
+    return pool(threads()).map(function, items) if len(items) > 1 else map(function, items)
 
 
 def threads() -> int:

@@ -8,9 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from autolik._compiler import general
-from autolik._compiler.density import Density, Row
+from autolik._compiler.density import Density
 from autolik._compiler.likelihood import Objective
 from autolik._compiler.roles import Curve, Extent, Part, Role, Roles, roles_of
+from autolik._compiler.tracing import Row
 from autolik._parameters.box import Box
 from autolik._search.landmarks import Landmarks
 from autolik._search.problem import Problem

@@ -10,10 +10,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from autolik._compiler.density import Row
 from autolik._compiler.graph import Node
 from autolik._compiler.likelihood import Objective
 from autolik._compiler.roles import Extent, Part, Roles, roles_of
+from autolik._compiler.tracing import Row
 from autolik._search.problem import Problem
 from autolik._types import Floats, Ints, Mask
 

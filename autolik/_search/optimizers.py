@@ -11,9 +11,10 @@ from jax import lax
 
 from autolik._arrays import put, take
 from autolik._compiler import general
-from autolik._compiler.density import Density, Row
+from autolik._compiler.density import Density
 from autolik._compiler.graph import is_key
 from autolik._compiler.likelihood import Objective
+from autolik._compiler.tracing import Row
 from autolik._search.problem import Problem
 from autolik._types import Floats, Ints, NumpyOrJax
 
@@ -100,7 +101,7 @@ def _descend(objective: Objective, *args: Any, optimizer: optax.GradientTransfor
             def total(x: jax.Array) -> Any:
                 return (general.summed(density, place(x), columns, weight),) * 2
 
-            return general.gradient(density, len(shift))(total, has_aux=True)(shift)[::-1]
+            return general.gradient(density)(total, has_aux=True)(shift)[::-1]
 
         def loss_and_slope(shift: jax.Array) -> tuple[jax.Array, jax.Array]:
             value, slope = (-part[0] / alone.count[0] for part in alone.total(of_chunk, shift[None]))

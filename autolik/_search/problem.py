@@ -12,8 +12,9 @@ import numpy as np
 from jax import lax
 
 from autolik._compiler import general
-from autolik._compiler.density import Density, Row
+from autolik._compiler.density import Density
 from autolik._compiler.likelihood import Derivatives, Likelihood, Objective
+from autolik._compiler.tracing import Row
 from autolik._data.batch import FREQUENCY, Batch
 from autolik._parameters.box import Box
 from autolik._runner.run import run
@@ -188,9 +189,7 @@ def _along(objective: Objective, basis: jax.Array, point: jax.Array) -> Derivati
     Reverse mode turns the sums, and the basis then magnifies the ways in which each of them was rounded.
     """
     found, box = objective.along(basis, point), objective.likelihood.layout.box
-    if any(
-        part and general.is_reverse_only(part) for part in (objective.likelihood.density, objective.likelihood.prior)
-    ):
+    if any(part and part.is_reverse_only for part in (objective.likelihood.density, objective.likelihood.prior)):
         return found
 
     def score(density: Density, columns: Row, weight: jax.Array, point: jax.Array, basis: jax.Array) -> jax.Array:

@@ -4,19 +4,21 @@ import inspect
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import Any
 
-import jax
-
-from autolik._compiler.density import Argument, Density, trace
-from autolik._compiler.likelihood import Likelihood
+from autolik._compiler.density import trace_values
+from autolik._compiler.likelihood import Traced
+from autolik._compiler.tracing import Argument
 from autolik._data.batch import CLUSTER, FREQUENCY, WEIGHTS, Batch
 from autolik._data.inputs import Wanted
 from autolik._parameters.domains import Domain
 from autolik._parameters.layout import Layout
+from autolik._reach import Snapshot, snapshot
+from autolik._settings import own_settings
 
 Function = Callable[..., Any]
+Columns = tuple[Argument, ...]
 
 _MOST_PARAMETERS = 4096
 _KEPT = 32  # traces, and what is compiled from them, for each model
@@ -34,6 +36,7 @@ class Specification:
     logcdf: Function | None = None
     logsf: Function | None = None
     censored: bool = False
+    outdated: bool = False  # it is that of an earlier fit, and its functions would now give other values
 
     def __post_init__(self) -> None:
         _check_domains(self.params, "params")
@@ -93,30 +96,61 @@ class Specification:
         _check_size(sum(math.prod(domain.shape) for domain in domains.values()))
         return Layout(tuple(domains), tuple(domains.values()), column_labels=labels, encoding=batch.encoding)
 
-    def likelihood(self, batch: Batch, layout: Layout, drop_missing: bool = False, prior: bool = True) -> Likelihood:
+    def columns(self, batch: Batch) -> Columns:
+        """What the density is traced for."""
         whole = (int(batch.lengths[0]),) if self.joint else ()
-        columns = tuple(
+        return tuple(
             Argument(name, whole + shape, batch.dtype(name).kind == "b", name in batch.scalars, self.response.get(name))
             for name, shape in sorted(batch.row_shapes.items())
             if name not in (FREQUENCY, WEIGHTS, CLUSTER)
         )
-        return self._likelihood(layout, columns, drop_missing, prior and self.log_prior is not None)
+
+    def traced(self, layout: Layout, columns: Columns) -> Traced:
+        """With the present values of all that the functions read."""
+        key, state = (layout.domains, columns), snapshot(self.logpdf, self.log_prior)
+        known = self._traces.get(key, {})
+        if found := known.get(state):
+            return found
+        with own_settings():
+            new = self.trace(layout, columns)
+        # Much of what changes has no bearing on the trace, and then its compiled code still serves.
+        found = next((old for old in known.values() if old.computes_as(new)), new)
+        _keep(known, state, found)
+        _keep(self._traces, key, known)
+        return found
 
     @cached_property
-    def _likelihood(self) -> Callable[[Layout, tuple[Argument, ...], bool, bool], Likelihood]:
-        @lru_cache(_KEPT)
-        def build(layout: Layout, columns: tuple[Argument, ...], drop_missing: bool, prior: bool) -> Likelihood:
-            with jax.enable_x64(True):
-                density = trace(self.logpdf, "logpdf", layout, columns)
-                if self.censored:
-                    density = density.refusing("'low' is above 'high'", lambda row: row["low"] > row["high"])
-                return Likelihood(layout, density, self._prior(layout) if prior else None, self.joint, drop_missing)
+    def _traces(self) -> dict[Any, dict[Snapshot, Traced]]:
+        return {}
 
-        return build
+    def trace(self, layout: Layout, columns: Columns) -> Traced:
+        """In JAX's present precision."""
+        density = trace_values(self.logpdf, "logpdf", layout, columns)
+        if self.censored:
+            density = density.refusing("'low' is above 'high'", lambda row: row["low"] > row["high"])
+        prior = self.log_prior and trace_values(by_name(self.log_prior, "log_prior", layout.names), "log_prior", layout)
+        return Traced(density, prior, self.joint)
 
-    def _prior(self, layout: Layout) -> Density:
-        assert self.log_prior
-        return trace(by_name(self.log_prior, "log_prior", layout.names), "log_prior", layout)
+    def is_still(self, traced: Traced, layout: Layout, columns: Columns) -> bool:
+        try:
+            present = self.traced(layout, columns)
+        except Exception:  # what the functions read may be gone
+            return False
+        return present is traced or present.computes_as(traced)
+
+    def require_present(self, feature: str) -> None:
+        """For what calls the model's functions again."""
+        if self.outdated:
+            raise ValueError(
+                f"{feature} needs the model as it was, but values that its functions read have changed since the fit. "
+                "Fit again, or put them back"
+            )
+
+
+def _keep(cache: dict[Any, Any], key: Any, value: Any) -> None:
+    cache[key] = value
+    for oldest in list(cache)[:-_KEPT]:
+        cache.pop(oldest, None)
 
 
 def by_name(function: Function, role: str, offered: Sequence[str]) -> Function:

@@ -8,8 +8,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from autolik._compiler.density import explain
 from autolik._compiler.likelihood import Objective
+from autolik._compiler.tracing import explain
 from autolik._parameters.box import Box
 from autolik._parameters.layout import Layout
 from autolik._search.problem import POINTS_PER_CALL, Problem

@@ -11,6 +11,7 @@ from autolik._compiler.likelihood import Derivatives, Likelihood, Objective
 from autolik._data.batch import Batch, Ragged, Stacked
 from autolik._runner.run import run
 from autolik._runner.tiling import piece_rows
+from autolik._settings import own_settings
 from autolik._solver.newton import Climb, Rules, Search, Solver, State, Stop
 from autolik._types import Floats
 
@@ -39,7 +40,7 @@ def climb(
     advance = likelihood.compiled.setdefault(_advance, jax.jit(partial(_advance, likelihood.layout.box)))
     search, rules = jax.tree.map(lambda array: np.moveaxis(array, 0, -1), (search, rules))
     point, going, pieces = search.point, True, _pieces(batch)
-    with jax.enable_x64(True):
+    with own_settings():
         state = Solver(likelihood.layout.box, rules).begin(search)
         while going:
             found = run(_evaluate, likelihood, pieces, np.broadcast_to(point.T, (len(pieces), len(point))), dtype=dtype)

@@ -1,7 +1,5 @@
 """The common continuous families."""
 
-from functools import cache
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -11,11 +9,12 @@ from jax.scipy.special import gammaln
 from autolik._model import Model
 from autolik._parameters.domains import positive, real, unit
 from autolik.models._formulas import GUMBEL_SD, Guess, log_failure, normal_logpdf
+from autolik.models._ready import ready
 from autolik.special import log_beta, log_betainc, log_betaincc, log_gammainc, log_gammaincc
 from autolik.special._normal import log_ndtr
 
 
-@cache
+@ready
 def normal() -> Model:
     """The normal distribution of `x`, with mean `mu` and standard deviation `sigma`.
 
@@ -36,7 +35,7 @@ def normal() -> Model:
     )
 
 
-@cache
+@ready
 def lognormal() -> Model:
     """The distribution of a positive `x` whose log is normal, with mean `mu` and standard deviation `sigma`.
 
@@ -58,7 +57,7 @@ def lognormal() -> Model:
     )
 
 
-@cache
+@ready
 def exponential() -> Model:
     """The exponential distribution of `x`, with a `rate`.
 
@@ -79,7 +78,7 @@ def exponential() -> Model:
     )
 
 
-@cache
+@ready
 def gamma() -> Model:
     """The gamma distribution of `x`, with a `shape` and a `rate`.
 
@@ -100,7 +99,7 @@ def gamma() -> Model:
     )
 
 
-@cache
+@ready
 def beta() -> Model:
     """The beta distribution of `x` between 0 and 1, with shapes `a` and `b`.
 
@@ -125,7 +124,7 @@ def beta() -> Model:
     )
 
 
-@cache
+@ready
 def weibull() -> Model:
     """The Weibull distribution of `x`, with a `shape` and a `scale`.
 
@@ -154,7 +153,7 @@ def weibull() -> Model:
     )
 
 
-@cache
+@ready
 def student_t() -> Model:
     """Student's t distribution of `x`, with `df` degrees of freedom, a `loc` and a `scale`.
 

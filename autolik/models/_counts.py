@@ -1,7 +1,6 @@
 """Counts."""
 
 from collections.abc import Callable
-from functools import cache
 
 import jax
 import jax.numpy as jnp
@@ -22,10 +21,11 @@ from autolik.models._formulas import (
     poisson_logsf,
     poisson_sample,
 )
+from autolik.models._ready import ready
 from autolik.special import log_betainc, log_betaincc
 
 
-@cache
+@ready
 def poisson() -> Model:
     """The Poisson distribution of a count `x`, with a mean of `rate`.
 
@@ -46,7 +46,7 @@ def poisson() -> Model:
     )
 
 
-@cache
+@ready
 def binomial() -> Model:
     """The binomial distribution of `x` successes in a number of `trials`, each with probability `p`.
 
@@ -76,7 +76,7 @@ def binomial() -> Model:
     )
 
 
-@cache
+@ready
 def negative_binomial() -> Model:
     """The negative binomial distribution of a count `x`, with a `mean` and a variance of ``mean + dispersion mean²``.
 
@@ -98,7 +98,7 @@ def negative_binomial() -> Model:
     )
 
 
-@cache
+@ready
 def zero_inflated_poisson() -> Model:
     """A count `x` that is 0 with probability `inflation`, and otherwise follows `poisson` with a `rate`.
 
@@ -123,7 +123,7 @@ def zero_inflated_poisson() -> Model:
     )
 
 
-@cache
+@ready
 def zero_inflated_negative_binomial() -> Model:
     """A count `x` that is 0 with probability `inflation`, and otherwise follows `negative_binomial`.
 

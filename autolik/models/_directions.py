@@ -1,7 +1,6 @@
 """Angles."""
 
 import math
-from functools import cache
 
 import jax
 import jax.numpy as jnp
@@ -11,11 +10,12 @@ from jax.scipy.special import i0e
 from autolik._model import Model
 from autolik._parameters.domains import interval, positive, real
 from autolik.models._formulas import Guess
+from autolik.models._ready import ready
 
 _SERIES_FROM = 500.0
 
 
-@cache
+@ready
 def von_mises() -> Model:
     """The von Mises distribution of an angle `x` from -π to π, with a mean direction `loc` and a `concentration`.
 

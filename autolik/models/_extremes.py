@@ -1,7 +1,6 @@
 """The distributions of block maxima and of excesses over a threshold, both smooth through a shape of 0."""
 
 import math
-from functools import cache
 
 import jax
 import jax.numpy as jnp
@@ -11,10 +10,11 @@ from jax import Array
 from autolik._model import Model
 from autolik._parameters.domains import positive, real
 from autolik.models._formulas import GUMBEL_SD, Guess, log_failure
+from autolik.models._ready import ready
 from autolik.special import expm1_ratio, log1p_ratio
 
 
-@cache
+@ready
 def gev() -> Model:
     """The generalised extreme-value distribution of `x`, with a `loc`, a `scale` and a `shape`.
 
@@ -49,7 +49,7 @@ def gev() -> Model:
     )
 
 
-@cache
+@ready
 def gpd() -> Model:
     """The generalised Pareto distribution of an excess `x` over a threshold, with a `scale` and a `shape`.
 

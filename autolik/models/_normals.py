@@ -1,7 +1,5 @@
 """Normal distributions in several dimensions, and mixtures of them in one."""
 
-from functools import cache
-
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -11,13 +9,14 @@ from autolik._model import Model
 from autolik._parameters.domains import covariance, positive, real, simplex
 from autolik._search.starts import provisional
 from autolik.models._formulas import HALF_LOG_TWO_PI, Guess, normal_logpdf
+from autolik.models._ready import ready
 from autolik.special._normal import log_ndtr
 
 _EM_STEPS = 4
 _BINS = 48
 
 
-@cache
+@ready
 def multivariate_normal(d: int) -> Model:
     """The normal distribution of a row `x` of `d` numbers, with a `mean` and a covariance matrix `cov`.
 
@@ -43,7 +42,7 @@ def multivariate_normal(d: int) -> Model:
     )
 
 
-@cache
+@ready
 def normal_mixture(k: int) -> Model:
     """A mixture of `k` normal distributions of `x`, with `weights`, means `mu` and standard deviations `sigma`.
 

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from functools import cache
 
 import jax
 import jax.numpy as jnp
@@ -27,12 +26,13 @@ from autolik.models._formulas import (
     poisson_logsf,
     poisson_sample,
 )
+from autolik.models._ready import ready
 from autolik.special._normal import log_ndtr
 
 Column = Array | float  # an optional one
 
 
-@cache
+@ready
 def linear_regression() -> Model:
     """A normal `y` with a mean of ``x @ beta + offset`` and a standard deviation `sigma`.
 
@@ -58,7 +58,7 @@ def linear_regression() -> Model:
     )
 
 
-@cache
+@ready
 def logistic_regression() -> Model:
     """A `y` of 0 or 1, whose log-odds of being 1 are ``x @ beta + offset``.
 
@@ -67,7 +67,7 @@ def logistic_regression() -> Model:
     return _binary("logistic_regression", jax.nn.log_sigmoid, slope=1 / 4)
 
 
-@cache
+@ready
 def probit_regression() -> Model:
     """A `y` of 0 or 1, which is 1 with probability ``Φ(x @ beta + offset)``.
 
@@ -76,7 +76,7 @@ def probit_regression() -> Model:
     return _binary("probit_regression", log_ndtr, slope=1 / math.sqrt(2 * math.pi))
 
 
-@cache
+@ready
 def poisson_regression() -> Model:
     """A Poisson count `y` with a mean of ``exp(x @ beta + offset)``. The offset is the log of an exposure.
 
@@ -98,7 +98,7 @@ def poisson_regression() -> Model:
     )
 
 
-@cache
+@ready
 def negative_binomial_regression() -> Model:
     """A count `y` with ``mean = exp(x @ beta + offset)`` and a variance of ``mean + dispersion mean²``.
 
@@ -133,7 +133,7 @@ def negative_binomial_regression() -> Model:
     )
 
 
-@cache
+@ready
 def weibull_regression() -> Model:
     """A Weibull lifetime `y` with a `shape` and ``scale = exp(x @ beta + offset)``: an accelerated failure time.
 
@@ -190,7 +190,8 @@ def _binary(name: str, log_link: Callable[[Array], Array], slope: float) -> Mode
 def _log_linear(y: Array, x: Array, offset: Column) -> Array:
     """Counts are drawn toward their mean first, so that zeros have a log."""
     exposure = jnp.exp(offset) * jnp.ones_like(y)
-    return _least_squares(x, jnp.log((y / exposure + (y.sum() + 0.5) / exposure.sum() / 4) / 1.25))
+    rate = jnp.where(exposure > 0, y / exposure, y.sum() / exposure.sum())
+    return _least_squares(x, jnp.log((rate + (y.sum() + 0.5) / exposure.sum() / 4) / 1.25))
 
 
 def _least_squares(x: Array, target: Array) -> Array:

@@ -1,7 +1,5 @@
 """The image of a point source."""
 
-from functools import cache
-
 import jax.numpy as jnp
 from jax import Array
 
@@ -9,9 +7,10 @@ from autolik._model import Model
 from autolik._parameters.domains import counts, positive, real
 from autolik._search.starts import provisional
 from autolik.models._formulas import Guess, poisson_logcdf, poisson_logpdf, poisson_logsf, poisson_sample
+from autolik.models._ready import ready
 
 
-@cache
+@ready
 def gaussian_spot() -> Model:
     """The `photons` counted in the pixel at `col` and `row`, from a round Gaussian spot on a flat background.
 

@@ -24,7 +24,8 @@ def log_abs_beta(a: Array, b: Array) -> Array:
     # No term grows faster than log(z), which is what keeps a huge argument accurate.
     leading = step - step * jnp.log(z + step) - (z - 0.5) * jnp.log1p(step / z)
     by_series = leading + (stirling_remainder(1 / z) - stirling_remainder(1 / (z + step)))
-    return lax.lgamma(small) + jnp.where(far, by_series, by_definition)
+    value = lax.lgamma(small) + jnp.where(far, by_series, by_definition)
+    return jnp.where((large == jnp.inf) & (small > 0), -jnp.inf, jnp.where(small == 0, jnp.inf, value))
 
 
 def log_rising(y: ArrayLike, dispersion: ArrayLike) -> Array:
