@@ -40,6 +40,10 @@ class Snapshot:
         return _STATE(self.digest if self.has_users_code else None)
 
 
+class Opaque:
+    """Never changes, so a snapshot need not look inside."""
+
+
 def snapshot(*roots: Any) -> Snapshot:
     recorder = _Recorder()
     try:
@@ -79,7 +83,7 @@ class _Recorder(pickle.Pickler):
 
 def _parts(value: Any) -> list[Any] | None:
     """What may change within a value that is otherwise known by its identity. None if pickle knows better."""
-    if isinstance(value, jax.Array) or _is_library_member(value):
+    if isinstance(value, jax.Array | Opaque) or _is_library_member(value):
         return []
     if isinstance(value, FunctionType):
         return _function_parts(value)

@@ -54,7 +54,9 @@ def test_a_model_that_is_dropped_is_freed():
     assert table() is None
 
 
-def test_ctrl_c_stops_a_batch(rng, monkeypatch):
+def test_ctrl_c_stops_a_batch(rng, monkeypatch, request):
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores the signal
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     xs = np.broadcast_to(rng.normal(size=20), (1_000_000, 20))
     read, blocks, seen = Stacked.read, count(), []
 

@@ -41,7 +41,7 @@ def guard_extremes(outputs: Sequence[Node], params: Collection[Node]) -> list[No
     def rule(old: Node, node: Node) -> Node:
         if node.op in graph.CONTROL_FLOW and old in live:
             node = graph.rewrite_bodies(node, partial(_in_body, guard_extremes, node, params))
-        if old not in live or node.op == "input":
+        if old not in live or node.op == "input" or _is_made_safe(node, params):
             return node
         flags = [held.get(arg, _NEVER if arg.depends_on(params) else _ALWAYS) for arg in node.args]
         if (flag := _is_held(node, flags, node.args, _absorbs)) is _NEVER:
@@ -57,6 +57,13 @@ def guard_extremes(outputs: Sequence[Node], params: Collection[Node]) -> list[No
         return node
 
     return graph.revise(outputs, rule)
+
+
+def _is_made_safe(node: Node, params: Collection[Node]) -> bool:
+    """As by where(x > 0, x, 1), with which the special functions begin. What follows needs no more guards."""
+    if node.op != "select_n" or not node.args[0].depends_on(params):
+        return False
+    return any(side.op == "constant" and np.all(np.isfinite(side.value) & (side.value != 0)) for side in node.args[1:])
 
 
 def _without_derivatives(node: Node, where: Node, params: Collection[Node]) -> Node:

@@ -21,6 +21,7 @@ from autolik._inference.sample import Sample
 from autolik._inference.warning import refuse_or_warn, warn, warn_of_nan
 from autolik._parameters.layout import Layout
 from autolik._parameters.values import Values, read_values, require_inside
+from autolik._reach import Opaque
 from autolik._seeds import generator
 from autolik._types import Floats, Ints, Mask
 
@@ -31,7 +32,7 @@ _NO_END = "the likelihood could not be computed or maximised there, or the sandw
 
 
 @dataclass(frozen=True)
-class Analysis:
+class Analysis(Opaque):  # to pickle it takes a snapshot of the model, which may reach this fit
     estimates: Estimates
     layout: Layout
     weighted: bool

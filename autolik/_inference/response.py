@@ -16,6 +16,7 @@ from autolik._data.batch import Batch
 from autolik._inference.mass import Law
 from autolik._parameters.domains import Domain
 from autolik._parameters.layout import Layout
+from autolik._reach import snapshot
 from autolik._search.specification import Specification, arguments, by_name
 from autolik._settings import own_settings
 from autolik._types import Shape
@@ -76,7 +77,8 @@ class Response:
         covariates, failures = [name for name in given if name not in params], []
         for indices in ([], *([name] for name in covariates), covariates):  # columns are floats unless they index
             try:
-                drawn = call(**given | {name: given[name].astype(int) for name in indices})
+                with snapshot(sampler).tracing():
+                    drawn = call(**given | {name: given[name].astype(int) for name in indices})
                 break
             except (TypeError, IndexError) as error:
                 failures.append(error)

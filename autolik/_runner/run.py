@@ -20,7 +20,7 @@ from autolik._compiler.likelihood import Likelihood, Objective
 from autolik._compiler.rows import Tile
 from autolik._data.batch import Batch, as_slice
 from autolik._data.resident import Resident
-from autolik._reach import Snapshot, snapshot
+from autolik._reach import snapshot
 from autolik._runner import workers
 from autolik._runner.checksums import RECORDING, Checksums
 from autolik._runner.packing import Packing, pack
@@ -33,7 +33,6 @@ from autolik._types import Floats, Ints
 
 # The blocks keep the cores busy already, so XLA is not to split its loops among threads as well.
 _CPU_OPTIONS = {"xla_cpu_prefer_vector_width": 512, "xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
-_NO_STATE = snapshot()
 _MOST_PROGRAMS = 32  # for each likelihood
 _MOST_MAPPED = 2**24  # values that are read from a memory-mapped file before their pages are let go
 
@@ -58,12 +57,12 @@ class _ExtremesError(Exception):
 def _program(kernel: Callable[..., Any], likelihood: Likelihood, options: Mapping[str, Any]) -> "_Program":
     # A start function, a sampler or a schedule is traced as a part of the kernel, with the values that it then reads.
     plain = all(option is None or isinstance(option, int | type) for option in options.values())
-    key = (kernel, *options.items(), state := _NO_STATE if plain else snapshot(*options.values()))
+    key = (kernel, *options.items(), None if plain else snapshot(*options.values()))
     if program := likelihood.compiled.get(key):
         return program
     for stale in list(likelihood.compiled)[:-_MOST_PROGRAMS]:  # an Optax optimizer may be new each time
         likelihood.compiled.pop(stale, None)
-    return likelihood.compiled.setdefault(key, _Program(partial(kernel, **options), likelihood, state))
+    return likelihood.compiled.setdefault(key, _Program(partial(kernel, **options), likelihood))
 
 
 def _run(program: "_Program", likelihood: Likelihood, batch: Batch, args: Any, narrow: bool) -> Any:
@@ -104,13 +103,12 @@ def _blocks(tiling: Tiling, datasets: Ints) -> list[Ints]:
 class _Program:
     """A kernel, compiled for each shape of block that it meets."""
 
-    def __init__(self, kernel: Callable[..., Any], likelihood: Likelihood, state: Snapshot) -> None:
+    def __init__(self, kernel: Callable[..., Any], likelihood: Likelihood) -> None:
         @jax.jit  # so that it is traced once for its shapes and its use
         def of_tile(tile: Tile, packing: Packing, packed: jax.Array) -> tuple[Packing, jax.Array]:
             given, length, args = packing.unpack(packed)
             objective = Objective(likelihood, replace(tile, given=given, length=length))
-            with state.tracing():
-                found = kernel(objective, *args)
+            found = kernel(objective, *args)
             return Packing.of(found), pack([*jax.tree.leaves(found), objective.meets_extremes()], jnp)
 
         options = _CPU_OPTIONS if jax.default_backend() == "cpu" else None

@@ -25,7 +25,7 @@ def falls_behind(problem: Problem, at: Survey, drifting: Mask) -> Mask:
     datasets, leaving = np.r_[np.arange(len(problem)), several], np.r_[drifting, axes[axis]]
     gain, some, falls = np.r_[at.gain, at.own_gain[several, axis]], problem[datasets], drifting.copy()
     # Far enough to leave no doubt, and only just beyond the noise, since a ridge may end in between.
-    for aim, least in [(limit.CLEAR_FALL, np.maximum(gain, limit.SAME)), (limit.DOUBT * at.noise[datasets], gain)]:
+    for aim, least in ((limit.CLEAR_FALL, np.maximum(gain, limit.SAME)), (limit.DOUBT * at.noise[datasets], gain)):
         start = some.move(at.point[datasets], -at.newton[datasets] * leaving * _steps_back(aim, gain)[:, None])
         refitted = conclude(some.holding(drifting[datasets]).climb(begin(start), _MOST_STEPS)[0]).value
         np.logical_and.at(falls, datasets, (refitted < at.value[datasets] - least)[:, None] | ~leaving)

@@ -6,7 +6,7 @@ import numpy as np
 
 from autolik._search import thresholds as limit
 from autolik._search.problem import Problem
-from autolik._types import Floats, Mask
+from autolik._types import Floats, Ints, Mask
 
 # Lengths of step. A real coordinate has two ladders, since its own size says nothing if it is near zero.
 _BY_SIZE = 4.0 ** np.arange(-26, 14)
@@ -76,7 +76,7 @@ class Scan(NamedTuple):
     def standard_steps(self) -> Floats:
         """(datasets, coordinates, sides): the step that costs a half, as a standard error does. NaN if none does."""
         root, rungs = np.sqrt(np.maximum(-2 * self.rise, 0)), np.broadcast_to(self.rungs[:, :, None], self.rise.shape)
-        around = np.argmax(root > 1, -1)[..., None] + [-1, 0]
+        around: Ints = np.argmax(root > 1, -1)[..., None] + np.array([-1, 0])
         (low, high), (short, long) = (np.moveaxis(np.take_along_axis(a, around, -1), -1, 0) for a in (root, rungs))
         return np.where(around[..., 0] >= 0, _SIDES * (short + (long - short) * (1 - low) / (high - low)), np.nan)
 
@@ -113,7 +113,7 @@ def _reach(problem: Problem, point: Floats, value: Floats, noise: Floats) -> Flo
         changed = np.isinf(values) | (abs(values - value) > limit.SAME + limit.DOUBT * (noises + noise))
         length, finite = np.where(changed, 2.0**exponent, length), np.where(changed, np.isfinite(values), finite)
         exponent += np.where(changed, -1, 1) * 2.0 ** (_HALVINGS - halving)
-    length, finite = (array.reshape(len(point), 2, -1) for array in (length, finite))
-    found = np.where(finite.any(1), np.where(finite, length, np.inf).min(1), length.max(1))
+    by_side, inside = (array.reshape(len(point), 2, -1) for array in (length, finite))
+    found = np.where(inside.any(1), np.where(inside, by_side, np.inf).min(1), by_side.max(1))
     reach[:, real] = np.where(np.isfinite(found), found, 0.0)
     return reach

@@ -12,6 +12,7 @@ from autolik._compiler.likelihood import Objective
 from autolik._compiler.tracing import explain
 from autolik._parameters.box import Box
 from autolik._parameters.layout import Layout
+from autolik._reach import snapshot
 from autolik._search.problem import POINTS_PER_CALL, Problem
 from autolik._search.specification import by_name
 from autolik._types import Floats, Ints, Mask
@@ -125,7 +126,8 @@ def from_data(objective: Objective, *, function: Callable[..., Any]) -> jax.Arra
         for whole in chain.from_iterable(combinations(thin, count) for count in range(len(thin) + 1)):
             given = {name: c[..., 0] if name in thin and name not in whole else c for name, c in columns.items()}
             try:
-                return flatten_returned(by_name(function, "start", list(given))(**given), "start", layout)
+                with snapshot(function).tracing():
+                    return flatten_returned(by_name(function, "start", list(given))(**given), "start", layout)
             except (TypeError, ValueError, IndexError) as error:
                 failures.append(error)
         if isinstance(failures[0], TypeError):
