@@ -251,7 +251,8 @@ def _end_to_end(
     lengths = {tuple(map(len, column)) for column in lists.values()}
     if len(lists) == len(columns) and len(lengths) == 1:
         ends = np.cumsum(lengths.pop())
-        return {name: _join(column) for name, column in lists.items()}, ends[-1], lambda rows: np.split(rows, ends[:-1])
+        joined = {name: _join(column) for name, column in lists.items()}
+        return joined, int(ends[-1]), lambda rows: np.split(rows, ends[:-1])
     try:
         columns = {name: [plain(part) for part in c] if name in lists else c for name, c in columns.items()}
         shapes = {name: _shape(plain(column) if is_dask(column) else column) for name, column in columns.items()}

@@ -71,7 +71,7 @@ class FittedNumber(np.float64):
 def remembering(value: Any, origin: Origin | None) -> Any:
     if origin is None:
         return value
-    fitted = value.view(FittedArray) if isinstance(value, np.ndarray) else FittedNumber(value)
+    fitted: Any = value.view(FittedArray) if isinstance(value, np.ndarray) else FittedNumber(value)
     fitted.origin = origin
     return fitted
 

@@ -73,7 +73,7 @@ def draw(
     if move:
         components = np.array([roles.of[at].component if at in roles.of else None for at in range(size)])
         # Half the guesses also reset what belongs to no component, lest a weight of nothing hide the move.
-        reset = np.equal(components, None) & (np.arange(GUESSES) % 2 == 1)[:, None]  # type: ignore[call-overload]
+        reset = np.array([owner is None for owner in components], bool) & (np.arange(GUESSES) % 2 == 1)[:, None]
         kept = np.where(reset, roles.unfolded(usual)[:, None], roles.unfolded(move.point)[:, None])
         points = np.where(components == move.component, points, kept)
     return np.where(guessed[:, None], _folded(roles, points), usual[:, None])
@@ -184,7 +184,7 @@ def _with_amplitudes(objective: Objective, roles: Roles, curve: Curve, points: j
 
     def to_coordinates(values: jax.Array) -> tuple[jax.Array, jax.Array]:
         coordinates = jnp.array([back(value) for (_, back), value in zip(ways_back, values, strict=True)], float)
-        return coordinates, (box.low[positions] < coordinates) & (coordinates < box.high[positions])
+        return coordinates, (coordinates > box.low[positions]) & (coordinates < box.high[positions])
 
     def fit(sums: jax.Array, point: jax.Array, guessed: jax.Array) -> jax.Array:
         gram, pull, old = sums[:-2, :-2], sums[:-2, -2], amplitudes(point)

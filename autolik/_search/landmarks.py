@@ -60,7 +60,7 @@ class Landmarks:
         """The logs of the finest, the typical and the coarsest scale of a column: (3, datasets, 1)."""
         return self._sizes[extent]
 
-    def rows(self, chances: Floats, powers: Floats, avoiding: Sequence[Floats] = ()) -> Ints:
+    def rows(self, chances: Floats, powers: Floats | Ints, avoiding: Sequence[Floats] = ()) -> Ints:
         """Rows drawn by these uniform numbers, in proportion to their weights and to these powers of their salience.
 
         A negative power asks for rows that are badly fitted. With a positive one, a row is passed over if its feature
@@ -121,7 +121,8 @@ class Landmarks:
 
     @cached_property
     def _usable(self) -> Floats:
-        return self.weights * np.isfinite([self.weights, *(self.columns[axis] for axis in self.roles.axes)]).all(0)
+        needed = np.stack([self.weights, *(self.columns[axis] for axis in self.roles.axes)])
+        return self.weights * np.isfinite(needed).all(0)
 
     @cached_property
     def _order(self) -> Ints:
