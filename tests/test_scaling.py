@@ -27,6 +27,8 @@ from autolik._data.alignment import positions
 from autolik._inference import fitting
 from autolik._runner import progress
 
+pytestmark = pytest.mark.optimised  # as in the workers' processes, whose every bit must agree with ours
+
 ROWS = 20
 LINEAR = al.Model(lambda y, x, beta: -0.5 * (y - x @ beta) ** 2, {"beta": al.real(like="x")})
 

@@ -231,14 +231,15 @@ class Covariance(Tied):
 
     def to_box(self, flat: NumpyOrJax) -> NumpyOrJax:
         xp, (order, held) = flat.__array_namespace__(), self._factoring()
-        rest, columns = _permuted(self.unflatten(flat), order), []
+        rest, rows, columns = _permuted(self.unflatten(flat), order), np.arange(self.shape[0]), []
         for j in range(self.shape[0]):
             column, pivot = rest[..., j], rest[..., j, j, None]
             factor = column / xp.where(column == 0, 1.0, pivot)
             unit = (
                 xp.where(np.diag(held), xp.sqrt(abs(xp.linalg.diagonal(rest) * pivot)), pivot) if self.held else pivot
             )
-            columns.append(xp.where(np.arange(self.shape[0]) == j, pivot, column / xp.where(column == 0, 1.0, unit)))
+            done = (column == 0) | (rows < j)  # above the pivot, only rounding errors are left
+            columns.append(xp.where(rows == j, pivot, column / xp.where(done, 1.0, unit)))
             rest = rest - factor[..., :, None] * column[..., None, :]
         factors = self.unflatten(self.flatten(xp.stack(columns, -1)))
         return xp.where(self._is_held, flat, self.flatten(_permuted(factors, np.argsort(order))))
