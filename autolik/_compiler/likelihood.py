@@ -67,6 +67,11 @@ class Likelihood:
             )
 
     @property
+    def may_meet_extremes(self) -> bool:
+        with own_settings():
+            return not all(part.extreme.equals(False) for part in (self.density, self.prior) if part)
+
+    @property
     def is_guarded(self) -> bool:
         """Whether such data have been met. From then on, all data take that path, and nothing is tried twice."""
         return "guarded" in vars(self)
@@ -159,18 +164,13 @@ class Objective:
         faults |= _each(likelihood.density.faults.values(), self.rows)(likelihood.density.find_faults)
         # For each way in which data can be unusable, the rows that are: (datasets, rows).
         self.faults = {message: bad if present is None else bad & present for message, bad in faults.items()}
-        self.faulty = reduce(jnp.logical_or, self.faults.values()).any(1)
+        # One pass over the rows serves both tests, since unusable data need no guards.
+        faulty = reduce(jnp.logical_or, self.faults.values())
+        worst = jnp.where(faulty, np.int8(2), _extremes(likelihood.density, self.rows).astype(np.int8)).max(1)
+        self.faulty, self.meets_extremes = worst == 2, worst == 1
+        if likelihood.prior:
+            self.meets_extremes |= _extremes(likelihood.prior, self._prior_rows()).any(1)
         self.valid = ~self.faulty & (self.count > 0)
-
-    def meets_extremes(self) -> jax.Array:
-        """Whether each dataset needs the guarded likelihood."""
-
-        def of_rows(density: Density, rows: Rows) -> jax.Array:
-            (extreme,) = _each([density.extreme], rows)(partial(density.of_data, [density.extreme]))
-            return (extreme if rows.weight is None else extreme & (rows.weight > 0)).any(1)
-
-        prior = self.likelihood.prior
-        return of_rows(self.likelihood.density, self.rows) | (of_rows(prior, self._prior_rows()) if prior else False)
 
     def summarised(self) -> "Objective":
         """The same function of the parameters, in which sufficient statistics stand for the rows, if there are any."""
@@ -248,6 +248,12 @@ class Objective:
     def log_prior(self, point: jax.Array) -> jax.Array:
         prior = self.likelihood.prior
         return jax.vmap(prior)(point, self.rows.tile.given) if prior else jnp.zeros(len(point))
+
+
+def _extremes(density: Density, rows: Rows) -> jax.Array:
+    """The rows that need the guarded likelihood."""
+    (extreme,) = _each([density.extreme], rows)(partial(density.of_data, [density.extreme]))
+    return extreme if rows.weight is None else extreme & (rows.weight > 0)
 
 
 def _each(nodes: Iterable[graph.Node], rows: Rows) -> Callable[..., Any]:

@@ -13,6 +13,7 @@ from autolik._compiler.tracing import Row
 from autolik._data.batch import FREQUENCY, Batch, Stacked
 from autolik._data.inputs import Wanted
 from autolik._data.reading import read_one
+from autolik._inference.mass import interior
 from autolik._inference.response import Response, as_key, only_rows, random_keys
 from autolik._inference.sample import Sample
 from autolik._inference.warning import refuse_or_warn
@@ -42,7 +43,8 @@ def design(response: Response, n: Any, data: Any) -> Sample:
         batch = read_one(data, Wanted(required, [*response.names, *optional]))
     layout = specification.layout(batch)
     shapes = response.shapes(layout, batch)
-    inside = {name: np.clip(0, domain.low, domain.high) for name, domain in specification.response.items()}
+    # A count of 0 has mass, so it must bring the guards that it needs. A lone real number has none.
+    inside = {n: np.clip(0, d.low, d.high) if d.discrete else interior(d) for n, d in specification.response.items()}
     blanks = {
         name: np.broadcast_to(float(inside.get(name, 0)), (batch.lengths[0], *shape)) for name, shape in shapes.items()
     }

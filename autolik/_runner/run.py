@@ -33,6 +33,8 @@ from autolik._types import Floats, Ints
 
 # The blocks keep the cores busy already, so XLA is not to split its loops among threads as well.
 _CPU_OPTIONS = {"xla_cpu_prefer_vector_width": 512, "xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
+if jax.__version_info__ < (0, 11):  # its older code generator is then the quicker, to compile and to run
+    _CPU_OPTIONS["xla_cpu_use_fusion_emitters"] = False
 _MOST_PROGRAMS = 32  # for each likelihood
 _MOST_MAPPED = 2**24  # values that are read from a memory-mapped file before their pages are let go
 
@@ -46,12 +48,19 @@ def run(
     """
     if not likelihood.is_guarded:
         with suppress(_ExtremesError):
-            return _run(_program(kernel, likelihood, options), likelihood, batch, args, narrow)
+            program = _program(kernel, likelihood, options)
+            if program.is_new and likelihood.may_meet_extremes:  # look before compiling what may be of no use
+                _run(_program(_nothing, likelihood, {}), likelihood, batch, (), narrow)
+            return _run(program, likelihood, batch, args, narrow)
     return _run(_program(kernel, likelihood.guarded, options), likelihood.guarded, batch, args, narrow)
 
 
 class _ExtremesError(Exception):
     """A block has zeros or infinities that need the guarded likelihood."""
+
+
+def _nothing(objective: Objective) -> None:
+    """A kernel that leaves only the test for extremes."""
 
 
 def _program(kernel: Callable[..., Any], likelihood: Likelihood, options: Mapping[str, Any]) -> "_Program":
@@ -109,11 +118,11 @@ class _Program:
             given, length, args = packing.unpack(packed)
             objective = Objective(likelihood, replace(tile, given=given, length=length))
             found = kernel(objective, *args)
-            return Packing.of(found), pack([*jax.tree.leaves(found), objective.meets_extremes()], jnp)
+            return Packing.of(found), pack([*jax.tree.leaves(found), objective.meets_extremes], jnp)
 
         options = _CPU_OPTIONS if jax.default_backend() == "cpu" else None
         of_block = without_hangs(partial(_over_tiles, of_tile), may_integrate=likelihood.density.is_reverse_only)
-        self._of_block = Retained(of_block, compiler_options=options)
+        self._of_block, self.is_new = Retained(of_block, compiler_options=options), True
 
     def __call__(
         self,
@@ -153,6 +162,7 @@ class _Program:
         if output[: len(datasets), -1].any():
             raise _ExtremesError
         results.store(datasets, packing, output)
+        self.is_new = False
         return datasets
 
 
