@@ -5,10 +5,10 @@ from autolik._compare import compare
 from autolik._compilation_cache import keep_compiled
 from autolik._estimate import estimate
 from autolik._fit import Fit
-from autolik._inference.warning import FitWarning
 from autolik._model import Model
 from autolik._parameters.domains import counts, covariance, integers, interval, ordered, positive, real, simplex, unit
 from autolik._study import study
+from autolik._warning import FitWarning
 
 __all__ = [
     "Fit",

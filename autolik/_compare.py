@@ -9,9 +9,9 @@ import numpy as np
 
 from autolik._fit import Fit
 from autolik._inference.premises import SWAMPED, is_swamped, rounding_error
-from autolik._inference.warning import warn_of_nan
 from autolik._results import Comparison
 from autolik._types import Floats, Mask
+from autolik._warning import warn_of_nan
 
 
 def compare(*fits: Fit, **named: Fit) -> Comparison:

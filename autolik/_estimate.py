@@ -11,14 +11,14 @@ from jax import lax
 
 from autolik._compiler.likelihood import Derivatives
 from autolik._compiler.tracing import Row
+from autolik._core import newton
+from autolik._core.newton import Rules, Search, Solver, Stop
 from autolik._data.batch import Batch
 from autolik._data.reading import common_length, match_columns
 from autolik._data.tables import read_numbers
+from autolik._declaration.declaration import Function, Specification
 from autolik._model import Model
 from autolik._parameters.layout import Layout
-from autolik._search.specification import Function, Specification
-from autolik._solver import newton
-from autolik._solver.newton import Rules, Search, Solver, Stop
 
 _MOST_STEPS = 200
 

@@ -9,13 +9,13 @@ import numpy as np
 
 from autolik._arrays import take
 from autolik._data.axes import Axes
+from autolik._fitting.estimates import Estimates
 from autolik._inference import hypotheses, intervals, naming
 from autolik._inference.analysis import Analysis
-from autolik._inference.estimates import Estimates
-from autolik._inference.evaluation import Trace, score_by_name
 from autolik._inference.percentiles import ParameterOutputs
-from autolik._inference.readings import read_quantity
 from autolik._parameters.layout import Layout
+from autolik._problem.evaluation import Trace, score_by_name
+from autolik._quantities.given import read_quantity
 from autolik._report import explanation, export, summary
 from autolik._report.table import Table
 from autolik._results import Derived, Test

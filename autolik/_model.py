@@ -12,20 +12,21 @@ from autolik._data.axes import Axes
 from autolik._data.inputs import Conventions, Wanted
 from autolik._data.reading import match_columns, read_one
 from autolik._data.source import Source
+from autolik._declaration import conditioning
+from autolik._declaration.declaration import Specification
 from autolik._fit import Fit
-from autolik._inference import conditioning, fitting, simulation
+from autolik._fitting.fit import Options
 from autolik._inference.analysis import Analysis
-from autolik._inference.bounds import Bounds, Setting
-from autolik._inference.evaluation import evaluate, read_params, score_by_name
-from autolik._inference.fitting import Options
 from autolik._inference.sample import Sample
-from autolik._inference.warning import warn
 from autolik._parameters.domains import Domain
 from autolik._parameters.fitted import encoding_of
+from autolik._planning import simulation
+from autolik._planning.bounds import Bounds, Setting
+from autolik._problem.evaluation import evaluate, read_params, score_by_name
 from autolik._report.explanation import tally
 from autolik._search.outcome import Status
-from autolik._search.specification import Specification
 from autolik._types import Floats
+from autolik._warning import warn
 
 ByName = Mapping[str, Any]
 

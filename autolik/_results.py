@@ -9,7 +9,7 @@ import numpy as np
 from autolik._data.axes import Axes
 from autolik._inference import intervals
 from autolik._inference.analysis import Analysis
-from autolik._inference.quantity import Quantity
+from autolik._quantities.quantity import Quantity
 from autolik._report import export
 from autolik._report.table import Measured, Table
 from autolik._types import Floats, Ints

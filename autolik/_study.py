@@ -7,20 +7,20 @@ from typing import TYPE_CHECKING, Any
 import jax
 import numpy as np
 
+from autolik._backend.settings import own_settings
 from autolik._data.axes import Axes
+from autolik._declaration.declaration import arguments, by_name
+from autolik._fitting.fit import fit_from
+from autolik._fitting.starts.proposals import flatten_returned
 from autolik._inference import intervals
 from autolik._inference.analysis import Analysis
-from autolik._inference.bounds import Bounds, Setting
-from autolik._inference.fitting import fit_from
 from autolik._inference.sample import Sample
-from autolik._inference.simulation import simulate, with_responses
 from autolik._model import Model
+from autolik._planning.bounds import Bounds, Setting
+from autolik._planning.simulation import simulate, with_responses
 from autolik._report import export
 from autolik._report.table import Table
-from autolik._search.specification import arguments, by_name
-from autolik._search.starts import flatten_returned
 from autolik._seeds import generator
-from autolik._settings import own_settings
 from autolik._types import Floats
 from autolik.estimators import Estimator
 

@@ -8,7 +8,6 @@ import jax.numpy as jnp
 import pytest
 
 import autolik as al
-from autolik._runner import retention
 
 SCRIPT = """
 import sys, jax, autolik as al

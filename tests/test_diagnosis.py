@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 
-from autolik._search.diagnosis import Evidence, classify
+from autolik._fitting.diagnosis.classification import Evidence, classify
+from autolik._fitting.diagnosis.quadratic import Survey
+from autolik._fitting.diagnosis.scan import Scan
+from autolik._fitting.diagnosis.trend import Trend, too_sharp
 from autolik._search.outcome import Status
-from autolik._search.scan import Scan
-from autolik._search.survey import Survey
-from autolik._search.trend import Trend, too_sharp
 
 FREE = np.array([[True, True, True, False]])
 

@@ -11,7 +11,6 @@ from densities import NORMAL, assert_normal_fit, close
 from numpy.testing import assert_array_equal
 
 import autolik as al
-from autolik._inference import fitting
 
 LINE = al.Model(lambda y, t, a, b: -0.5 * (y - a - b * t) ** 2, {"a": al.real(), "b": al.real()})
 LINEAR = al.Model(lambda y, x, beta: -0.5 * (y - x @ beta) ** 2, {"beta": al.real(like="x")})

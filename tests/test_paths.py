@@ -13,8 +13,8 @@ from numpy.testing import assert_allclose
 import autolik as al
 from autolik._compiler.density import trace
 from autolik._compiler.likelihood import Likelihood, Objective
-from autolik._compiler.rows import Tile
 from autolik._compiler.tracing import Argument
+from autolik._core.rows import Tile
 from autolik._data.batch import FREQUENCY, WEIGHTS
 from autolik._parameters.layout import Layout
 

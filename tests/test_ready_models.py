@@ -10,7 +10,7 @@ from scipy import optimize, special, stats
 
 import autolik as al
 from autolik import models
-from autolik._search.specification import by_name
+from autolik._declaration.declaration import by_name
 
 N = 196
 RNG = np.random.default_rng(0)

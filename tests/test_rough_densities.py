@@ -17,7 +17,7 @@ import autolik as al
 from autolik._compiler.rounding import UNCOMPUTED
 from autolik._data.reading import read_one
 from autolik._inference.sample import Sample
-from autolik._search.problem import Problem
+from autolik._problem.problem import Problem
 
 REAL, POSITIVE, NATURAL = al.real(), al.positive(), al.integers(1, inf)
 FAMILIES = {}

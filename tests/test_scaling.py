@@ -24,7 +24,6 @@ from numpy.testing import assert_array_equal
 
 import autolik as al
 from autolik._data.alignment import positions
-from autolik._inference import fitting
 from autolik._runner import progress
 
 pytestmark = pytest.mark.optimised  # as in the workers' processes, whose every bit must agree with ours

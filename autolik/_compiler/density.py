@@ -17,7 +17,7 @@ from autolik._compiler.graph import Node
 from autolik._compiler.indices import check_indices, overrun_faults
 from autolik._compiler.tracing import Argument, Reader, Row
 from autolik._parameters.layout import Layout
-from autolik._reach import snapshot
+from autolik._snapshot import snapshot
 
 _MOST_FORWARD_PARAMETERS = 16
 

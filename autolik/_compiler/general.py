@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 
 from autolik._compiler.density import Density
-from autolik._compiler.rows import Rows
 from autolik._compiler.tracing import Row
+from autolik._core.rows import Rows
 
 Chart = Callable[..., jax.Array]  # (coordinates, *args) -> box coordinates, for one dataset
 

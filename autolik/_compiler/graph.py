@@ -12,7 +12,7 @@ import numpy as np
 from jax.extend import core
 from jax.extend.core import primitives
 
-from autolik._compiler.library import asks_to_clip, replacement
+from autolik._backend.library import asks_to_clip, replacement
 from autolik._types import Shape
 
 

@@ -10,17 +10,18 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from autolik._compiler import binding, general, graph, statistics, tuned
+from autolik._backend.library import is_users
+from autolik._backend.settings import own_settings
+from autolik._compiler import general, graph, statistics, tuned
 from autolik._compiler.density import Density
 from autolik._compiler.entries import by_entries
-from autolik._compiler.library import is_users
 from autolik._compiler.rounding import value_and_noise
-from autolik._compiler.rows import Rows, Tile
-from autolik._compiler.sums import weighted
 from autolik._compiler.tracing import Row
+from autolik._core import binding
+from autolik._core.rows import Rows, Tile
+from autolik._core.sums import weighted
 from autolik._data.batch import FREQUENCY, WEIGHTS
 from autolik._parameters.layout import Layout
-from autolik._settings import own_settings
 from autolik._types import NumpyOrJax
 
 MISSING = "has a missing value (NaN)"

@@ -9,11 +9,11 @@ import numpy as np
 from jax.scipy import special as jax_special
 
 from autolik import special
+from autolik._backend.library import is_weighted_logsumexp, replacement
 from autolik._compiler import graph
 from autolik._compiler.exactness import keep_exact
 from autolik._compiler.extremes import zero_times_infinity
 from autolik._compiler.graph import Node
-from autolik._compiler.library import is_weighted_logsumexp, replacement
 from autolik.special._gamma_ratios import log_abs_beta
 
 _INCOMPLETE = ("igamma", "igammac", "regularized_incomplete_beta")  # JAX cannot differentiate these twice

@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import NDArray
 
+from autolik._backend.settings import own_settings
 from autolik._data.batch import Stacked
-from autolik._settings import own_settings
 from autolik._types import Ints, Mask
 
 HOST = "cpu"  # NumPy reads this platform's arrays where they are

@@ -3,8 +3,8 @@
 from typing import TYPE_CHECKING
 
 from autolik._data.source import Source
-from autolik._inference.fitting import Options
-from autolik._search.specification import Specification
+from autolik._declaration.declaration import Specification
+from autolik._fitting.fit import Options
 
 if TYPE_CHECKING:
     from autolik._distributed.arrays import ChunkedGrid

@@ -17,14 +17,14 @@ from autolik._data.grids import Grid, cells
 from autolik._data.inputs import Inputs
 from autolik._data.reading import arrange_many, outline, read_many
 from autolik._data.tables import Labelled, is_dask, plain
+from autolik._declaration.declaration import Specification
 from autolik._distributed.job import Job, sent_once, settle_formulas
+from autolik._fitting.estimates import Estimates
+from autolik._fitting.fit import Options
 from autolik._inference.analysis import Analysis
-from autolik._inference.estimates import Estimates
-from autolik._inference.fitting import Options
 from autolik._inference.sample import Sample
 from autolik._report import export
 from autolik._report.export import fit_dataset
-from autolik._search.specification import Specification
 from autolik._types import Ints, Shape
 
 if TYPE_CHECKING:

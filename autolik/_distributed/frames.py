@@ -18,13 +18,13 @@ from autolik._data.keys import Groups
 from autolik._data.reading import arrange_groups, arrange_rows, outline, read_keys
 from autolik._data.source import Source
 from autolik._data.tables import is_dask
+from autolik._declaration.declaration import Specification
 from autolik._distributed.job import Job, sent_once, settle_formulas
+from autolik._fitting.estimates import Estimates
+from autolik._fitting.fit import Options
 from autolik._inference.analysis import Analysis
-from autolik._inference.estimates import Estimates
-from autolik._inference.fitting import Options
 from autolik._inference.sample import Sample
 from autolik._report.export import fit_frame
-from autolik._search.specification import Specification
 from autolik._types import Ints
 
 _ROW = "<row>"

@@ -17,11 +17,11 @@ from autolik._data.designs import designs
 from autolik._data.formulas import Design
 from autolik._data.inputs import Inputs
 from autolik._distributed.absent import Absent, Remote
-from autolik._inference import covariance, fitting
+from autolik._fitting.estimates import Estimates
+from autolik._fitting.fit import Options
+from autolik._fitting.starts.initial import Initial
+from autolik._inference import covariance
 from autolik._inference.analysis import Analysis
-from autolik._inference.estimates import Estimates
-from autolik._inference.fitting import Options
-from autolik._inference.initial import Initial
 from autolik._inference.sample import Sample
 from autolik._runner.workers import IN_TASK
 from autolik._types import Ints

@@ -9,21 +9,21 @@ import numpy as np
 
 from autolik._arrays import in_groups, join, take
 from autolik._data.batch import Batch
+from autolik._fitting.estimates import Estimates
+from autolik._fitting.fit import fit_from
 from autolik._inference import bias, bootstrap, covariance, hypotheses, percentiles, profile
 from autolik._inference.delta import delta_method
 from autolik._inference.digest import Digest, digest
-from autolik._inference.estimates import Estimates
-from autolik._inference.fitting import fit_from
 from autolik._inference.maximum import Maximum
 from autolik._inference.premises import AT_EDGE, SWAMPED, at_edge, require_as_fitted
-from autolik._inference.quantity import Quantity
 from autolik._inference.sample import Sample
-from autolik._inference.warning import refuse_or_warn, warn, warn_of_nan
 from autolik._parameters.layout import Layout
 from autolik._parameters.values import Values, read_values, require_inside
-from autolik._reach import Opaque
+from autolik._quantities.quantity import Quantity
 from autolik._seeds import generator
+from autolik._snapshot import Opaque
 from autolik._types import Floats, Ints, Mask
+from autolik._warning import refuse_or_warn, warn, warn_of_nan
 
 Method = Literal["maximum likelihood", "Firth", "Cox-Snell"]
 

@@ -15,13 +15,13 @@ from autolik._compiler import general
 from autolik._compiler.density import Density
 from autolik._compiler.likelihood import Objective
 from autolik._compiler.tracing import Row
-from autolik._inference.equations import solve
-from autolik._inference.estimates import Estimates
-from autolik._inference.evaluation import evaluate
-from autolik._inference.information import average, expectation, in_search, information
-from autolik._inference.moments import Local
-from autolik._inference.response import Response
+from autolik._core.moments import Local
+from autolik._fitting.equations import solve
+from autolik._fitting.estimates import Estimates
 from autolik._inference.sample import Sample
+from autolik._law.response import Response
+from autolik._problem.evaluation import evaluate
+from autolik._problem.information import average, expectation, in_search, information
 from autolik._search.outcome import Status
 from autolik._types import Floats
 

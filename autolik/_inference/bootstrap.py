@@ -8,10 +8,10 @@ import numpy as np
 
 from autolik._arrays import in_groups, join, take
 from autolik._data.batch import CLUSTER, FREQUENCY, WEIGHTS, Batch
-from autolik._inference.estimates import Estimates
-from autolik._inference.response import Response
+from autolik._fitting.estimates import Estimates
 from autolik._inference.sample import Sample
-from autolik._inference.simulation import draw
+from autolik._law.response import Response
+from autolik._planning.simulation import draw
 from autolik._search.outcome import Status
 from autolik._types import Floats, Ints
 

@@ -10,14 +10,14 @@ import numpy as np
 from autolik._arrays import eigh
 from autolik._compiler import general
 from autolik._compiler.likelihood import Objective
+from autolik._core.moments import Observed, Scheme
 from autolik._data.batch import CLUSTER
-from autolik._inference.estimates import Estimates
-from autolik._inference.evaluation import evaluate
-from autolik._inference.information import Information, expectation, information
-from autolik._inference.moments import Observed, Scheme
-from autolik._inference.response import Response
+from autolik._fitting.estimates import Estimates
 from autolik._inference.sample import Sample
+from autolik._law.response import Response
 from autolik._parameters.domains import Simplex
+from autolik._problem.evaluation import evaluate
+from autolik._problem.information import Information, expectation, information
 from autolik._search.outcome import Status
 from autolik._types import Floats, Mask
 

@@ -5,11 +5,11 @@ from itertools import product
 import numpy as np
 
 from autolik._arrays import in_groups, take
+from autolik._fitting.estimates import Estimates
 from autolik._inference.covariance import delta_variance
-from autolik._inference.estimates import Estimates
-from autolik._inference.quantity import VALUES_AT_ONCE, Quantity
 from autolik._parameters.domains import Simplex
 from autolik._parameters.layout import Layout
+from autolik._quantities.quantity import VALUES_AT_ONCE, Quantity
 from autolik._types import Floats, Ints, Mask
 
 

@@ -11,9 +11,9 @@ from scipy.special import ndtri
 
 from autolik._compiler.likelihood import Objective
 from autolik._compiler.tracing import Row
-from autolik._inference.mass import Law
-from autolik._inference.response import Response, only_rows
 from autolik._inference.sample import Sample
+from autolik._law.law import Law
+from autolik._law.response import Response, only_rows
 from autolik._types import Floats
 
 _MOST_ROWS = 1000  # that a fitted curve is averaged over

@@ -8,21 +8,21 @@ import numpy as np
 from scipy.special import chdtrc
 
 from autolik._arrays import eigh
+from autolik._core.moments import Local, Observed, Quadrature
+from autolik._fitting.estimates import Estimates
 from autolik._inference.covariance import quadratic_form
-from autolik._inference.estimates import Estimates
-from autolik._inference.evaluation import evaluate
-from autolik._inference.information import average, expectation, information
 from autolik._inference.maximum import Maximum
-from autolik._inference.moments import Local, Observed, Quadrature
 from autolik._inference.premises import SWAMPED, is_swamped, rounding_error
-from autolik._inference.response import Response
 from autolik._inference.sample import Sample
-from autolik._inference.warning import Reasons
+from autolik._law.response import Response
 from autolik._parameters.domains import Covariance, Domain, Simplex
 from autolik._parameters.layout import Layout
 from autolik._parameters.values import Values
+from autolik._problem.evaluation import evaluate
+from autolik._problem.information import average, expectation, information
 from autolik._search.outcome import Status
 from autolik._types import Floats, Ints, Mask
+from autolik._warning import Reasons
 
 _MOST_CHECKED = 20  # parameters; the check has a term for each pair
 _CLEARLY = 1e-4  # by how much a null must fit better, in twice the log-likelihood, to show a local maximum

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from autolik._arrays import take
+from autolik._fitting.estimates import Estimates
 from autolik._inference.covariance import delta_variance, quadratic_form
-from autolik._inference.estimates import Estimates
 from autolik._inference.sample import Sample
 from autolik._parameters.values import Values
 from autolik._types import Floats, Ints

@@ -7,11 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from autolik._compiler.likelihood import Objective
-from autolik._inference.equations import solve
-from autolik._inference.estimates import Estimates
-from autolik._inference.moments import Local, Quadrature, moments
-from autolik._inference.response import Response
+from autolik._core.moments import Local, Quadrature, moments
+from autolik._fitting.equations import solve
+from autolik._fitting.estimates import Estimates
 from autolik._inference.sample import Sample
+from autolik._law.response import Response
 from autolik._search.outcome import Status
 from autolik._types import Floats
 

@@ -7,14 +7,14 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from autolik._arrays import in_groups
+from autolik._fitting.estimates import Estimates
 from autolik._inference.bootstrap import Resamples
-from autolik._inference.estimates import Estimates
 from autolik._inference.premises import AT_EDGE
-from autolik._inference.quantity import VALUES_AT_ONCE
-from autolik._inference.warning import warn, warn_of_nan
 from autolik._parameters.layout import Layout
+from autolik._quantities.quantity import VALUES_AT_ONCE
 from autolik._search.outcome import Status
 from autolik._types import Floats, Ints, Mask
+from autolik._warning import warn, warn_of_nan
 
 _MOST_FAILED = 0.1
 _NO_WIDTH = 1e-9  # in standard errors

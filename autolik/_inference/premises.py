@@ -5,11 +5,11 @@ import numpy as np
 
 from autolik._arrays import in_groups
 from autolik._compiler.likelihood import Objective
-from autolik._inference.estimates import Estimates
-from autolik._inference.evaluation import evaluate
+from autolik._fitting.estimates import Estimates
 from autolik._inference.sample import Sample
+from autolik._problem.evaluation import evaluate
+from autolik._problem.problem import POINTS_PER_CALL, Problem
 from autolik._search.outcome import Status
-from autolik._search.problem import POINTS_PER_CALL, Problem
 from autolik._types import Floats, Mask
 
 SWAMPED = "rounding or a failed integral swamps the differences of the log-likelihood. Look for terms that cancel"

@@ -8,15 +8,15 @@ import numpy as np
 
 from autolik._arrays import in_groups, join
 from autolik._compiler.density import Density
+from autolik._fitting.estimates import Estimates
 from autolik._inference.covariance import delta_variance
-from autolik._inference.estimates import Estimates
 from autolik._inference.intervals import normal_quantile
 from autolik._inference.maximum import Maximum
 from autolik._inference.premises import is_swamped, rounding_error
-from autolik._inference.quantity import Quantity
 from autolik._inference.sample import Sample
 from autolik._parameters.box import Box
 from autolik._parameters.layout import Layout
+from autolik._quantities.quantity import Quantity
 from autolik._search.outcome import Status
 from autolik._types import Floats, Ints, Mask
 

@@ -14,14 +14,14 @@ from autolik._arrays import join, take
 from autolik._compiler.density import Density
 from autolik._compiler.likelihood import MISSING, Likelihood, Objective, Traced
 from autolik._data.batch import FREQUENCY, WEIGHTS, Batch
-from autolik._inference.anchoring import reanchor
-from autolik._inference.estimates import Estimates, collect
+from autolik._declaration.declaration import Columns, Specification
+from autolik._fitting.anchoring import reanchor
+from autolik._fitting.estimates import Estimates, collect
+from autolik._fitting.maximise import maximise
 from autolik._parameters.layout import Layout
+from autolik._problem.problem import Problem
 from autolik._runner.checksums import Checksums
 from autolik._runner.run import run
-from autolik._search.maximise import maximise
-from autolik._search.problem import Problem
-from autolik._search.specification import Columns, Specification
 from autolik._types import Floats, Ints, Mask
 
 _WITH_PRIOR: WeakKeyDictionary[Density, dict[Likelihood, Likelihood]] = WeakKeyDictionary()

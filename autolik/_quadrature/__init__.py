@@ -6,7 +6,7 @@ panels. `panel` samples one of them, and `polynomial` holds the fixed matrices. 
 partition into answers, and `motion` lets the nodes follow the roots.
 """
 
-from autolik._quadrature.density import Outline
+from autolik._quadrature.integrand import Outline
 from autolik._quadrature.inversion import Quantiles, quantile
 from autolik._quadrature.roots import make_room
 from autolik._quadrature.weights import Rule, rule

@@ -9,7 +9,7 @@ from jax.nn import logsumexp, softmax
 from jax.typing import ArrayLike
 
 from autolik._quadrature import polynomial
-from autolik._quadrature.density import SMALLEST, Density, Outline, prepare
+from autolik._quadrature.integrand import SMALLEST, Density, Outline, prepare
 from autolik._quadrature.mesh import share
 from autolik._quadrature.panel import Panel
 from autolik._quadrature.partition import Partition, partition

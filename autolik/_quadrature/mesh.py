@@ -9,10 +9,10 @@ from jax import Array, lax
 from jax.nn import logsumexp
 
 from autolik._quadrature import polynomial
-from autolik._quadrature.density import EPSILON, Density
+from autolik._quadrature.bulk import Survey
+from autolik._quadrature.integrand import EPSILON, Density
 from autolik._quadrature.panel import CROWDED, Panel, Sample, sample
 from autolik._quadrature.polynomial import NODES
-from autolik._quadrature.survey import Survey
 
 _LEAST_PANELS = 48
 _FREE_CUTS = 4  # that fit among those

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from autolik._quadrature.density import EPSILON, Outline, detach
+from autolik._quadrature.integrand import EPSILON, Outline, detach
 from autolik._quadrature.partition import Partition
 from autolik._quadrature.roots import Roots
 

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from autolik._quadrature import polynomial
-from autolik._quadrature.density import Density
+from autolik._quadrature.integrand import Density
 from autolik._quadrature.polynomial import NODES, POINTS
 
 CROWDED = 35  # a panel of fewer integers may have negative weights, unless it lists them all

@@ -9,10 +9,10 @@ from jax import Array
 from jax.nn import logsumexp
 
 from autolik._quadrature import mesh, roots, tails
-from autolik._quadrature.density import Density, Outline, detach
+from autolik._quadrature.bulk import Survey, climb, survey
+from autolik._quadrature.integrand import Density, Outline, detach
 from autolik._quadrature.panel import Panel, Sample
 from autolik._quadrature.roots import Roots
-from autolik._quadrature.survey import Survey, climb, survey
 from autolik._quadrature.tails import Tails
 
 _COMPONENT_REACH = 6.0  # in widths, at which a normal has fallen by e^36

@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from autolik._quadrature.density import EPSILON, Density, Outline, detach
-from autolik._quadrature.survey import between, grid
+from autolik._quadrature.bulk import between, grid
+from autolik._quadrature.integrand import EPSILON, Density, Outline, detach
 
 _SAME = 16 * EPSILON  # the relative distance within which roots differ only by rounding
 _BISECTIONS = 68  # from any two magnitudes to neighbouring floats

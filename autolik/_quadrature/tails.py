@@ -14,7 +14,7 @@ import numpy as np
 from jax import Array, lax
 from jax.scipy.special import ndtr, ndtri
 
-from autolik._quadrature.density import EPSILON, Density
+from autolik._quadrature.integrand import EPSILON, Density
 from autolik._quadrature.polynomial import constant
 
 WINDOW = 10

@@ -10,7 +10,7 @@ from jax.nn import logsumexp
 from jax.typing import ArrayLike
 
 from autolik._quadrature import motion
-from autolik._quadrature.density import Function, Outline, prepare
+from autolik._quadrature.integrand import Function, Outline, prepare
 from autolik._quadrature.mesh import share
 from autolik._quadrature.partition import partition
 from autolik._quadrature.tails import WINDOW, Tails

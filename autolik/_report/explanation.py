@@ -6,13 +6,13 @@ import numpy as np
 
 from autolik._data.axes import Axes
 from autolik._data.batch import FREQUENCY
+from autolik._fitting.diagnosis.examination import MOST_EVOLVED
+from autolik._fitting.estimates import Estimates
 from autolik._inference.bias import response_for
-from autolik._inference.estimates import Estimates
-from autolik._inference.response import Response
 from autolik._inference.sample import Sample
+from autolik._law.response import Response
 from autolik._parameters.domains import Ordered
 from autolik._parameters.layout import Layout
-from autolik._search.examination import MOST_EVOLVED
 from autolik._search.outcome import Status
 from autolik._types import Floats, Mask
 

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from autolik._data.axes import Axes
+from autolik._fitting.estimates import Estimates
 from autolik._inference.analysis import Analysis
 from autolik._inference.covariance import UNSEEN, unseen
-from autolik._inference.estimates import Estimates
 from autolik._inference.intervals import wald
 from autolik._parameters.domains import Simplex
 from autolik._parameters.layout import Layout

@@ -14,21 +14,21 @@ import numpy as np
 from jax import lax
 
 from autolik._arrays import in_groups
-from autolik._compiler.fusion import once
-from autolik._compiler.hangs import without_hangs
+from autolik._backend.compilation import Retained
+from autolik._backend.fusion import once
+from autolik._backend.hangs import without_hangs
+from autolik._backend.settings import own_settings
+from autolik._backend.staging import stage
 from autolik._compiler.likelihood import Likelihood, Objective
-from autolik._compiler.rows import Tile
+from autolik._core.rows import Tile
 from autolik._data.batch import Batch, as_slice
 from autolik._data.resident import Resident
-from autolik._reach import snapshot
 from autolik._runner import workers
 from autolik._runner.checksums import RECORDING, Checksums
 from autolik._runner.packing import Packing, pack
 from autolik._runner.progress import progress
-from autolik._runner.retention import Retained
-from autolik._runner.staging import stage
 from autolik._runner.tiling import Tiling, plan
-from autolik._settings import own_settings
+from autolik._snapshot import snapshot
 from autolik._types import Floats, Ints
 
 # The blocks keep the cores busy already, so XLA is not to split its loops among threads as well.

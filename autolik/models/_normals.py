@@ -5,9 +5,9 @@ import jax.numpy as jnp
 from jax import Array
 from jax.scipy.linalg import solve_triangular
 
+from autolik._fitting.starts.proposals import provisional
 from autolik._model import Model
 from autolik._parameters.domains import covariance, positive, real, simplex
-from autolik._search.starts import provisional
 from autolik.models._formulas import HALF_LOG_TWO_PI, Guess, normal_logpdf
 from autolik.models._ready import ready
 from autolik.special._normal import log_ndtr

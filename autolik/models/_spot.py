@@ -3,9 +3,9 @@
 import jax.numpy as jnp
 from jax import Array
 
+from autolik._fitting.starts.proposals import provisional
 from autolik._model import Model
 from autolik._parameters.domains import counts, positive, real
-from autolik._search.starts import provisional
 from autolik.models._formulas import Guess, poisson_logcdf, poisson_logpdf, poisson_logsf, poisson_sample
 from autolik.models._ready import ready
 

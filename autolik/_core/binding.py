@@ -1,0 +1,126 @@
+"""The tuned path, second half: sum the derivatives of one observation over the rows of a tile."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from autolik._compiler import graph
+from autolik._compiler.graph import Node
+from autolik._compiler.precision import cast
+from autolik._compiler.speedups import speed_up
+from autolik._compiler.tuned import Scalar, Tuned
+from autolik._core.rows import Rows, Take
+from autolik._core.sums import Sheet, weighted
+
+Triple = tuple[jax.Array, jax.Array, jax.Array]
+Sum = jax.Array | None  # with the dataset axis last; None where every term is zero
+
+_LEAST_VECTOR = 16
+
+
+@dataclass(frozen=True)
+class _Term:
+    """What a row adds to one block of the value, gradient or Hessian: a number, times up to two designs."""
+
+    node: Node
+    left: Node | None = None
+    right: Node | None = None
+
+
+def bind(tuned: Tuned, rows: Rows, dtype: Any) -> Callable[[jax.Array], Triple]:
+    """Do once all that needs no parameters. Return the function from a point to value, gradient and Hessian.
+
+    `dtype` is that of the work on each row.
+    """
+    tile, data, scalars, blocks = rows.tile, tuned.density.data, tuned.scalars, _blocks(tuned)
+    terms: list[_Term] = jax.tree.leaves(blocks)
+    outputs, own = list(dict.fromkeys(term.node for term in terms)), {data[name] for name in tile.own}
+    inputs, designs = [s.input for s in scalars], [s.design for s in scalars if s.design]
+    own_design = any(design.depends_on(own) for design in designs)
+    whole = Sheet("tn" if own_design or 1 < tile.width < _LEAST_VECTOR else "nt", tile.rows, tile.width)
+    sheet, row_axis = whole._replace(rows=tile.chunk, dtype=dtype), whole.order.index("n")
+
+    columns = {data[name]: whole.arrange(column) for name, column in tile.own.items()}
+    columns |= {data[name]: column for name, column in tile.shared.items()}
+    needed = graph.frontier(outputs, inputs)
+    hoisted = {node: cast(dtype, x) for node, x in whole.evaluate([*needed, *designs], columns, {}, own).items()}
+    weight = None if rows.weight is None else whole.arrange(rows.weight).astype(dtype)
+    matrices = {node: hoisted[node].mT for node in designs}
+    # An infinity in a row that does not count, or does not use this predictor, meets a derivative of zero.
+    finite: dict[Node | None, jax.Array] = {
+        node: x
+        if node in data.values() and not (rows.gaps or tuned.density.guarded)
+        else jnp.where(jnp.isfinite(x), x, 0.0)
+        for node, x in matrices.items()
+    }
+    summers = {
+        sides: sheet.summer(*map(finite.get, sides)) for sides in dict.fromkeys((t.left, t.right) for t in terms)
+    }
+
+    def of_chunk(point: jax.Array, take: Take) -> Any:
+        by_row = {node: take(hoisted[node], row_axis if node.depends_on(own) else 0) for node in needed}
+        by_row |= {s.input: sheet.predict(take(matrices[s.design], -1), _pick(point, s)) for s in scalars if s.design}
+        by_dataset = {s.input: point[s.positions[0]] for s in scalars if not s.design}
+        found = sheet.evaluate(outputs, by_row, by_dataset, {*own, *inputs})
+        weighed = sheet.weigh(list(found.values()), None if weight is None else take(weight, row_axis))
+        values = dict(zip(outputs, weighed, strict=True))
+        return jax.tree.map(lambda term: summers[term.left, term.right](values[term.node], take), blocks)
+
+    def evaluate(point: jax.Array) -> Triple:
+        # A GPU would round float32 to ten bits. In float64 the setting would only slow a CPU down.
+        with jax.default_matmul_precision("highest" if dtype == np.float32 else None):
+            totals = rows.sum_chunks(partial(of_chunk, point.astype(dtype)))
+        return _assemble(scalars, *cast(np.float64, totals), *point.shape)
+
+    return evaluate
+
+
+def sum_rows(nodes: Mapping[str, Node], data: Mapping[str, Node], rows: Rows) -> dict[str, jax.Array]:
+    """The weighted sums of functions of the data alone, for each dataset."""
+    fast = speed_up(list(nodes.values()), [])
+    values = rows.each(lambda row: graph.evaluate(fast, {node: row[name] for name, node in data.items()}))
+    return {name: weighted(value, rows.weight).sum(1) for name, value in zip(nodes, values, strict=True)}
+
+
+def _blocks(tuned: Tuned) -> Any:
+    """The terms of the value, the gradient and the Hessian's lower triangle, with None for those that vanish."""
+
+    def term(node: Node, *scalars: int) -> _Term | None:
+        return None if node.equals(0) else _Term(node, *(tuned.scalars[i].design for i in scalars))
+
+    bends = [[term(node, i, j) for j, node in enumerate(line)] for i, line in enumerate(tuned.bends)]
+    return _Term(tuned.value), [term(node, i) for i, node in enumerate(tuned.slopes)], bends
+
+
+def _assemble(
+    scalars: list[Scalar], value: jax.Array, slopes: list[Sum], bends: list[list[Sum]], size: int, width: int
+) -> Triple:
+    lengths, count = [len(scalar.positions) for scalar in scalars], len(scalars)
+
+    def filled(total: Sum, *shape: int) -> jax.Array:
+        return jnp.zeros((*shape, width)) if total is None else total.reshape(*shape, width)
+
+    def block(i: int, j: int) -> jax.Array:
+        return filled(bends[i][j], lengths[i], lengths[j]) if j <= i else block(j, i).swapaxes(0, 1)
+
+    lines = [[block(i, j) for j in range(count)] for i in range(count)]
+    if max(lengths) == 1:
+        hessian = jnp.concatenate([part for line in lines for part in line]).reshape(count, count, -1)
+    else:
+        hessian = jnp.concatenate([jnp.concatenate(line, 1) for line in lines])
+    score = jnp.concatenate([filled(slope, length) for slope, length in zip(slopes, lengths, strict=True)])
+    at = np.concatenate([scalar.positions for scalar in scalars])
+    if at.tolist() != list(range(size)):
+        score = jnp.zeros((size, width)).at[at].add(score)
+        hessian = jnp.zeros((size, size, width)).at[np.ix_(at, at)].add(hessian)
+    return value, score, hessian
+
+
+def _pick(point: jax.Array, scalar: Scalar) -> jax.Array:
+    at = scalar.positions
+    return point[at[0] : at[-1] + 1] if at[-1] - at[0] == len(at) - 1 else point[np.array(at)]

@@ -1,0 +1,199 @@
+"""Moments of the rows' scores: over the data as observed, or over all that the model could have given."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cache, partial
+from typing import Any, NamedTuple, Protocol
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from autolik._compiler import general
+from autolik._compiler.likelihood import Objective
+from autolik._compiler.tracing import Row
+from autolik._law.law import Law
+from autolik._law.response import Response, as_key
+from autolik._quadrature import Rule
+from autolik._types import NumpyOrJax
+
+DRAWS = 10_000  # in one run of Monte Carlo, over all rows
+_NODES_AT_ONCE = 2**15
+
+
+class Local(NamedTuple):
+    """One observation's derivatives, along the columns of a basis."""
+
+    row: Row
+    score: jax.Array
+    hessian: Callable[[], jax.Array]
+    log_ratios: Callable[[], jax.Array]  # of the density after a step along each column to that before
+
+
+Features = Callable[[Local], jax.Array]
+
+
+class Moments(NamedTuple):
+    """Sums over the rows of a dataset."""
+
+    mean: NumpyOrJax  # of the features
+    square: NumpyOrJax  # of their outer product
+    lost_mass: NumpyOrJax  # how far each row's density is from integrating to one
+    error: NumpyOrJax  # of the quadrature, relative
+    n: NumpyOrJax
+
+
+class Outcomes(NamedTuple):
+    """One row's possible responses."""
+
+    responses: Row
+    chances: jax.Array
+    rule: Rule | None = None  # which gives their error, and adds outcomes that lie beyond the reach of the density
+
+
+class Scheme(Protocol):
+    def outcomes(self, case: "Case") -> Outcomes: ...
+
+    def count(self, rows: int) -> int: ...
+
+
+class Case(NamedTuple):
+    row: Row
+    params: Callable[[], Mapping[str, jax.Array]]
+    log_density: Callable[[Row], jax.Array]
+    score: Callable[[Row], jax.Array]
+    key: jax.Array
+    rows: int
+
+
+@dataclass(frozen=True)
+class Observed:
+    def outcomes(self, case: Case) -> Outcomes:
+        return Outcomes({}, jnp.ones(1))
+
+    def count(self, rows: int) -> int:
+        return 1
+
+
+@dataclass(frozen=True)
+class Quadrature:
+    response: Response
+    resolve: Callable[[jax.Array, jax.Array], jax.Array] = lambda y, score: score**2
+
+    def outcomes(self, case: Case) -> Outcomes:
+        (name,) = self.response.names
+        law = Law(self.response.support, lambda y: case.log_density({name: y}))
+        rule = law.rule(lambda y: self.resolve(y, case.score({name: y})))
+        return Outcomes({name: rule.points}, rule.masses(law.logpdf), rule)
+
+    def count(self, rows: int) -> int:
+        support = self.response.support
+        return int(min(support.high - support.low + 1, 768)) if support.discrete else 768
+
+
+@dataclass(frozen=True)
+class MonteCarlo:
+    response: Response
+
+    def outcomes(self, case: Case) -> Outcomes:
+        count = self.count(case.rows)
+        draws = jax.vmap(lambda key: self.response.draw(key, case.params(), case.row))(
+            jax.random.split(case.key, count)
+        )
+        draws = lax.stop_gradient(draws)
+        # The ratio is one, but carries the derivative of the probabilities.
+        log_density = jax.vmap(case.log_density)(draws)
+        return Outcomes(draws, jnp.exp(log_density - lax.stop_gradient(log_density)) / count)
+
+    def count(self, rows: int) -> int:
+        return -(-DRAWS // rows)
+
+
+def scores(local: Local) -> jax.Array:
+    return local.score
+
+
+def moments(
+    objective: Objective,
+    point: jax.Array,
+    basis: jax.Array,
+    key_data: jax.Array,
+    *,
+    scheme: Scheme,
+    features: Features = scores,
+) -> Moments:
+    """A kernel. A coordinate whose row of the basis is zero is held, and its score may be anything."""
+    rows, density, layout = objective.rows, objective.likelihood.density, objective.likelihood.layout
+    response = getattr(scheme, "response", None)
+    if response and set(density.data) <= set(response.names):  # with no covariates, one row stands for all
+        first = {name: column[:, :1] for name, column in rows.each(dict).items()}
+        distinct, total = rows.with_one_row(first, {}), rows.total(rows.weight)
+    else:
+        distinct, total = rows, jnp.ones(len(point))
+    differentiate = general.gradient(density)
+
+    def of_row(row: Row, key: jax.Array, point: jax.Array, basis: jax.Array) -> Moments:
+        moving = (basis != 0).any(1)
+
+        def log_density(responses: Row, at: jax.Array = point) -> jax.Array:
+            return density(at, {**row, **responses})
+
+        def score(responses: Row, at: jax.Array = point) -> jax.Array:
+            return jnp.where(moving, differentiate(log_density, 1)(responses, at), 0.0) @ basis
+
+        def hessian(responses: Row) -> jax.Array:
+            return jnp.where(moving, jax.jacfwd(score, 1)(responses, point), 0.0) @ basis
+
+        def log_ratios(responses: Row) -> jax.Array:
+            return jax.vmap(partial(log_density, responses))(point + basis.T) - log_density(responses)
+
+        def params() -> dict[str, jax.Array]:
+            return {name: layout.value(name, point[span]) for name, _, span in layout}
+
+        outcomes = scheme.outcomes(Case(row, params, log_density, score, key, distinct.tile.chunk))
+        return _average(outcomes, row, score, hessian, log_ratios, features)
+
+    def of_chunk(columns: Row, weight: jax.Array, point: jax.Array, basis: jax.Array, key_data: jax.Array) -> Any:
+        keys = jax.random.split(as_key(key_data), len(weight))
+        at_once = max(1, _NODES_AT_ONCE // (scheme.count(len(weight)) * distinct.tile.width))
+        step = next(size for size in range(min(at_once, len(weight)), 0, -1) if len(weight) % size == 0)
+        pieces = jax.tree.map(lambda array: array.reshape(-1, step, *array.shape[1:]), (columns, keys, weight))
+
+        def of_piece(piece: Any) -> Moments:
+            found = jax.vmap(of_row, (0, 0, None, None))(piece[0], piece[1], point, basis)
+            return jax.tree.map(lambda part: jnp.tensordot(piece[2], part, 1), found)
+
+        return jax.tree.map(lambda part: part.sum(0), lax.map(of_piece, pieces))
+
+    sums = distinct.sum_datasets(of_chunk, point, basis, key_data)
+    scale = jnp.where(objective.valid, total * objective.unit, np.nan)
+    return jax.tree.map(lambda part: (part.T * scale).T, sums)
+
+
+def _average(
+    outcomes: Outcomes,
+    row: Row,
+    score: Callable[[Row], jax.Array],
+    hessian: Callable[[Row], jax.Array],
+    log_ratios: Callable[[Row], jax.Array],
+    features: Features,
+) -> Moments:
+    """The moments of one row."""
+    responses, chances, rule = outcomes
+
+    @cache  # and called only when asked for, since most features need no Hessian
+    def everywhere(derivative: Callable[[Row], jax.Array]) -> jax.Array:
+        if rule is None:
+            return jax.vmap(derivative, axis_size=len(chances))(responses)
+        return rule.extend(jax.vmap(derivative)(dict.fromkeys(responses, rule.nodes)))
+
+    def of_outcome(index: jax.Array, responses: Row, score: jax.Array) -> jax.Array:
+        return features(
+            Local({**row, **responses}, score, lambda: everywhere(hessian)[index], partial(log_ratios, responses))
+        )
+
+    scores = jnp.where(chances[:, None] == 0, 0.0, everywhere(score))
+    values = jnp.where(chances[:, None] == 0, 0.0, jax.vmap(of_outcome)(jnp.arange(len(chances)), responses, scores))
+    error = jnp.zeros(()) if rule is None else rule.error + rule.doubt(chances, scores, values)
+    return Moments(chances @ values, (values.T * chances) @ values, abs(chances.sum() - 1), error, 1.0)
