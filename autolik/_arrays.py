@@ -5,7 +5,7 @@ from typing import TypeVar
 import jax
 import numpy as np
 
-from autolik._types import Floats, Ints, Mask
+from autolik._types import Ints, Mask
 
 T = TypeVar("T")
 
@@ -27,10 +27,3 @@ def in_groups(datasets: Ints, most: int) -> list[Ints]:
     """Of at least one dataset each."""
     size = max(most, 1)
     return [datasets[first : first + size] for first in range(0, len(datasets), size)]
-
-
-def eigh(matrices: Floats) -> tuple[Floats, Floats]:
-    """Eigenvalues and eigenvectors of a stack of symmetric matrices. NaN where a matrix is not finite."""
-    finite = np.isfinite(matrices).all((1, 2))
-    eigenvalues, vectors = np.linalg.eigh(np.where(finite[:, None, None], matrices, 0.0))
-    return np.where(finite[:, None], eigenvalues, np.nan), vectors

@@ -50,7 +50,7 @@ def compare(*fits: Fit, **named: Fit) -> Comparison:
 
 def _require_same_response(models: Mapping[str, Fit]) -> list[str]:
     """Returns the fits that could not be checked, since they keep nothing of their data here."""
-    digests = {name: digest for name, fit in models.items() if (digest := fit._analysis.digest())}
+    digests = {name: digest for name, fit in models.items() if (digest := fit._digest())}
     for one, other in combinations(digests, 2):
         fitted = np.isfinite(np.ravel(models[one].loglik + models[other].loglik))
         if (fitted & digests[one].left_out_other_rows(digests[other])).any():
@@ -68,8 +68,7 @@ def _require_same_response(models: Mapping[str, Fit]) -> list[str]:
 
 
 def _rounding_error(fit: Fit) -> Floats:
-    analysis = fit._analysis
-    return rounding_error(analysis.sample, fit._estimates.last) if analysis.has_data else np.zeros(len(analysis))
+    return rounding_error(fit._problem, fit._estimates.last) if fit._has_data else np.zeros(fit._axes.size)
 
 
 def _swamped(delta: Floats, noise: Floats) -> Mask:

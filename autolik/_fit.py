@@ -1,6 +1,7 @@
 """The result of fitting one dataset or many."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -9,18 +10,30 @@ import numpy as np
 
 from autolik._arrays import take
 from autolik._data.axes import Axes
-from autolik._fitting.estimates import Estimates
-from autolik._inference import hypotheses, intervals, naming
-from autolik._inference.analysis import Analysis
-from autolik._inference.percentiles import ParameterOutputs
+from autolik._data.batch import Batch
+from autolik._fitting.estimates import Estimates, Status
+from autolik._fitting.path import Trace
+from autolik._inference import bias, covariance, hypotheses, intervals
+from autolik._inference.bootstrap import Bootstrap
+from autolik._inference.delta import delta_method
+from autolik._inference.digest import Digest, digest
+from autolik._inference.equality import information_equality
+from autolik._inference.maximum import Maximum
+from autolik._inference.method import Method
+from autolik._inference.percentiles import ParameterOutputs, percentile_limits
+from autolik._inference.premises import require_as_fitted
+from autolik._inference.profile import limits_by_name, quantity_limits
 from autolik._parameters.layout import Layout
-from autolik._problem.evaluation import Trace, score_by_name
+from autolik._parameters.values import Values
+from autolik._problem.problem import Problem
 from autolik._quantities.given import read_quantity
 from autolik._report import explanation, export, summary
 from autolik._report.table import Table
 from autolik._results import Derived, Test
-from autolik._search.outcome import Status
+from autolik._seeds import generator
+from autolik._snapshot import Opaque
 from autolik._types import Floats
+from autolik._warning import refuse_or_warn
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -30,15 +43,26 @@ _TESTS = {"wald": "Wald", "lr": "Likelihood-ratio", "score": "Score"}
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Fit:
+class Fit(Opaque):
     """Estimates with their bounds. From `Model.fit_many`, every field has a leading dataset axis.
 
     Values are read-only NumPy float64, on the parameters' own scale. What a status does not vouch for is NaN.
     """
 
-    _analysis: Analysis
+    _estimates: Estimates
+    _layout: Layout
+    _method: Method
     _axes: Axes
+    _source: Problem | None = None  # see `_problem`
     _trace: Trace | None = None
+    _observed: Estimates | None = None  # as they were fitted, while the estimates hold another covariance
+    _clustered: Problem | None = None  # with the clusters of a sandwich
+    _stored_digest: Digest | None = None  # of data that are not at hand
+
+    @classmethod
+    def _of(cls, problem: Problem, estimates: Estimates, axes: Axes, firth: bool = False) -> "Fit":
+        estimates = covariance.by_default(problem, estimates)
+        return cls(estimates, problem.layout, Method.of(problem, firth), axes, problem.sealed())
 
     # Estimates and their errors
 
@@ -58,7 +82,7 @@ class Fit:
 
         Like `loglik`, they leave out any ``log_prior``.
         """
-        return self._by_name(self._variances(self._analysis.unless_weighted(self._estimates.inverse_information)))
+        return self._by_name(self._variances(self._method.unless_weighted(self._estimates.bound)))
 
     @property
     def last(self) -> dict[str, Any]:
@@ -89,11 +113,11 @@ class Fit:
 
     @property
     def aic(self) -> Any:
-        return self._shown(self._analysis.aic)
+        return self._shown(self._method.criteria(self._estimates)["aic"])
 
     @property
     def bic(self) -> Any:
-        return self._shown(self._analysis.bic)
+        return self._shown(self._method.criteria(self._estimates)["bic"])
 
     @cached_property
     def n(self) -> Any:
@@ -121,7 +145,7 @@ class Fit:
         if self._trace is None:
             return None
         params, loglik, score = self._trace
-        by_name = (self._layout.unflatten(params), score_by_name(score, self._layout))
+        by_name = (self._layout.unflatten(params), self._layout.scores(score))
         return Trace(self._by_name(by_name[0]), self._shown(loglik), self._by_name(by_name[1]))
 
     # Inference
@@ -137,16 +161,16 @@ class Fit:
         """
         intervals.check(level, method, options)
         layout = self._layout
-        chosen = naming.select(layout, [names] if isinstance(names, str) else names or layout.names, "names")
+        chosen = layout.select([names] if isinstance(names, str) else names or layout.names, "names")
         domains = {name: domain for name, domain, span in layout if chosen[span].any()}
         if method == "wald":
             params, errors = self.params, self.se
             return {name: intervals.wald(params[name], errors[name], level, *d.limits()) for name, d in domains.items()}
         if method == "profile":
-            limits = self._analysis.profile_limits(list(domains), level)
+            limits = limits_by_name(self._maximum("a profile"), list(domains), level)
         else:
             outputs = ParameterOutputs(layout, tuple(domains))
-            limits = outputs.by_name(self._analysis.bootstrap_limits(outputs, level, **options))
+            limits = outputs.by_name(percentile_limits(self._bootstrap(**options), outputs, level))
         return {name: (self._shown(limits[name][0]), self._shown(limits[name][1])) for name in domains}
 
     def profile(self, values: Mapping[str, Any]) -> Any:
@@ -156,8 +180,8 @@ class Fit:
         """
         grid = np.broadcast_arrays(*map(np.asarray, values.values()))
         held = {name: np.tile(part.ravel(), self._axes.size) for name, part in zip(values, grid, strict=True)}
-        found = self._analysis.profile(self._analysis.read_null(held, "values", batch=True, each=grid[0].size))
-        return self._shown(found.reshape(-1, *grid[0].shape))
+        null = self._read_null(held, "values", batch=True, each=grid[0].size)
+        return self._shown(hypotheses.profile_values(self._maximum("a profile"), null).reshape(-1, *grid[0].shape))
 
     def with_covariance(self, kind: str, cluster: Any = None) -> "Fit":
         """The same estimates with the ``"observed"``, ``"expected"``, ``"opg"`` or ``"sandwich"`` covariance.
@@ -165,51 +189,88 @@ class Fit:
         `cluster`, an array of labels or a column name, makes the sandwich clustered, with the factor G / (G - 1).
         Profile intervals and all tests follow a sandwich, and the bootstrap resamples its clusters.
         """
-        return replace(self, _analysis=self._analysis.with_covariance(kind, cluster, self._single))
+        if cluster is not None and kind != "sandwich":
+            raise ValueError("cluster= goes with the 'sandwich' covariance")
+        method = self._method._replace(covariance=kind if cluster is None else "clustered")
+        if kind == "observed":
+            if method.weighted:
+                raise ValueError("with sampling weights, only the 'sandwich' covariance holds")
+            return replace(self, _estimates=self._plain, _method=method, _observed=None, _clustered=None)
+        clustered = None if cluster is None else self._problem.with_clusters(cluster)
+        found = covariance.of_kind(clustered or self._problem, self._plain, kind, self._single)
+        return replace(self, _estimates=found, _method=method, _observed=self._plain, _clustered=clustered)
 
     def derive(self, function: Callable[..., Any], **given: Any) -> Derived:
         """A JAX function of parameters and given values, by name, with its error by the delta method.
 
         In a batch, a given value is one for all datasets, or one for each. One that could be either is refused.
         """
-        return Derived.of(self._analysis, self._axes, read_quantity(function, self._layout, self._axes, given))
+        self._require_fits()
+        axes, quantity = self._axes, read_quantity(function, self._layout, self._axes, given)
+        for axis, length in enumerate(quantity.shape):
+            axes = axes.extended(f"entry_{axis}" if len(quantity.shape) > 1 else "entry", length)
+
+        def limits(level: float, method: str, **options: Any) -> Floats:
+            if method == "profile":
+                return quantity_limits(self._maximum("a profile"), quantity, level)
+            return percentile_limits(self._bootstrap(**options), quantity, level)
+
+        value, error = delta_method(quantity, self._layout, self._estimates)
+        return Derived("Derived by the delta method", axes, {"value": value, "se": error}, limits)
 
     def test(self, null: Mapping[str, Any], method: str = "wald") -> Test:
         """Test values given by name or flat label, by the ``"wald"``, ``"lr"`` or ``"score"`` statistic."""
-        values = self._analysis.read_null(self._axes.flatten(null, "null"), "null", batch=not self._single)
-        (statistic, pvalue), df = self._analysis.test(values, method), int(values.given.sum())
+        values = self._read_null(self._axes.flatten(null, "null"), "null", batch=not self._single)
+        if method == "wald":
+            found = hypotheses.wald(self._estimates, values)
+        elif method == "lr":
+            found = hypotheses.likelihood_ratio(self._maximum("the likelihood-ratio test"), values)
+        elif method == "score":
+            found = hypotheses.score(self._maximum("the score test"), values)
+        else:
+            raise ValueError(f"method must be 'wald', 'lr' or 'score', not {method!r}")
+        # The score's law holds on a bound too, since it does not involve the estimate.
+        df, bounds = int(values.given.sum()), hypotheses.bounds_met(self._layout, values) * (method != "score")
+        statistic, pvalue = hypotheses.concluded(*found, df, bounds)
         return Test.of(f"{_TESTS[method]} test of {', '.join(null.keys())}", self._axes, statistic, df, pvalue)
 
     def check_information(self) -> Test:
         """White's test that the score's variance equals its expected curvature. A small p-value means a wrong model."""
-        self._analysis.require_independent_rows("the check of the information")
-        maximum = self._analysis.at_maximum("the check of the information")
-        statistic, df = hypotheses.information_equality(maximum.sample, maximum.estimates)
+        self._method.require_independent_rows("the check of the information")
+        maximum = self._maximum("the check of the information")
+        statistic, df = information_equality(maximum.problem, maximum.estimates)
         return Test.of("Test of the information equality", self._axes, statistic, df, hypotheses.pvalue(statistic, df))
 
     def bootstrap(
         self, replicates: int = 2000, kind: str | None = None, *, cluster: Any = None, seed: Any = None
     ) -> "Fit":
         """Refits, along a new last batch axis: to resampled ``"rows"`` or ``"clusters"``, or ``"parametric"``."""
-        return Fit(
-            self._analysis.bootstrap(replicates, kind, cluster, seed), self._axes.extended("replicate", replicates)
-        )
+        plan, axes = self._bootstrap(replicates, kind, cluster, seed), self._axes
+        method = self._method._replace(covariance="sandwich" if self._method.weighted else "observed")
+        return Fit(plan.fits(), self._layout, method, axes.extended("replicate", replicates))
 
     def bias_corrected(self) -> "Fit":
         """The estimates less their first-order bias, by Cox and Snell. The covariance stays as it is."""
-        return Fit(self._analysis.bias_corrected(self._single), self._axes)
+        if self._method.estimator != "maximum likelihood":
+            raise ValueError(f"{self._method.estimator} estimates have no first-order bias left to correct")
+        self._method.require_independent_rows("bias correction")
+        found, objections = bias.cox_snell(self._problem, self._estimates)
+        refuse_or_warn(objections, "there is no bias correction", self._single)
+        observed = self._observed and self._observed._replace(**{name: getattr(found, name) for name in bias.CORRECTED})
+        method = self._method._replace(estimator="Cox-Snell")
+        return replace(self, _estimates=found, _method=method, _observed=observed, _trace=None)
 
     # Words and tables
 
     def explain(self) -> str:
         """What the status means here: what went wrong, for which parameters, and what to try."""
         if self._single:
-            return explanation.explain(self._estimates, 0, self._layout, self._analysis.source)
-        return explanation.explain_batch(self._estimates, self._layout, self._analysis.source, self._axes)
+            return explanation.explain(self._estimates, 0, self._layout, self._source)
+        return explanation.explain_batch(self._estimates, self._layout, self._source, self._axes)
 
     def summary(self) -> Table:
         """A table, as text that a notebook shows as HTML. A large batch is summarised by quantiles."""
-        notes = summary.notes(self._analysis)
+        notes = summary.notes(self._estimates, self._method)
         if not self._single:
             return summary.summarise_batch(self._estimates, self._layout, self._axes, notes)
         return summary.summarise_one(
@@ -218,11 +279,11 @@ class Fit:
 
     def to_frame(self) -> "pd.DataFrame":
         """A pandas table with a row for each dataset and flat parameter."""
-        return export.fit_frame(self._analysis, self._axes)
+        return export.fit_frame(self._estimates, self._layout, self._method, self._axes)
 
     def to_xarray(self) -> "xr.Dataset":
         """Every number of the fit, on the batch's own coordinates and a ``parameter`` dimension."""
-        return export.fit_dataset(self._analysis, self._axes)
+        return export.fit_dataset(self._estimates, self._layout, self._method, self._axes)
 
     def __repr__(self) -> str:
         return str(self.summary())
@@ -250,21 +311,78 @@ class Fit:
         if self._single or isinstance(which, str):
             raise TypeError("only a batch can be indexed, and by position. For a parameter, use fit.params[name]")
         axes, at = self._axes.select(which)
-        return Fit(self._analysis[at], axes, take(self._trace, at))
+        estimates, trace, observed, stored = take(
+            (self._estimates, self._trace, self._observed, self._stored_digest), at
+        )
+        source, clustered = (None if problem is None else problem[at] for problem in (self._source, self._clustered))
+        return Fit(estimates, self._layout, self._method, axes, source, trace, observed, clustered, stored)
 
     def __iter__(self) -> Iterator["Fit"]:
         return (self[i] for i in range(len(self)))
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in self.__dataclass_fields__}
+        """A pickle keeps every number, but not the model or the data."""
+        state = {name: getattr(self, name) for name in self.__dataclass_fields__} | {
+            "_source": None,
+            "_clustered": None,
+        }
+        with suppress(ValueError):  # the data have changed
+            state["_stored_digest"] = self._digest()
+        return state
+
+    # What inference starts from
 
     @property
-    def _estimates(self) -> Estimates:
-        return self._analysis.estimates
+    def _problem(self) -> Problem:
+        """The model and the data, checked to be as they were fitted."""
+        self._require_fits()
+        if self._source is None:
+            raise ValueError("this needs the model and the data, which a pickled, bootstrap or lazy fit does not keep")
+        problem = self._source.reopened()
+        if not problem.checksums:  # they were fitted on a cluster, and have been read again
+            require_as_fitted(problem, self._estimates)
+        return problem
 
     @property
-    def _layout(self) -> Layout:
-        return self._analysis.layout
+    def _has_data(self) -> bool:
+        """Whether they are at hand, unlike those of a pickle or on a cluster."""
+        return self._source is not None and isinstance(self._source.batch, Batch) and self._axes.size > 0
+
+    def _digest(self) -> Digest | None:
+        return digest(self._problem) if self._has_data else self._stored_digest
+
+    @property
+    def _plain(self) -> Estimates:
+        """With the inverse of the curvature as their covariance."""
+        if self._observed or self._method.covariance == "observed":
+            return self._observed or self._estimates
+        return self._estimates._replace(covariance=self._estimates.bound)
+
+    def _maximum(self, feature: str) -> Maximum:
+        self._method.require_maximum(feature)
+        sandwich = self._estimates.masked(self._estimates.covariance) if self._method.is_robust else None
+        return Maximum(self._problem, self._plain, sandwich)
+
+    def _bootstrap(
+        self, replicates: int = 2000, kind: str | None = None, cluster: Any = None, seed: Any = None
+    ) -> Bootstrap:
+        """A clustered sandwich brings its clusters."""
+        problem = self._problem
+        clustered = self._clustered if cluster is None else problem.with_clusters(cluster)
+        kind = kind or ("clusters" if clustered else "rows")
+        if kind in ("rows", "parametric") and cluster is None:
+            self._method.require_independent_rows(f"kind={kind!r}")
+        elif kind != "clusters" or not clustered:
+            raise ValueError(f"kind must be 'rows', 'parametric', or 'clusters' together with cluster=, not {kind!r}")
+        return Bootstrap(clustered or problem, self._plain, self._method, replicates, kind, generator(seed))
+
+    def _read_null(self, null: Any, role: str, batch: bool, each: int = 1) -> Values:
+        self._require_fits()
+        return hypotheses.read_null(null, role, self._estimates, self._layout, batch, each)
+
+    def _require_fits(self) -> None:
+        if not self._axes.size:
+            raise ValueError("this selection holds no fits")
 
     @property
     def _single(self) -> bool:
@@ -277,4 +395,4 @@ class Fit:
         return {name: self._shown(array) for name, array in arrays.items()}
 
     def _variances(self, covariance: Floats) -> dict[str, Floats]:
-        return naming.variances(self._layout, self._estimates.masked(covariance))
+        return self._layout.variances(self._estimates.masked(covariance))

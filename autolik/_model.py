@@ -3,6 +3,7 @@
 import copy
 import math
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,18 +14,18 @@ from autolik._data.inputs import Conventions, Wanted
 from autolik._data.reading import match_columns, read_one
 from autolik._data.source import Source
 from autolik._declaration import conditioning
-from autolik._declaration.declaration import Specification
+from autolik._declaration.declaration import Declaration
 from autolik._fit import Fit
-from autolik._fitting.fit import Options
-from autolik._inference.analysis import Analysis
-from autolik._inference.sample import Sample
+from autolik._fitting.estimates import Status
+from autolik._fitting.fit import Options, fit
 from autolik._parameters.domains import Domain
 from autolik._parameters.fitted import encoding_of
+from autolik._parameters.layout import Layout
+from autolik._parameters.values import read_params
 from autolik._planning import simulation
-from autolik._planning.bounds import Bounds, Setting
-from autolik._problem.evaluation import evaluate, read_params, score_by_name
-from autolik._report.explanation import tally
-from autolik._search.outcome import Status
+from autolik._planning.bounds import Bounds, Truth
+from autolik._problem.problem import Problem
+from autolik._report.explanation import complaint, tally
 from autolik._types import Floats
 from autolik._warning import warn
 
@@ -71,7 +72,7 @@ class Model:
         *,
         start: ByName | Callable[..., ByName] | None = None,
         response: Mapping[str, Domain] | None = None,
-        sample: Callable[..., Any] | None = None,
+        problem: Callable[..., Any] | None = None,
         log_prior: Callable[..., Any] | None = None,
         joint: bool = False,
         normalize: bool = False,
@@ -79,32 +80,32 @@ class Model:
         logsf: Callable[..., Any] | None = None,
     ) -> None:
         params = dict(params) if isinstance(params, Mapping) else params
-        specification = Specification(logpdf, params, start, response or {}, sample, log_prior, joint, logcdf, logsf)
-        self._specification = conditioning.normalized(specification) if normalize else specification
+        declaration = Declaration(logpdf, params, start, response or {}, problem, log_prior, joint, logcdf, logsf)
+        self._declaration = conditioning.normalized(declaration) if normalize else declaration
 
     @property
     def logpdf(self) -> Callable[..., Any]:
-        return self._specification.logpdf
+        return self._declaration.logpdf
 
     @property
     def params(self) -> dict[str, Domain]:
-        return dict(self._specification.params)
+        return dict(self._declaration.params)
 
     def __repr__(self) -> str:
-        data = ", ".join(name for names in self._specification.wanted for name in names)
+        data = ", ".join(name for names in self._declaration.wanted for name in names)
         return f"Model({getattr(self.logpdf, '__name__', 'logpdf')}: {data} | {', '.join(self.params)})"
 
     def censored(self) -> "Model":
         """A model whose response is given as ``low`` and ``high``. Equal: exact. Infinite: open."""
-        return self._with(conditioning.censored(self._specification))
+        return self._with(conditioning.censored(self._declaration))
 
     def truncated(self, low: float | str = -math.inf, high: float | str = math.inf) -> "Model":
         """A model conditioned on its response lying in a range, given as numbers or as column names."""
-        return self._with(conditioning.truncated(self._specification, low, high))
+        return self._with(conditioning.truncated(self._declaration, low, high))
 
-    def _with(self, specification: Specification) -> "Model":
+    def _with(self, declaration: Declaration) -> "Model":
         model = copy.copy(self)
-        model._specification = specification
+        model._declaration = declaration
         return model
 
     # At given parameter values. A leading axis on any of them gives a batch of answers.
@@ -119,8 +120,8 @@ class Model:
         self, params: ByName, data: Any, *, frequency: Any = None, missing: str = "raise", columns: ByName | None = None
     ) -> dict[str, Any]:
         """The gradient of the log-likelihood, by name."""
-        score, sample = self._evaluate(1, params, data, frequency, missing, columns)
-        return score_by_name(score, sample.layout)
+        score, layout = self._evaluate(1, params, data, frequency, missing, columns)
+        return layout.scores(score)
 
     def information(
         self, params: ByName, data: Any, *, frequency: Any = None, missing: str = "raise", columns: ByName | None = None
@@ -130,14 +131,14 @@ class Model:
 
     def _evaluate(
         self, order: int, params: ByName, data: Any, frequency: Any, missing: str, columns: ByName | None
-    ) -> tuple[Floats, Sample]:
-        batch = read_one(data, self._specification.wanted, frequency, None, columns, self._conventions(params))
-        sample = Sample.of(self._specification, batch, missing)
-        values = read_params(params, sample.layout)
-        found, valid = evaluate(sample[np.zeros(len(values.flat), int)], values.flat, order)
-        if not valid.all():
-            raise ValueError(f"unusable data: {sample.complaint(0)}")
-        return found if values.batched else found[0], sample
+    ) -> tuple[Floats, Layout]:
+        batch = read_one(data, self._declaration.wanted, frequency, None, columns, self._conventions(params))
+        problem = Problem.of(self._declaration, batch, missing)
+        values = read_params(params, problem.layout)
+        found = problem[np.zeros(len(values.flat), int)].evaluate(values.flat, order)
+        if np.isnan(found).all() and (fault := problem.fault(0)):
+            raise ValueError(f"unusable data: {fault}")
+        return found if values.batched else found[0], problem.layout
 
     # With no data: `n` observations, or one for each row of the covariates in `data`.
 
@@ -156,10 +157,8 @@ class Model:
         It is found by quadrature for a scalar `response`, and otherwise by Monte Carlo through `sample`.
         With `return_error`, the result is a pair whose second member is the numerical or Monte Carlo error.
         """
-        setting = Setting.of(
-            self._specification, "expected information", params, n, self._covariates(data, columns, params)
-        )
-        found = Bounds.of(setting, n, seed, inverse=False).matrix()
+        truth = Truth.of(self._declaration, "expected information", params, n, self._covariates(data, columns, params))
+        found = Bounds.of(truth, n, seed, inverse=False).matrix()
         return found if return_error else found[0]
 
     def crlb(
@@ -178,15 +177,15 @@ class Model:
 
         `fixed` lists the parameters that are known, or maps them to their values.
         """
-        setting = Setting.of(
-            self._specification,
+        truth = Truth.of(
+            self._declaration,
             "the Cramér-Rao bound",
             params,
             n,
             self._covariates(data, columns, params, fixed),
             fixed,
         )
-        found = Bounds.of(setting, n, seed).variances(of)
+        found = Bounds.of(truth, n, seed).variances(of)
         return found if return_error else found[0]
 
     def sample_size(
@@ -204,10 +203,10 @@ class Model:
         With covariates, the observations are taken to be spread like the rows of `data`.
         """
         n = 1 if data is None else None
-        setting = Setting.of(
-            self._specification, "a sample size", params, n, self._covariates(data, columns, params, fixed), fixed
+        truth = Truth.of(
+            self._declaration, "a sample size", params, n, self._covariates(data, columns, params, fixed), fixed
         )
-        return Bounds.of(setting, n, 0).repeats_needed(se, of, int(setting.design.batch.lengths[0]))
+        return Bounds.of(truth, n, 0).repeats_needed(se, of, int(truth.design.batch.lengths[0]))
 
     def simulate(
         self,
@@ -220,22 +219,22 @@ class Model:
         seed: Any = None,
     ) -> Any:
         """Data in the form that `fit` takes, or `fit_many` with `datasets` or a leading axis on the parameters."""
-        setting = Setting.of(self._specification, "simulation", params, n, self._covariates(data, columns, params))
-        if datasets is not None and (datasets < 1 or (setting.batched and datasets != len(setting.point))):
+        truth = Truth.of(self._declaration, "simulation", params, n, self._covariates(data, columns, params))
+        if datasets is not None and (datasets < 1 or (truth.batched and datasets != len(truth.point))):
             raise ValueError(f"datasets must be positive, and match any leading axis of params, but is {datasets}")
-        each = 1 if setting.batched else datasets or 1
-        responses = simulation.simulate(setting.design, setting.response, setting.point, n, each, seed)
-        return simulation.as_data(setting.design, responses, many=setting.batched or datasets is not None)
+        each = 1 if truth.batched else datasets or 1
+        responses = simulation.simulate(truth.design, truth.response, truth.point, n, each, seed)
+        return simulation.as_data(truth.design, responses, many=truth.batched or datasets is not None)
 
     def _covariates(self, data: Any, columns: ByName | None, params: Any, fixed: Any = None) -> Any:
         if data is None or (columns is None and not isinstance(data, Mapping)):
             return data
-        required, optional = self._specification.wanted
+        required, optional = self._declaration.wanted
         return match_columns(data, Wanted((), [*required, *optional]), columns, self._conventions(params, fixed))
 
     def _conventions(self, params: Any = None, fixed: Any = None) -> Conventions:
         """Values that come from a fit bring its coding. A start does not, since it must not change the model."""
-        like = [domain.like for domain in self._specification.params.values() if domain.like]
+        like = [domain.like for domain in self._declaration.params.values() if domain.like]
         return Conventions(encoding_of(params, fixed), like)
 
     # Fitting
@@ -282,9 +281,9 @@ class Model:
         trace
             Whether to keep each iteration in `Fit.trace`.
         """
-        batch = read_one(data, self._specification.wanted, frequency, weights, columns, self._conventions(fixed=fixed))
+        batch = read_one(data, self._declaration.wanted, frequency, weights, columns, self._conventions(fixed=fixed))
         options = Options(start, fixed, optimizer, restarts, firth, trace)
-        return _checked(_fit(Sample.of(self._specification, batch, missing), options, Axes()))
+        return _checked(_fit(Problem.of(self._declaration, batch, missing), options, Axes()))
 
     def fit_many(
         self,
@@ -324,29 +323,29 @@ class Model:
         lazy
             For Dask data: fit nothing yet, and return the Dask form of `Fit.to_xarray`, or with `by` of `Fit.to_frame`.
         """
-        spec, options = self._specification, Options(start, fixed, optimizer, restarts, firth, trace)
+        declaration, options = self._declaration, Options(start, fixed, optimizer, restarts, firth, trace)
         reading = by, dim, shared, columns, frequency, weights, self._conventions(fixed=fixed)
-        source = Source(data, spec.wanted, _row_ranks(spec), *reading)
+        source = Source(data, declaration.wanted, _row_ranks(declaration), *reading)
         if source.is_partitioned or source.is_chunked:
-            blocks = _distributed.plan(spec, source, options, missing, lazy)
-            return blocks.lazy() if lazy else _checked(Fit(blocks.fit(), blocks.axes))
+            blocks = _distributed.plan(declaration, source, options, missing, lazy)
+            return blocks.lazy() if lazy else _checked(blocks.fit())
         if lazy:
             raise ValueError("lazy=True needs the datasets in a Dask array, a Dask dataframe or chunked xarray")
         batch, axes = source.read()
-        return _checked(_fit(Sample.of(spec, batch, missing), options.along(axes), axes))
+        return _checked(_fit(Problem.of(declaration, batch, missing), options.along(axes), axes))
 
 
-def _row_ranks(spec: Specification) -> dict[str, int]:
-    ranks = {name: len(domain.shape) for name, domain in spec.response.items()}
-    ranks |= {name: 0 for names in spec.wanted for name in names if name not in ranks}
-    return ranks | {domain.like: 1 for domain in spec.params.values() if domain.like}
+def _row_ranks(declaration: Declaration) -> dict[str, int]:
+    ranks = {name: len(domain.shape) for name, domain in declaration.response.items()}
+    ranks |= {name: 0 for names in declaration.wanted for name in names if name not in ranks}
+    return ranks | {domain.like: 1 for domain in declaration.params.values() if domain.like}
 
 
-def _fit(sample: Sample, options: Options, axes: Axes) -> Fit:
-    estimates, trace = fitting.fit(sample, options)
+def _fit(problem: Problem, options: Options, axes: Axes) -> Fit:
+    estimates, trace = fit(problem, options)
     if not axes.labels and estimates.status[0] == Status.INVALID_DATA:
-        raise ValueError(f"unusable data: {sample.complaint(0)}")
-    return Fit(Analysis.of(sample, estimates, options.firth), axes, trace)
+        raise ValueError(f"unusable data: {complaint(problem, 0)}")
+    return replace(Fit._of(problem, estimates, axes, options.firth), _trace=trace)
 
 
 def _checked(fit: Fit) -> Fit:

@@ -1,6 +1,6 @@
 """Derived quantities, tests and comparisons."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -8,8 +8,6 @@ import numpy as np
 
 from autolik._data.axes import Axes
 from autolik._inference import intervals
-from autolik._inference.analysis import Analysis
-from autolik._quantities.quantity import Quantity
 from autolik._report import export
 from autolik._report.table import Measured, Table
 from autolik._types import Floats, Ints
@@ -23,7 +21,7 @@ _SAME = 1e-8  # a difference of log-likelihoods that is the search's own
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class _Columns:
+class _Result:
     """A few numbers for each dataset."""
 
     _title: str
@@ -56,18 +54,10 @@ class _Columns:
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Derived(_Columns):
+class Derived(_Result):
     """A function of the estimates. If it returns an array, that array's axes follow the datasets'."""
 
-    _analysis: Analysis
-    _quantity: Quantity | None
-
-    @classmethod
-    def of(cls, analysis: Analysis, axes: Axes, quantity: Quantity) -> "Derived":
-        for axis, length in enumerate(quantity.shape):
-            axes = axes.extended(f"entry_{axis}" if len(quantity.shape) > 1 else "entry", length)
-        value, error = analysis.delta_method(quantity)
-        return cls("Derived by the delta method", axes, {"value": value, "se": error}, analysis, quantity)
+    _limits: Callable[..., Floats] | None  # by the methods that need the data
 
     @property
     def value(self) -> Any:
@@ -80,22 +70,19 @@ class Derived(_Columns):
     def ci(self, level: float = 0.95, method: str = "wald", **options: Any) -> tuple[Any, Any]:
         """``(low, high)``, by the methods and with the options of `Fit.ci`."""
         intervals.check(level, method, options)
-        quantity = self._quantity
         if method == "wald":
             limits = np.array(intervals.wald(self._columns["value"], self._columns["se"], level))
-        elif quantity is None:
+        elif self._limits is None:
             raise ValueError("a pickled result keeps neither the function nor the data, and gives only Wald intervals")
-        elif method == "profile":
-            limits = self._analysis.quantity_limits(quantity, level)
         else:
-            limits = self._analysis.bootstrap_limits(quantity, level, **options).reshape(2, -1)
+            limits = self._limits(level, method, **options).reshape(2, -1)
         return self._axes.show(limits[0]), self._axes.show(limits[1])
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_quantity": None}
+        return vars(self) | {"_limits": None}
 
 
-class Test(_Columns):
+class Test(_Result):
     """A chi-squared test, for each dataset."""
 
     __test__ = False  # pytest would collect it by its name
@@ -128,7 +115,7 @@ class Test(_Columns):
         return self._axes.show(adjusted)
 
 
-class Comparison(_Columns):
+class Comparison(_Result):
     """Log-likelihood, AIC and BIC, with a last axis over the models."""
 
     def _cells(self, name: str) -> list[Any]:

@@ -17,3 +17,12 @@ def generator(seed: Any) -> np.random.Generator:
         raise ValueError(
             f"seed must be a whole number from 0 up, a NumPy generator or a JAX key, not {seed!r}"
         ) from error
+
+
+def as_key(data: jax.Array) -> jax.Array:
+    return jax.random.wrap_key_data(data, impl="threefry2x32")
+
+
+def random_keys(rng: np.random.Generator, count: int) -> Any:
+    """The data of one JAX key for each dataset."""
+    return rng.integers(2**32, size=(count, 2), dtype=np.uint32)

@@ -9,18 +9,18 @@ import numpy as np
 
 from autolik._backend.settings import own_settings
 from autolik._data.axes import Axes
-from autolik._declaration.declaration import arguments, by_name
+from autolik._fit import Fit
 from autolik._fitting.fit import fit_from
-from autolik._fitting.starts.proposals import flatten_returned
+from autolik._fitting.starts.functions import flatten_returned
 from autolik._inference import intervals
-from autolik._inference.analysis import Analysis
-from autolik._inference.sample import Sample
 from autolik._model import Model
-from autolik._planning.bounds import Bounds, Setting
+from autolik._planning.bounds import Bounds, Truth
 from autolik._planning.simulation import simulate, with_responses
+from autolik._problem.problem import Problem
 from autolik._report import export
 from autolik._report.table import Table
 from autolik._seeds import generator
+from autolik._signatures import arguments, call_by_name
 from autolik._types import Floats
 from autolik.estimators import Estimator
 
@@ -86,33 +86,31 @@ def study(
         raise ValueError(f"replicates must be a whole number from 2 up, not {replicates!r}")
     if not isinstance(estimators or {}, Mapping):
         raise ValueError("estimators must map names to estimators, as in {'moments': al.estimators.moments()}")
-    setting = Setting.of(
-        model._specification, "a study", truth, n, model._covariates(data, columns, truth, fixed), fixed
-    )
-    if setting.batched:
+    known = Truth.of(model._declaration, "a study", truth, n, model._covariates(data, columns, truth, fixed), fixed)
+    if known.batched:
         raise ValueError("a study takes one value of each parameter as the truth")
-    layout, (point,), rng = setting.layout, setting.point, generator(seed)
+    layout, (point,), rng = known.layout, known.point, generator(seed)
     sizes = [None] if n is None else np.atleast_1d(n).tolist()
-    bounds = Bounds.of(setting, None if n is None else sizes, rng, lenient=True).information.inverse
+    bounds = Bounds.of(known, None if n is None else sizes, rng, lenient=True).information.inverse
     # The search begins at the truth, so that a likelihood with several maxima gives the one that estimates it.
-    start = np.where(layout.contains(point, strictly=True) | ~setting.free, point, layout.centre)
+    start = np.where(layout.contains(point, strictly=True) | ~known.free, point, layout.centre)
 
     rows, found = [], {}
     for size, bound in zip(sizes, bounds, strict=True):
-        sample = with_responses(
-            setting.design,
-            simulate(setting.design, setting.response, setting.point, size, replicates, rng, setting.free),
+        problem = with_responses(
+            known.design,
+            simulate(known.design, known.response, known.point, size, replicates, rng, known.free),
         )
-        mle = Analysis.of(sample, fit_from(sample, np.tile(start, (replicates, 1)), setting.free), firth=False)
-        low, high = intervals.wald(mle.estimates.shown, mle.estimates.errors, level)
+        mle = Fit._of(
+            problem, fit_from(problem, np.tile(start, (replicates, 1)), known.free), Axes.numbered(replicates)
+        )
+        low, high = intervals.wald(mle._estimates.shown, mle._estimates.errors, level)
         covered = ((low <= point) & (point <= high)).astype(float)  # a fit with no interval is a miss
-        results = {"mle": mle.estimates.shown} | {name: _apply(one, mle) for name, one in (estimators or {}).items()}
-        count = int(sample.batch.lengths[0])
+        results = {"mle": mle._estimates.shown} | {name: _apply(one, mle) for name, one in (estimators or {}).items()}
+        count = int(problem.batch.lengths[0])
         for name, values in results.items():
             found[name, count] = dict(zip(layout.labels, values.T, strict=True))
-            for i in np.flatnonzero(
-                setting.free & ((name == "mle") | ~np.isnan(values).all(0) | np.isnan(values).all())
-            ):
+            for i in np.flatnonzero(known.free & ((name == "mle") | ~np.isnan(values).all(0) | np.isnan(values).all())):
                 hits = covered[:, i] if name == "mle" else np.zeros(0)
                 labels = {"estimator": name, "parameter": layout.labels[i], "n": count, "truth": point[i]}
                 rows.append(
@@ -124,27 +122,27 @@ def study(
     )
 
 
-def _apply(estimator: Estimator | Callable[..., Any], mle: Analysis) -> Floats:
+def _apply(estimator: Estimator | Callable[..., Any], mle: Fit) -> Floats:
     if not isinstance(estimator, Estimator):
-        return _vectorise(estimator, mle.sample)
+        return _vectorise(estimator, mle._problem)
     if estimator._pools(mle):
         raise ValueError(
             "in a study, James-Stein needs an array parameter: a scalar would borrow from the other replicates"
         )
-    return estimator._flat(mle, Axes.numbered(len(mle)))
+    return estimator._flat(mle)
 
 
-def _vectorise(function: Callable[..., Any], sample: Sample) -> Floats:
-    batch, names = sample.batch, list(sample.batch.row_shapes)
+def _vectorise(function: Callable[..., Any], problem: Problem) -> Floats:
+    batch, names = problem.batch, list(problem.batch.row_shapes)
     taken = list(arguments(function, "an estimator")[0])
 
     def of_dataset(own: dict[str, jax.Array]) -> jax.Array:
         columns = {name: jax.numpy.asarray(np.array(column, float)) for name, column in batch.shared.items()} | own
         if len(taken) == 1 and taken[0] not in names:  # it takes the dataset whole, in the form that `fit` does
             return flatten_returned(
-                function(columns if len(names) > 1 else columns[names[0]]), "an estimator", sample.layout
+                function(columns if len(names) > 1 else columns[names[0]]), "an estimator", problem.layout
             )
-        return flatten_returned(by_name(function, "an estimator", names)(**columns), "an estimator", sample.layout)
+        return flatten_returned(call_by_name(function, "an estimator", **columns), "an estimator", problem.layout)
 
     at_once = max(1, _VALUES_AT_ONCE // int(batch.lengths[0]))
     with own_settings():

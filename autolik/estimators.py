@@ -9,11 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from autolik._data.axes import Axes
 from autolik._fit import Fit
-from autolik._inference.analysis import Analysis
 from autolik._inference.moment_matching import match_moments
-from autolik._inference.naming import select
 from autolik._parameters.values import read_values
 from autolik._types import Floats, Ints
 
@@ -24,12 +21,12 @@ __all__ = ["Estimator", "james_stein", "moments", "shrinkage"]
 class Estimator:
     """A rule that turns a fit into other estimates. Parameters that it does not concern keep the fit's."""
 
-    _flat: Callable[[Analysis, Axes], Floats]
-    _pools: Callable[[Analysis], bool] = lambda analysis: False  # whether it borrows from the other datasets
+    _flat: Callable[[Fit], Floats]
+    _pools: Callable[[Fit], bool] = lambda fit: False  # whether it borrows from the other datasets
 
     def __call__(self, fit: Fit) -> dict[str, Any]:
-        layout = fit._analysis.layout
-        return layout.labelled(fit._by_name(layout.unflatten(self._flat(fit._analysis, fit._axes))))
+        layout = fit._layout
+        return layout.labelled(fit._by_name(layout.unflatten(self._flat(fit))))
 
 
 def moments() -> Estimator:
@@ -37,7 +34,7 @@ def moments() -> Estimator:
 
     The model's moments come from quadrature, so it needs only a scalar ``response``. With no solution it gives NaN.
     """
-    return Estimator(lambda analysis, _: match_moments(analysis.sample, analysis.estimates))
+    return Estimator(lambda fit: match_moments(fit._problem, fit._estimates))
 
 
 def shrinkage(guess: Mapping[str, Any], weight: float) -> Estimator:
@@ -45,9 +42,9 @@ def shrinkage(guess: Mapping[str, Any], weight: float) -> Estimator:
     if not 0 <= weight <= 1:
         raise ValueError(f"weight must be between 0 and 1, not {weight!r}")
 
-    def shrink(analysis: Analysis, axes: Axes) -> Floats:
-        target = read_values(axes.flatten(guess, "guess"), analysis.layout, "guess", len(analysis))
-        estimate = analysis.estimates.shown
+    def shrink(fit: Fit) -> Floats:
+        target = read_values(fit._axes.flatten(guess, "guess"), fit._layout, "guess", fit._axes.size)
+        estimate = fit._estimates.shown
         return np.where(target.given, weight * target.flat + (1 - weight) * estimate, estimate)
 
     return Estimator(shrink)
@@ -61,12 +58,12 @@ def james_stein(name: str, toward: Any = 0.0) -> Estimator:
     precision-weighted mean, and k - 3 replaces k - 2.
     """
 
-    def entries(analysis: Analysis) -> Ints:
-        return np.flatnonzero(select(analysis.layout, [name], "james_stein") & analysis.estimates.free[0])
+    def entries(fit: Fit) -> Ints:
+        return np.flatnonzero(fit._layout.select([name], "james_stein") & fit._estimates.free[0])
 
-    def shrink(analysis: Analysis, axes: Axes) -> Floats:
-        estimates, flat = analysis.estimates, analysis.estimates.shown
-        at = entries(analysis)
+    def shrink(fit: Fit) -> Floats:
+        estimates, flat = fit._estimates, fit._estimates.shown
+        at = entries(fit)
         known = ~estimates.no_error[:, at].any(1)
         values, covariance = flat[known][:, at], estimates.covariance[known][:, at[:, None], at]
         precision = np.linalg.inv(covariance)
@@ -81,7 +78,7 @@ def james_stein(name: str, toward: Any = 0.0) -> Estimator:
         elif np.isscalar(toward):
             target = np.asarray(toward, float)
         else:
-            given = read_values(axes.flatten({name: toward}, "toward"), analysis.layout, "toward", len(analysis))
+            given = read_values(fit._axes.flatten({name: toward}, "toward"), fit._layout, "toward", fit._axes.size)
             target = np.broadcast_to(given.flat, flat.shape)[known][:, at]
         chi2 = ((values - target) * weighted(values - target)).sum(pooled, keepdims=True)
         excess = np.maximum(ones.sum(pooled, keepdims=True) - 2 - to_mean, 0)
@@ -90,4 +87,4 @@ def james_stein(name: str, toward: Any = 0.0) -> Estimator:
         ) * (values - target)
         return flat
 
-    return Estimator(shrink, lambda analysis: len(entries(analysis)) == 1)
+    return Estimator(shrink, lambda fit: len(entries(fit)) == 1)

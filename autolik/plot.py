@@ -15,6 +15,7 @@ from autolik._fit import Fit
 from autolik._inference.fitted_rows import FittedRows
 from autolik._inference.intervals import normal_quantile
 from autolik._inference.premises import AT_EDGE
+from autolik._inference.profile import entry_limits, limits_by_name
 from autolik._seeds import generator
 from autolik._study import Study
 from autolik._types import Floats
@@ -113,7 +114,7 @@ def profile(
     ax.axhline(-(z**2) / 2, color="grey", linestyle=":", label=f"{_percent(level)} interval")
     depth = 1.05 * max(z**2 / 2, fall.max(where=np.isfinite(fall), initial=0))
     ax.set_ylim(-depth, 0.05 * depth)
-    scaled = fit._analysis.at_maximum("a profile").sandwich is not None
+    scaled = fit._maximum("a profile").sandwich is not None
     return _labelled(ax, name, "log-likelihood less its maximum" + ", scaled by the sandwich" * scaled)
 
 
@@ -231,7 +232,7 @@ def _require_one(fit: Fit, plot: str) -> None:
 
 def _fitted_rows(fit: Fit, plot: str) -> FittedRows:
     _require_one(fit, plot)
-    rows = FittedRows.of(fit._analysis.sample, fit._estimates.evaluable, plot)
+    rows = FittedRows.of(fit._problem, fit._estimates.evaluable, plot)
     if fit._estimates.no_estimate.any():
         raise ValueError(f"{plot} needs an estimate of every parameter. {fit.explain()}")
     return rows
@@ -258,14 +259,15 @@ def _rows(study: Study, parameter: str | None, plot: str) -> dict[str, list[dict
 
 def _fall(fit: Fit, held: dict[str, Floats]) -> Floats:
     """On the scale of half a chi-squared statistic, also with a sandwich."""
-    maximum, count = fit._analysis.at_maximum("a profile"), np.broadcast(*held.values()).size
+    maximum, count = fit._maximum("a profile"), np.broadcast(*held.values()).size
     fall = maximum.estimates.objective[0] - fit.profile(held)
-    null = fit._analysis.read_null({name: np.ravel(part) for name, part in held.items()}, "values", True, count)
+    null = fit._read_null({name: np.ravel(part) for name, part in held.items()}, "values", True, count)
     return fall / maximum.inflation_toward(null).reshape(-1 if maximum.sandwich is None else fall.shape)
 
 
 def _require_chi_squared(fit: Fit, *labels: str) -> None:
-    sandwich, edge = fit._analysis.at_maximum("a profile").sandwich, fit._analysis.at_edge()[0]
+    maximum = fit._maximum("a profile")
+    sandwich, edge = maximum.sandwich, maximum.edge[0]
     for label, at in zip(labels, map(fit.names.index, labels), strict=True):
         if edge[at]:
             raise ValueError(f"no level can be drawn for {label}: {AT_EDGE}. fit.profile gives the curve itself")
@@ -288,11 +290,11 @@ class _Span(NamedTuple):
         if np.isnan(estimate := fit._estimates.shown[0, at]):
             raise ValueError(f"{label} has no estimate to draw around, but profile takes values=. {fit.explain()}")
         name, domain, entries = next(entry for entry in fit._layout if at < entry[2].stop)
-        level = erf(_MARGIN * z / np.sqrt(2))
+        maximum, level = fit._maximum("a profile"), erf(_MARGIN * z / np.sqrt(2))
         if name in fit._layout.tied:
-            limits = domain.flatten(fit._analysis.profile_limits([name], level)[name])[:, 0, at - entries.start]
+            limits = domain.flatten(limits_by_name(maximum, [name], level)[name])[:, 0, at - entries.start]
         else:
-            limits = fit._analysis.entry_limits(np.arange(fit._layout.size) == at, level)[:, 0, at]
+            limits = entry_limits(maximum, np.arange(fit._layout.size) == at, level)[:, 0, at]
         reach = abs(limits - estimate)
         closed = np.isfinite(reach)
         reach = np.where(closed, reach, 3 * reach.max(where=closed, initial=0) or max(abs(estimate), 1))

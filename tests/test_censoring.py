@@ -14,7 +14,7 @@ from autolik import models
 
 def without_tails(model):
     """The same model, left to quadrature."""
-    return al.Model(model.logpdf, model.params, response=model._specification.response)
+    return al.Model(model.logpdf, model.params, response=model._declaration.response)
 
 
 both_ways = pytest.mark.parametrize("way", [lambda model: model, without_tails], ids=["closed", "quadrature"])
@@ -83,7 +83,7 @@ def test_a_truncated_model_can_be_censored():
 
 
 def test_a_truncated_model_has_truncated_tails():
-    spec, law = models.normal().truncated(low="entry", high=42)._specification, stats.truncnorm(40, 42)
+    spec, law = models.normal().truncated(low="entry", high=42)._declaration, stats.truncnorm(40, 42)
     x = [39, 40.01, 41, 43]
     for role in ("logpdf", "logcdf", "logsf"):
         found = by_row(lambda x, role=role: getattr(spec, role)(x=x, entry=40, mu=0.0, sigma=1.0), x=x)
@@ -93,7 +93,7 @@ def test_a_truncated_model_has_truncated_tails():
 @both_ways
 def test_truncated_counts_include_their_ends(way):
     model, law = way(models.poisson()).truncated(0.5, 4), stats.poisson(3)
-    assert model._specification.response == {"x": al.integers(1, 4)}
+    assert model._declaration.response == {"x": al.integers(1, 4)}
     found = by_row(lambda x: jnp.exp(model.logpdf(x=x, rate=3.0)), x=np.arange(6))
     kept = law.pmf(np.arange(1, 5))
     np.testing.assert_allclose(found, [0, *kept / kept.sum(), 0], rtol=1e-11)

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import pytest
 
 import autolik as al
+from autolik._backend import compilation
 
 SCRIPT = """
 import sys, jax, autolik as al
@@ -49,9 +50,9 @@ def test_a_derived_quantity_compiles_once_but_follows_what_it_closes_over(caplog
 
 
 def test_the_least_recently_used_code_is_dropped(monkeypatch):
-    monkeypatch.setattr(retention, "MOST_EXECUTABLES", 2)
+    monkeypatch.setattr(compilation, "MOST_EXECUTABLES", 2)
     traces = []
-    first, second, third = (retention.Retained(lambda x, name=name: traces.append(name)) for name in "abc")
+    first, second, third = (compilation.Retained(lambda x, name=name: traces.append(name)) for name in "abc")
     for function in (first, second, first, third, first, second):
         function("scalar", 1)
     assert "".join(traces) == "abcb"

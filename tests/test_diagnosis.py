@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from autolik._fitting.diagnosis.classification import Evidence, classify
-from autolik._fitting.diagnosis.quadratic import Survey
+from autolik._fitting.diagnosis.quadratic import Quadratic
 from autolik._fitting.diagnosis.scan import Scan
 from autolik._fitting.diagnosis.trend import Trend, too_sharp
-from autolik._search.outcome import Status
+from autolik._fitting.estimates import Status
 
 FREE = np.array([[True, True, True, False]])
 
@@ -45,11 +45,11 @@ def surveyed(value, score, bend, **others):
     """Of independent coordinates, in one dataset."""
     score, bend = np.atleast_2d(score, bend)
     one, none = np.ones(1), np.zeros(score.shape, bool)
-    fields = dict.fromkeys(Survey._fields) | {"noise": 0 * one, "grain": 0 * one, "resolution": 0 * one}
-    fields |= {"value": value * one, "dead": none, "null": none, "computed": one > 0, "eigenvalues": np.sign(bend)}
+    fields = dict.fromkeys(Quadratic._fields) | {"noise": 0 * one, "rounding": 0 * one, "resolution": 0 * one}
+    fields |= {"value": value * one, "uncurved": none, "null": none, "computed": one > 0, "eigenvalues": np.sign(bend)}
     fields |= {"basis": np.diag(abs(bend[0]) ** -0.5)[None], "newton": score / abs(bend)}
     fields |= {"gain": (score**2 / abs(bend)).sum(1) / 2}
-    return Survey(**fields | {name: np.array([value]) for name, value in others.items()})
+    return Quadratic(**fields | {name: np.array([value]) for name, value in others.items()})
 
 
 @pytest.mark.parametrize("size", [1, 500])

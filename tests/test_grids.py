@@ -11,6 +11,7 @@ from densities import NORMAL, assert_normal_fit, close
 from numpy.testing import assert_array_equal
 
 import autolik as al
+from autolik._fitting import fit as fitting
 
 LINE = al.Model(lambda y, t, a, b: -0.5 * (y - a - b * t) ** 2, {"a": al.real(), "b": al.real()})
 LINEAR = al.Model(lambda y, x, beta: -0.5 * (y - x @ beta) ** 2, {"beta": al.real(like="x")})
@@ -103,7 +104,7 @@ def test_a_covariate_along_the_observations_is_shared(field):
     ]:
         fits = LINE.fit_many(data, dim="time", **options)
         close(fits.params["b"], slopes(field, field.year), 1e-9)
-        assert list(fits._analysis.sample.batch.shared) == ["t"]
+        assert list(fits._problem.batch.shared) == ["t"]
 
 
 def test_covariates_are_aligned_by_name_and_coordinate(field, rng):
@@ -171,7 +172,7 @@ def test_the_sea_never_reaches_the_solver(field, monkeypatch):
 def test_a_broadcast_array_is_shared(rng):
     y, t = rng.normal(size=(4, 20)), np.arange(20.0)
     fits = LINE.fit_many({"y": y, "t": np.broadcast_to(t, y.shape)})
-    assert list(fits._analysis.sample.batch.shared) == ["t"]
+    assert list(fits._problem.batch.shared) == ["t"]
     close(fits.params["b"], np.polyfit(t, y.T, 1)[0], 1e-9)
 
 

@@ -11,10 +11,12 @@ from jax.scipy import special, stats
 from numpy.testing import assert_allclose
 
 import autolik as al
-from autolik._compiler.density import trace
-from autolik._compiler.likelihood import Likelihood, Objective
-from autolik._compiler.tracing import Argument
-from autolik._core.rows import Tile
+from autolik._compiler.columns import Argument
+from autolik._compiler.likelihood import Likelihood
+from autolik._compiler.tracing import trace
+from autolik._core.row_sums import log_likelihood
+from autolik._core.rows import Rows
+from autolik._core.tile import Tile
 from autolik._data.batch import FREQUENCY, WEIGHTS
 from autolik._parameters.layout import Layout
 
@@ -125,7 +127,7 @@ def random_tile(rng, shared, factor, padded, chunk, gaps):
         own["y"][~present] = np.inf
     if gaps:
         weight = weight * ~np.isnan(own["y"] + (own | common)["x"].sum(-1))
-    return Tile(own, common, {}, length, DATASETS, ROWS, chunk), weight
+    return Rows(own, common, DATASETS, ROWS, chunk, length), weight
 
 
 def check_paths(function, params, tile, weight, point, drop_missing=False):
@@ -141,7 +143,7 @@ def check_paths(function, params, tile, weight, point, drop_missing=False):
         return value(flat), jax.jacfwd(value)(flat), -jax.jacfwd(jax.jacfwd(value))(flat)
 
     def by_path(likelihood, tile, point):
-        objective = Objective(likelihood, tile)
+        objective = log_likelihood(Tile(likelihood, tile))
         return [(part * objective.unit).T for part in objective.evaluator()(point.T)]
 
     @jax.jit
@@ -188,7 +190,7 @@ def test_random_densities(seed, tile, kind):
 
 def check_on_columns(function, params, point, **columns):
     rows = len(next(iter(columns.values())))
-    tile = Tile({name: np.array([column], float) for name, column in columns.items()}, {}, {}, None, 1, rows, rows)
+    tile = Rows({name: np.array([column], float) for name, column in columns.items()}, {}, 1, rows, rows)
     return check_paths(function, params, tile, np.ones((1, rows)), np.array([point])).tuned
 
 

@@ -10,7 +10,7 @@ from scipy import optimize, special, stats
 
 import autolik as al
 from autolik import models
-from autolik._declaration.declaration import by_name
+from autolik._signatures import by_name
 
 N = 196
 RNG = np.random.default_rng(0)
@@ -57,7 +57,7 @@ class Case(NamedTuple):
 
     @property
     def response(self):
-        return next(iter(self.model._specification.response.items()))
+        return next(iter(self.model._declaration.response.items()))
 
     def at(self, params):
         return self.law(**params, **self.covariates)
@@ -65,7 +65,7 @@ class Case(NamedTuple):
     def call(self, role, **more):
         """One of the model's functions on every row."""
         given = self.covariates | more
-        function = by_name(getattr(self.model._specification, role), role, [*self.truth, *given])
+        function = by_name(getattr(self.model._declaration, role), role, [*self.truth, *given])
         with jax.enable_x64(True):
             truth = {name: jax.numpy.asarray(value, float) for name, value in self.truth.items()}
             return np.asarray(jax.jit(jax.vmap(lambda row: function(**truth, **row)))(given))
@@ -191,7 +191,7 @@ def test_estimates_maximise_scipys_likelihood(case):
     assert fit.loglik == pytest.approx(top, rel=1e-11)
 
 
-@each([case for case in CASES if case.model._specification.logcdf])
+@each([case for case in CASES if case.model._declaration.logcdf])
 def test_tails_match_scipy(case):
     (name, support), law = case.response, case.at(case.truth)
     y = draw(case) * np.where(np.arange(N) % 4, 1, 3 if support.discrete else 1e-3) * 1.0

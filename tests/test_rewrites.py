@@ -15,9 +15,10 @@ from scipy import optimize
 from scipy.stats import gamma
 
 import autolik as al
-from autolik._compiler.density import trace
+from autolik._compiler.columns import Argument
 from autolik._compiler.likelihood import Likelihood
-from autolik._compiler.tracing import Argument
+from autolik._compiler.tracing import trace
+from autolik._core.row_sums import log_likelihood
 from autolik._data.batch import Batch, Stacked
 from autolik._parameters.layout import Layout
 from autolik._runner.run import run
@@ -45,11 +46,12 @@ def assert_as_written(function, values, paths=(True,)):
     with jax.enable_x64(True):
         expected = np.array(function({name: jnp.array(column) for name, column in values.items()}))
         density = trace(lambda **given: function(given), "logpdf", layout, [Argument(name, ()) for name in data])
+        likelihoods = [Likelihood(layout, density, tune=tune) for tune in paths]
     batch = Batch({name: Stacked(values[name][:, None]) for name in data}, {}, np.ones(len(expected), int))
     point, known = np.stack([values[name] for name in names], 1), ~np.isnan(expected)
     assert known.mean() > 0.1
-    for likelihood in (Likelihood(layout, density, tune=tune) for tune in paths):
-        found = run(lambda objective, point: objective.evaluator()(point.T).value, likelihood, batch, point)
+    for likelihood in likelihoods:
+        found = run(lambda tile, point: log_likelihood(tile).evaluator()(point.T).value, likelihood, batch, point)
         assert_allclose(found[known], expected[known], rtol=1e-12, atol=1e-12)
 
 

@@ -16,7 +16,6 @@ from scipy import optimize, special, stats
 import autolik as al
 from autolik._compiler.rounding import UNCOMPUTED
 from autolik._data.reading import read_one
-from autolik._inference.sample import Sample
 from autolik._problem.problem import Problem
 
 REAL, POSITIVE, NATURAL = al.real(), al.positive(), al.integers(1, inf)
@@ -327,9 +326,8 @@ def test_a_failed_quadrature_is_told_from_a_point_outside_the_support():
     def logpdf(x, mu):  # too rough to integrate above 1, and no density below -1
         return -((x - mu) ** 2) / 2 + jnp.where(mu > 1, 0.01 * jnp.sin(1e7 * x), 0) + jnp.log(mu + 1)
 
-    specification = al.Model(logpdf, {"mu": REAL}, response={"x": REAL}, normalize=True)._specification
-    sample = Sample.of(specification, read_one([0.0], specification.wanted))
-    problem = Problem(sample.likelihood(sample.layout), sample.batch, np.ones((1, 1), bool))
+    declaration = al.Model(logpdf, {"mu": REAL}, response={"x": REAL}, normalize=True)._declaration
+    problem = Problem.of(declaration, read_one([0.0], declaration.wanted))
     (value,), (noise,) = problem.values(np.array([[[0.0], [2.0], [-2.0]]]))
     assert_allclose(value, [stats.norm.logpdf(0), -inf, -inf])
     assert_allclose(noise, [0, inf, 0], atol=1e-12)

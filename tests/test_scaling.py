@@ -24,6 +24,7 @@ from numpy.testing import assert_array_equal
 
 import autolik as al
 from autolik._data.alignment import positions
+from autolik._fitting import fit as fitting
 from autolik._runner import progress
 
 pytestmark = pytest.mark.optimised  # as in the workers' processes, whose every bit must agree with ours
@@ -64,8 +65,8 @@ def long(xs):
 # One machine
 
 
-def test_slabs_keep_each_datasets_own_values(xs, monkeypatch):
-    monkeypatch.setattr(fitting, "_SLAB_STATE", 150)  # one or two datasets
+def test_portions_keep_each_datasets_own_values(xs, monkeypatch):
+    monkeypatch.setattr(fitting, "_PORTION_STATE", 150)  # one or two datasets
     mu, sigma = np.linspace(0, 1, len(xs)), np.r_[-1.0, np.ones(len(xs) - 1)]
     xs[5] = np.nan
     with pytest.warns(al.FitWarning, match="22 converged, 1 bad_start, 1 invalid_data"):
@@ -86,7 +87,7 @@ def test_working_memory_does_not_grow_with_the_batch(xs, monkeypatch):
         return peak - kept
 
     NORMAL.fit_many(xs)
-    monkeypatch.setattr(fitting, "_SLAB_STATE", 10**6)
+    monkeypatch.setattr(fitting, "_PORTION_STATE", 10**6)
     # All at once, the solver's state would take some 300 bytes a dataset.
     assert beyond_results(200_000) - beyond_results(50_000) < 40 * 150_000
 
@@ -127,19 +128,19 @@ def test_work_spreads_over_devices():
     assert done.returncode == 0, done.stderr
 
 
-@pytest.mark.parametrize("slab", [10**5, 10**9])
+@pytest.mark.parametrize("portion", [10**5, 10**9])
 @pytest.mark.parametrize(
     ("place", "delay", "shown"),
     [("terminal", 0, True), ("notebook", 0, True), ("log", 0, False), ("terminal", 1e6, False)],
 )
-def test_progress_shows_only_for_long_jobs_that_are_watched(xs, monkeypatch, slab, place, delay, shown):
+def test_progress_shows_only_for_long_jobs_that_are_watched(xs, monkeypatch, portion, place, delay, shown):
     stream = io.StringIO()
     stream.isatty = lambda: place == "terminal"
     shell = SimpleNamespace(kernel=None) if place == "notebook" else None
     monkeypatch.setitem(sys.modules, "IPython", SimpleNamespace(get_ipython=lambda: shell))
     monkeypatch.setattr(sys, "stderr", stream)
     monkeypatch.setattr(progress, "DELAY", delay)
-    monkeypatch.setattr(fitting, "_SLAB_STATE", slab)
+    monkeypatch.setattr(fitting, "_PORTION_STATE", portion)
     NORMAL.fit_many(np.tile(xs, (125, 1)))
     assert "/3.00k" in stream.getvalue() if shown else not stream.getvalue()
 
@@ -320,7 +321,7 @@ def test_each_worker_traces_the_model_once(client, traced, xs, long):
     assert set(pids) <= set(client.run(os.getpid).values())
 
 
-@pytest.mark.filterwarnings("ignore:.*Zarr (V3 specification|format 3)")
+@pytest.mark.filterwarnings("ignore:.*Zarr (V3 declaration|format 3)")
 def test_lazy_results_go_to_files(client, traced, field, long, tmp_path):
     model, _ = traced
     model.fit_many(field.chunk(lat=3, lon=4), dim="time", lazy=True).to_zarr(tmp_path / "fits.zarr")

@@ -11,7 +11,7 @@ from scipy import optimize
 from scipy import stats as scipy_stats
 
 import autolik as al
-from autolik._compiler.likelihood import Objective
+from autolik._core.objective import Term
 from benchmarks import awkward
 
 pytestmark = pytest.mark.filterwarnings("ignore::autolik.FitWarning")
@@ -319,12 +319,12 @@ def test_a_value_that_could_not_be_computed_is_no_edge(monkeypatch):
         model = al.Model(lambda x, mu: jnp.where(mu < 2, -((x - mu) ** 2), jnp.nan), {"mu": REAL})
         return model.fit(SPREAD, start={"mu": 0})
 
-    def failing(objective, point, measure=Objective.value_and_noise):
-        value, noise = measure(objective, point)
+    def failing(term, point, measure=Term.value_and_noise):
+        value, noise = measure(term, point)
         return value, jnp.where(jnp.isnan(value), jnp.inf, noise)
 
     assert fit().status == "nonregular"
-    monkeypatch.setattr(Objective, "value_and_noise", failing)
+    monkeypatch.setattr(Term, "value_and_noise", failing)
     assert fit().status == "not_converged"
 
 

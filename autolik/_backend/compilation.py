@@ -1,4 +1,4 @@
-"""Bounds the compiled kernels that all models together keep.
+"""Compiles kernels, and bounds how many all models together keep.
 
 Each executable holds memory mappings, about 70 with JAX 0.12 and over 300 before. Linux allows a process 65,530, and
 XLA crashes when they run out.
@@ -14,6 +14,14 @@ import jax
 
 MOST_EXECUTABLES = 320 if jax.__version_info__ >= (0, 12) else 64
 
+# The blocks keep the cores busy already, so XLA is not to split its loops among threads as well.
+CPU_OPTIONS: dict[str, Any] = {
+    "xla_cpu_prefer_vector_width": 512,
+    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
+}
+if jax.__version_info__ < (0, 11):  # its older code generator is then the quicker, to compile and to run
+    CPU_OPTIONS["xla_cpu_use_fusion_emitters"] = False
+
 _KEPT: "WeakSet[Retained]" = WeakSet()
 _CHANGING, _CLOCK = Lock(), count()
 
@@ -21,8 +29,9 @@ _CHANGING, _CLOCK = Lock(), count()
 class Retained:
     """A jitted function, which forgets its code if it is the least recently used of too many."""
 
-    def __init__(self, function: Callable[..., Any], **options: Any) -> None:
-        self._jit: Callable[[], Any] = lambda: jax.jit(lambda *args: function(*args), **options)
+    def __init__(self, function: Callable[..., Any]) -> None:
+        options = CPU_OPTIONS if jax.default_backend() == "cpu" else None
+        self._jit: Callable[[], Any] = lambda: jax.jit(lambda *args: function(*args), compiler_options=options)
         self._function, self._compiling, self._last_use = self._jit(), Lock(), 0
         self._shapes: set[Any] = set()
 

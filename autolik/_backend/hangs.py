@@ -16,7 +16,8 @@ import numpy as np
 from jax import lax
 from jax.extend import core
 
-from autolik._compiler.graph import bodies, is_float
+from autolik._backend.jaxprs import bodies
+from autolik._compiler.graph import is_float
 
 _LAPACK = {
     "cholesky", "eig", "eigh", "geqp3", "geqrf", "hessenberg", "householder_product", "lu", "ormqr", "qr", "schur",

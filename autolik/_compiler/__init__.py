@@ -1,4 +1,5 @@
-"""Turns a user's log-density into one function that gives value, score and curvature for a tile of datasets.
+"""Turns a user's function into a graph, repairs it, and differentiates it for one observation.
 
-All handling of jaxprs is in this package.
+`tracing` and `columns` make the `graph`. `precision`, `indices`, `repairs`, `exactness`, `extremes` and `branches` make
+it safe to differentiate. `entries`, `statistics`, `predictors`, `tuned` and `speedups` make its derivatives fast.
 """

@@ -1,4 +1,4 @@
-"""A user's function of parameters and data, traced, repaired and checked."""
+"""A function of parameters and one row of data, as a graph."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -9,15 +9,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from autolik._compiler import graph, precision, repairs
+from autolik._compiler import graph
 from autolik._compiler.branches import guard_branches
+from autolik._compiler.columns import Argument, Row
 from autolik._compiler.equivalence import structure
 from autolik._compiler.extremes import guard_extremes, meets_extremes
 from autolik._compiler.graph import Node
-from autolik._compiler.indices import check_indices, overrun_faults
-from autolik._compiler.tracing import Argument, Reader, Row
 from autolik._parameters.layout import Layout
-from autolik._snapshot import snapshot
 
 _MOST_FORWARD_PARAMETERS = 16
 
@@ -30,6 +28,7 @@ class Density:
     params: Mapping[str, Node]  # each parameter's value; after `in_box`, its coordinates: a scalar or a vector
     data: Mapping[str, Node]
     faults: Mapping[str, Node] = field(default_factory=dict)  # by message: whether this row is unusable
+    arguments: Sequence[Argument] = ()  # as the user gave the data
     guarded: bool = False  # against zeros and infinities in the data
 
     def __eq__(self, other: object) -> bool:
@@ -56,6 +55,8 @@ class Density:
         return replace(self, output=output, params=params)
 
     def guarding_extremes(self) -> "Density":
+        if self.extreme.equals(False):
+            return self
         (output,) = guard_extremes([self.output], self.params.values())
         return replace(self, output=output, guarded=True)
 
@@ -95,46 +96,17 @@ class Density:
         branches = "select_n" in graph.operations([self.output]) and size <= _MOST_FORWARD_PARAMETERS
         return (branches or graph.has_open_loop(self.output)) and not self.is_reverse_only
 
+    @property
+    def gradient(self) -> Callable[..., Any]:
+        return jax.jacfwd if self.is_forward else jax.jacrev
+
+    def row_scores(self, point: jax.Array, columns: Row) -> jax.Array:
+        """(rows, coordinates)."""
+        return jax.vmap(self.gradient(self), (None, 0))(point, columns)
+
     @cached_property
     def _differentiable(self) -> list[Node]:
         return [self.output] if self.is_forward else guard_branches([self.output], self.params.values())
 
     def __call__(self, point: jax.Array, row: Row) -> jax.Array:
         return graph.evaluate(self._differentiable, self.inputs(point, row))[0]
-
-
-def trace(function: Callable[..., Any], role: str, layout: Layout, arguments: Sequence[Argument] = ()) -> Density:
-    """`trace_values`, in the box of the layout."""
-    return trace_values(function, role, layout, arguments).in_box(layout)
-
-
-def trace_values(
-    function: Callable[..., Any], role: str, layout: Layout, arguments: Sequence[Argument] = ()
-) -> Density:
-    """Trace `function(**parameters, **data)`, with the present values of all that it reads. `role` is its name."""
-    dtype = jnp.result_type(float)
-    params = {name: graph.named(name, domain.shape, dtype) for name, domain, _ in layout}
-    data = {argument.name: graph.named(argument.name, argument.shape, dtype) for argument in arguments}
-    designs = {domain.like for domain in layout.domains}
-    thin = [argument.name for argument in arguments if argument.shape[-1:] == (1,) and argument.name not in designs]
-    with snapshot(function).tracing():
-        output, whole = precision.without_narrowing(Reader(function, role, params, data, arguments, thin).trace, role)
-    (checked,), overruns = check_indices([output], params.values())
-    centre = {params[name]: graph.constant(x, dtype) for name, x in layout.unflatten(layout.centre).items()}
-
-    faults = {
-        f"{name!r} is used as an index, but is not a whole number": graph.call(lambda x: x % 1 != 0, data[name])
-        for name in whole
-    }
-    for name, support in ((argument.name, argument.support) for argument in arguments if argument.support):
-        faults[f"{name!r} is not {support.describe()}, as the model's response says"] = graph.call(
-            support.excludes, data[name]
-        )
-    for bad, culprits in overrun_faults(overruns, output, checked, centre):
-        names = " or ".join(repr(name) for name, node in data.items() if node in culprits.inputs) or "a loop"
-        message = (
-            f"{names} indexes past the end of an array, or before its start. Indices count from 0, and pandas codes a "
-            "missing category as -1: make that NaN. To count from the end, write i % n"
-        )
-        faults[message] = graph.call(jnp.logical_or, faults.get(message, bad), bad)
-    return Density(repairs.repair([checked], params.values())[0], params, data, faults)

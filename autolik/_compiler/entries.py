@@ -61,14 +61,14 @@ def write_out(outputs: Sequence[Node], params: Collection[Node]) -> list[Node]:
         if found is None:
             return node
         found = np.asarray(found, object).reshape(node.shape)
-        whole = join(list(found.ravel()), node.shape) if node.shape else found.item()
+        whole = from_entries(list(found.ravel()), node.shape) if node.shape else found.item()
         written[whole] = found
         return whole
 
     return graph.rewrite(outputs, rule)
 
 
-def join(scalars: list[Node], shape: tuple[int, ...]) -> Node:
+def from_entries(scalars: list[Node], shape: tuple[int, ...]) -> Node:
     """The array with these entries. If they were all taken from one, it is that array itself, and needs no copy."""
     first = scalars[0]
     source = first.args[0].args[0] if first.op == "squeeze" and first.args[0].op == "slice" else None

@@ -4,41 +4,14 @@ Our own rewrites, XLA's and the processor's fused multiply-add each move a resul
 harmless, unless the result is compared or cancels: 49 * (1 / 49) is below 1.
 """
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax.extend import core
-from jax.interpreters import ad, batching, mlir
 
+from autolik._backend.fences import AS_DIVIDED, AS_WRITTEN
 from autolik._compiler import graph
 from autolik._compiler.graph import Node
 
-
-def _identity(lowered: Callable[..., jax.Array], define_batching: Callable[[core.Primitive], None]) -> core.Primitive:
-    """A primitive that stands for its first operand, until it is compiled."""
-    primitive = core.Primitive("as_written")
-    primitive.def_impl(lambda x, *_: x)
-    primitive.def_abstract_eval(lambda x, *_: x)
-    ad.primitive_jvps[primitive] = lambda values, tangents: (primitive.bind(*values), tangents[0])
-    define_batching(primitive)
-    mlir.register_lowering(primitive, mlir.lower_fun(lowered, multiple_results=False))
-    return primitive
-
-
-def _fenced(x: jax.Array) -> jax.Array:
-    """No compiler sees through the select."""
-    return jnp.where(x != x, np.nan, x)
-
-
-def _divided(quotient: jax.Array, top: jax.Array, bottom: jax.Array) -> jax.Array:
-    """XLA would multiply by the reciprocal of a divisor that the rows share."""
-    return _fenced(jnp.broadcast_to(top / jnp.where(top != top, np.nan, bottom), quotient.shape))
-
-
-_AS_WRITTEN = _identity(_fenced, batching.defvectorized)
-_AS_DIVIDED = _identity(_divided, batching.defbroadcasting)
 _COMPARISONS = {"eq", "ne", "lt", "le", "gt", "ge", "eq_to", "lt_to", "le_to", "sign"}
 _STEPS = _COMPARISONS | {"floor", "ceil", "round", "rem", "argmax", "argmin", "sort"}
 _APPROXIMATED = {"div", "pow", "sin", "cos", "log1p", "lgamma"}  # see `speedups`
@@ -66,7 +39,7 @@ def keep_exact(outputs: Sequence[Node], params: Collection[Node]) -> list[Node]:
     def mark(old: Node, node: Node) -> Node:
         if old not in marked or not graph.is_float(node.dtype):
             return node
-        primitive, operands = (_AS_DIVIDED, node.args) if node.op == "div" else (_AS_WRITTEN, ())
+        primitive, operands = (AS_DIVIDED, node.args) if node.op == "div" else (AS_WRITTEN, ())
         return graph.apply(primitive, [node, *operands], {}, node.shape, node.dtype)
 
     return graph.revise(outputs, mark)

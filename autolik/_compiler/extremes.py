@@ -14,6 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import NDArray
 
+from autolik._backend.jaxprs import bodies
 from autolik._compiler import graph
 from autolik._compiler.branches import stop_where
 from autolik._compiler.graph import Node, call
@@ -247,7 +248,7 @@ def _is_elementwise(node: Node) -> bool:
     """So is a function with a derivative of its own, such as `logaddexp`, if all its steps are."""
     if node.op != "custom_jvp_call":
         return node.op in graph.ELEMENTWISE
-    steps = [eqn for body in graph.bodies(node.params) for eqn in body.eqns if any(v.aval.shape for v in eqn.invars)]
+    steps = [eqn for body in bodies(node.params) for eqn in body.eqns if any(v.aval.shape for v in eqn.invars)]
     alike = len({arg.shape for arg in node.args if arg.inputs}) == 1
     return alike and {eqn.primitive.name for eqn in steps} <= graph.ELEMENTWISE | {"jit", "custom_jvp_call"}
 

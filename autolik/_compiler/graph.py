@@ -12,6 +12,7 @@ import numpy as np
 from jax.extend import core
 from jax.extend.core import primitives
 
+from autolik._backend.jaxprs import bodies
 from autolik._backend.library import asks_to_clip, replacement
 from autolik._types import Shape
 
@@ -327,16 +328,6 @@ def differentiate(outputs: Sequence[Node], scalar: Node) -> list[Node]:
         return jax.jvp(lambda x: evaluate(outputs, given | {scalar: x}), (at,), (1.0,))[1]
 
     return call(tangents, scalar, fixed)
-
-
-def bodies(params: Mapping[str, Any]) -> Iterator[Any]:
-    """The jaxprs among a primitive's parameters, and those nested in them at any depth."""
-    for param in params.values():
-        for body in param if isinstance(param, tuple) else [param]:
-            if hasattr(body, "eqns"):
-                yield body
-                for eqn in body.eqns:
-                    yield from bodies(eqn.params)
 
 
 def direct_bodies(flow: Node) -> list[Any]:

@@ -1,8 +1,6 @@
 """Keeps single precision out of a trace, or says that it got in. Evaluates a trace in another precision."""
 
-import sys
 import warnings
-import weakref
 from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeVar
@@ -11,35 +9,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from autolik._backend.jaxprs import bodies
 from autolik._compiler import graph
 from autolik._compiler.graph import Node
 
 T = TypeVar("T")
 
 CURE = "Outside autolik, JAX makes float32 arrays: make constants with NumPy, or inside the function."
-
-
-def call_users(function: Callable[..., Any], *args: Any) -> Any:
-    """`graph.call` for a user's function, which leaves the arrays that it closes over fit for 32-bit use.
-
-    JAX keeps to the precision in which it first saw a NumPy array, for as long as a cached trace holds that array.
-    """
-    borrowed: list[weakref.ref[Any]] = []
-
-    def note_arrays(jaxpr: Any) -> None:
-        constants = (value for body in graph.bodies({"jaxpr": jaxpr}) for value in getattr(body, "consts", ()))
-        borrowed.extend(weakref.ref(value) for value in constants if _is_borrowed(value))
-
-    traced = graph.call(function, *args, inspect=note_arrays)
-    if any(array() is not None for array in borrowed):
-        jax.clear_caches()
-    return traced
-
-
-def _is_borrowed(constant: Any) -> bool:
-    """Whether JAX's view of an array has an owner elsewhere, unlike one that was made during the trace."""
-    # The view holds one reference, and this call another.
-    return isinstance(constant, np.ndarray) and constant.base is not None and sys.getrefcount(constant.base) > 2
 
 
 def without_narrowing(trace: Callable[[], tuple[Node, T]], role: str) -> tuple[Node, T]:
@@ -63,7 +39,7 @@ def _narrow(dtype: Any) -> bool:
 def _loses_digits(node: Node) -> bool:
     if node.op == "constant":
         return _was_rounded(node.value)
-    inner = [var for body in graph.bodies(node.params) for eqn in body.eqns for var in (*eqn.invars, *eqn.outvars)]
+    inner = [var for body in bodies(node.params) for eqn in body.eqns for var in (*eqn.invars, *eqn.outvars)]
     return any(_narrow(getattr(var.aval, "dtype", None)) or _was_rounded(getattr(var, "val", 0)) for var in inner)
 
 
@@ -97,7 +73,7 @@ def _needs_own_types(node: Node) -> bool:
     """A body was traced for its types, a bit pattern has its width, and complex numbers are left as they are."""
     has_complex = any(isinstance(part.dtype, np.dtype) and part.dtype.kind == "c" for part in (node, *node.args))
     return bool(node.primitive) and (
-        has_complex or node.op == "bitcast_convert_type" or next(graph.bodies(node.params), None) is not None
+        has_complex or node.op == "bitcast_convert_type" or next(bodies(node.params), None) is not None
     )
 
 

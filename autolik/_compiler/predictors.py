@@ -9,7 +9,7 @@ import numpy as np
 
 from autolik._compiler import graph
 from autolik._compiler.density import Density
-from autolik._compiler.entries import join
+from autolik._compiler.entries import from_entries
 from autolik._compiler.exactness import is_exact_difference
 from autolik._compiler.graph import Node
 
@@ -91,5 +91,5 @@ def _describe(whole: Node, density: Density, differences: Sequence[Node]) -> Pre
     (offset,) = graph.substitute([node], given)
     slopes = graph.call(gradient, zeros, data)
     if not any(slope.shape for slope in slopes):
-        return Predictor(whole, positions, join(slopes, (len(slopes),)), offset)
+        return Predictor(whole, positions, from_entries(slopes, (len(slopes),)), offset)
     return Predictor(whole, positions, graph.call(jnp.hstack, slopes) if len(slopes) > 1 else slopes[0], offset)

@@ -10,10 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from autolik._compiler import graph
+from autolik._compiler.columns import Row
 from autolik._compiler.density import Density
 from autolik._compiler.graph import Node
 from autolik._compiler.speedups import with_fast_gamma
-from autolik._compiler.tracing import Row
 
 # A NaN with bits of its own. As a side of a `where`, it stands for a value that exists but could not be computed.
 UNCOMPUTED = float(np.uint64(0x7FF8_0000_0000_0001).view(np.float64))

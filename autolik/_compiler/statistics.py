@@ -20,21 +20,21 @@ _MOST_TERMS = 32
 _POLYNOMIAL = graph.SUMS | {"mul"}
 
 
-class Term(NamedTuple):
+class Product(NamedTuple):
     """A function of the parameters times a function of the data, where a condition on the parameters holds."""
 
     factor: Node
     addend: Node
     condition: Node = _ALWAYS
 
-    def __neg__(self) -> "Term":
+    def __neg__(self) -> "Product":
         return self._replace(factor=-self.factor)
 
-    def only_if(self, condition: Node) -> "Term":
+    def only_if(self, condition: Node) -> "Product":
         return self._replace(condition=call(jnp.logical_and, self.condition, condition))
 
 
-Terms = list[Term]
+Products = list[Product]
 
 
 def summarise(density: Density) -> tuple[Density, dict[str, Node]] | None:
@@ -64,19 +64,19 @@ def summarise(density: Density) -> tuple[Density, dict[str, Node]] | None:
 class _Separation:
     def __init__(self, density: Density) -> None:
         self._params, self._data = frozenset(density.params.values()), frozenset(density.data.values())
-        self._known: dict[Node, Terms | None] = {}
+        self._known: dict[Node, Products | None] = {}
 
-    def terms(self, output: Node) -> Terms | None:
+    def terms(self, output: Node) -> Products | None:
         for node in graph.walk([output], self._known):
             terms = self._separate(node) if not node.shape and node.dtype == float else None
             self._known[node] = terms if terms and len(terms) <= _MOST_TERMS else None
         return self._known[output]
 
-    def _separate(self, node: Node) -> Terms | None:
+    def _separate(self, node: Node) -> Products | None:
         if not node.depends_on(self._data):
-            return [Term(node, _ONE)]
+            return [Product(node, _ONE)]
         if not node.depends_on(self._params):
-            return [Term(_ONE, node)]
+            return [Product(_ONE, node)]
         if product := as_xlogy(node):
             return _xlogy(*map(self.terms, product))
         if is_exact_difference(node, self._params):
@@ -91,17 +91,19 @@ class _Separation:
             case "neg", [list(terms)]:
                 return [-term for term in terms]
             # A product of two sums stays whole: expanding (x - mu)**2, or cos(x - mu), would cancel.
-            case "mul", ([list(terms), [Term(p, d, test)]] | [[Term(p, d, test)], list(terms)]) if test is _ALWAYS:
-                return [Term(q * p, e * d, condition) for q, e, condition in terms]
-            case "div", [list(terms), [Term(p, d, test)]] if test is _ALWAYS:
-                return [Term(q / p, e / d, condition) for q, e, condition in terms]
+            case "mul", ([list(terms), [Product(p, d, test)]] | [[Product(p, d, test)], list(terms)]) if (
+                test is _ALWAYS
+            ):
+                return [Product(q * p, e * d, condition) for q, e, condition in terms]
+            case "div", [list(terms), [Product(p, d, test)]] if test is _ALWAYS:
+                return [Product(q / p, e / d, condition) for q, e, condition in terms]
             case "select_n", [_, *sides]:
                 return self._select(node.args[0], sides)
             case "log", _:
                 return self._log(node.args[0])
         return None
 
-    def _select(self, test: Node, sides: Sequence[Terms | None]) -> Terms | None:
+    def _select(self, test: Node, sides: Sequence[Products | None]) -> Products | None:
         if None in sides:
             return None
         if test.depends_on(self._params) and test.depends_on(self._data):
@@ -115,32 +117,32 @@ class _Separation:
             return [term.only_if(taken) for taken, term in chosen]
         return [term._replace(addend=call(_or_zero, taken, term.addend)) for taken, term in chosen]
 
-    def _log(self, argument: Node) -> Terms | None:
+    def _log(self, argument: Node) -> Products | None:
         if argument.op == "select_n":
             return self._select(argument.args[0], [self.terms(call(jnp.log, side)) for side in argument.args[1:]])
         match self._known[argument]:
-            case [Term(p, d, test)] if test is _ALWAYS:
+            case [Product(p, d, test)] if test is _ALWAYS:
                 log_p, log_d = (call(lambda x: jnp.log(abs(x)), part) for part in (p, d))
                 negative = [
-                    Term(
+                    Product(
                         _ONE,
                         call(lambda x, s=sign: _or_zero(s * x > 0, np.nan), d),
                         call(lambda x, s=sign: s * x < 0, p),
                     )
                     for sign in (1, -1)
                 ]
-                return [Term(log_p, _ONE), Term(_ONE, log_d), *negative]
+                return [Product(log_p, _ONE), Product(_ONE, log_d), *negative]
         return None
 
 
-def _xlogy(factor: Terms | None, log: Terms | None) -> Terms | None:
+def _xlogy(factor: Products | None, log: Products | None) -> Products | None:
     """A product in which zero times a logarithm that is not finite is zero."""
     if factor is None or log is None or len(factor) > 1 or factor[0].condition is not _ALWAYS:
         return None
     p, d, _ = factor[0]
     terms = []
     for q, e, condition in log:
-        term = Term(call(_times_log, p, q), call(_times_log, d, e), condition)
+        term = Product(call(_times_log, p, q), call(_times_log, d, e), condition)
         if p.inputs and e.inputs:  # the rows whose logarithm is not finite count only while p is not zero
             finite = call(jnp.isfinite, term.addend)
             rest = term._replace(addend=call(lambda ok, x: _or_zero(~ok, x), finite, term.addend))

@@ -1,0 +1,1 @@
+"""Objectives, their maxima and their expectations, in pure JAX. Nothing here knows of names, files or devices."""

@@ -1,6 +1,6 @@
 """The tuned path, second half: sum the derivatives of one observation over the rows of a tile."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -14,17 +14,17 @@ from autolik._compiler.graph import Node
 from autolik._compiler.precision import cast
 from autolik._compiler.speedups import speed_up
 from autolik._compiler.tuned import Scalar, Tuned
+from autolik._core.objective import Derivatives, Evaluator
 from autolik._core.rows import Rows, Take
 from autolik._core.sums import Sheet, weighted
 
-Triple = tuple[jax.Array, jax.Array, jax.Array]
 Sum = jax.Array | None  # with the dataset axis last; None where every term is zero
 
 _LEAST_VECTOR = 16
 
 
 @dataclass(frozen=True)
-class _Term:
+class _Contribution:
     """What a row adds to one block of the value, gradient or Hessian: a number, times up to two designs."""
 
     node: Node
@@ -32,21 +32,18 @@ class _Term:
     right: Node | None = None
 
 
-def bind(tuned: Tuned, rows: Rows, dtype: Any) -> Callable[[jax.Array], Triple]:
-    """Do once all that needs no parameters. Return the function from a point to value, gradient and Hessian.
-
-    `dtype` is that of the work on each row.
-    """
-    tile, data, scalars, blocks = rows.tile, tuned.density.data, tuned.scalars, _blocks(tuned)
-    terms: list[_Term] = jax.tree.leaves(blocks)
-    outputs, own = list(dict.fromkeys(term.node for term in terms)), {data[name] for name in tile.own}
+def bind(tuned: Tuned, rows: Rows, dtype: Any) -> Evaluator:
+    """Do once all that needs no parameters. `dtype` is that of the work on each row."""
+    data, scalars, blocks = tuned.density.data, tuned.scalars, _blocks(tuned)
+    terms: list[_Contribution] = jax.tree.leaves(blocks)
+    outputs, own = list(dict.fromkeys(term.node for term in terms)), {data[name] for name in rows.own}
     inputs, designs = [s.input for s in scalars], [s.design for s in scalars if s.design]
     own_design = any(design.depends_on(own) for design in designs)
-    whole = Sheet("tn" if own_design or 1 < tile.width < _LEAST_VECTOR else "nt", tile.rows, tile.width)
-    sheet, row_axis = whole._replace(rows=tile.chunk, dtype=dtype), whole.order.index("n")
+    whole = Sheet("tn" if own_design or 1 < rows.width < _LEAST_VECTOR else "nt", rows.height, rows.width)
+    sheet, row_axis = whole._replace(rows=rows.chunk, dtype=dtype), whole.order.index("n")
 
-    columns = {data[name]: whole.arrange(column) for name, column in tile.own.items()}
-    columns |= {data[name]: column for name, column in tile.shared.items()}
+    columns = {data[name]: whole.arrange(column) for name, column in rows.own.items()}
+    columns |= {data[name]: column for name, column in rows.shared.items()}
     needed = graph.frontier(outputs, inputs)
     hoisted = {node: cast(dtype, x) for node, x in whole.evaluate([*needed, *designs], columns, {}, own).items()}
     weight = None if rows.weight is None else whole.arrange(rows.weight).astype(dtype)
@@ -71,7 +68,7 @@ def bind(tuned: Tuned, rows: Rows, dtype: Any) -> Callable[[jax.Array], Triple]:
         values = dict(zip(outputs, weighed, strict=True))
         return jax.tree.map(lambda term: summers[term.left, term.right](values[term.node], take), blocks)
 
-    def evaluate(point: jax.Array) -> Triple:
+    def evaluate(point: jax.Array) -> Derivatives:
         # A GPU would round float32 to ten bits. In float64 the setting would only slow a CPU down.
         with jax.default_matmul_precision("highest" if dtype == np.float32 else None):
             totals = rows.sum_chunks(partial(of_chunk, point.astype(dtype)))
@@ -90,16 +87,16 @@ def sum_rows(nodes: Mapping[str, Node], data: Mapping[str, Node], rows: Rows) ->
 def _blocks(tuned: Tuned) -> Any:
     """The terms of the value, the gradient and the Hessian's lower triangle, with None for those that vanish."""
 
-    def term(node: Node, *scalars: int) -> _Term | None:
-        return None if node.equals(0) else _Term(node, *(tuned.scalars[i].design for i in scalars))
+    def term(node: Node, *scalars: int) -> _Contribution | None:
+        return None if node.equals(0) else _Contribution(node, *(tuned.scalars[i].design for i in scalars))
 
     bends = [[term(node, i, j) for j, node in enumerate(line)] for i, line in enumerate(tuned.bends)]
-    return _Term(tuned.value), [term(node, i) for i, node in enumerate(tuned.slopes)], bends
+    return _Contribution(tuned.value), [term(node, i) for i, node in enumerate(tuned.slopes)], bends
 
 
 def _assemble(
     scalars: list[Scalar], value: jax.Array, slopes: list[Sum], bends: list[list[Sum]], size: int, width: int
-) -> Triple:
+) -> Derivatives:
     lengths, count = [len(scalar.positions) for scalar in scalars], len(scalars)
 
     def filled(total: Sum, *shape: int) -> jax.Array:
@@ -118,7 +115,7 @@ def _assemble(
     if at.tolist() != list(range(size)):
         score = jnp.zeros((size, width)).at[at].add(score)
         hessian = jnp.zeros((size, size, width)).at[np.ix_(at, at)].add(hessian)
-    return value, score, hessian
+    return Derivatives(value, score, -hessian)
 
 
 def _pick(point: jax.Array, scalar: Scalar) -> jax.Array:

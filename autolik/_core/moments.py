@@ -1,6 +1,6 @@
 """Moments of the rows' scores: over the data as observed, or over all that the model could have given."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any, NamedTuple, Protocol
@@ -10,12 +10,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from autolik._compiler import general
-from autolik._compiler.likelihood import Objective
-from autolik._compiler.tracing import Row
-from autolik._law.law import Law
-from autolik._law.response import Response, as_key
+from autolik._compiler.columns import Row
+from autolik._compiler.likelihood import Likelihood
+from autolik._core.tile import Tile
+from autolik._declaration.response import Response
 from autolik._quadrature import Rule
+from autolik._seeds import as_key
 from autolik._types import NumpyOrJax
 
 DRAWS = 10_000  # in one run of Monte Carlo, over all rows
@@ -59,12 +59,14 @@ class Scheme(Protocol):
 
 
 class Case(NamedTuple):
+    """One row at one point."""
+
+    likelihood: Likelihood
+    point: jax.Array
     row: Row
-    params: Callable[[], Mapping[str, jax.Array]]
-    log_density: Callable[[Row], jax.Array]
-    score: Callable[[Row], jax.Array]
+    score: Callable[[Row], jax.Array]  # at other responses
     key: jax.Array
-    rows: int
+    rows: int  # that share the draws of a run
 
 
 @dataclass(frozen=True)
@@ -83,7 +85,7 @@ class Quadrature:
 
     def outcomes(self, case: Case) -> Outcomes:
         (name,) = self.response.names
-        law = Law(self.response.support, lambda y: case.log_density({name: y}))
+        law = self.response.law(case.likelihood, case.point, case.row)
         rule = law.rule(lambda y: self.resolve(y, case.score({name: y})))
         return Outcomes({name: rule.points}, rule.masses(law.logpdf), rule)
 
@@ -97,17 +99,25 @@ class MonteCarlo:
     response: Response
 
     def outcomes(self, case: Case) -> Outcomes:
-        count = self.count(case.rows)
-        draws = jax.vmap(lambda key: self.response.draw(key, case.params(), case.row))(
-            jax.random.split(case.key, count)
-        )
-        draws = lax.stop_gradient(draws)
+        count, layout, density = self.count(case.rows), case.likelihood.layout, case.likelihood.density
+        params = {name: layout.value(name, case.point[span]) for name, _, span in layout}
+        draw = partial(self.response.draw, params=params, row=case.row, columns=density.arguments)
+        draws = lax.stop_gradient(jax.vmap(draw)(jax.random.split(case.key, count)))
         # The ratio is one, but carries the derivative of the probabilities.
-        log_density = jax.vmap(case.log_density)(draws)
+        log_density = jax.vmap(lambda responses: density(case.point, {**case.row, **responses}))(draws)
         return Outcomes(draws, jnp.exp(log_density - lax.stop_gradient(log_density)) / count)
 
     def count(self, rows: int) -> int:
         return -(-DRAWS // rows)
+
+
+def expectation(response: Response) -> Scheme:
+    return Quadrature(response) if response.is_scalar else MonteCarlo(response)
+
+
+def free_axes(free: NumpyOrJax) -> NumpyOrJax:
+    """The basis of the coordinates themselves, with zeros for those that are held."""
+    return np.eye(free.shape[1]) * free[:, None]
 
 
 def scores(local: Local) -> jax.Array:
@@ -115,23 +125,25 @@ def scores(local: Local) -> jax.Array:
 
 
 def moments(
-    objective: Objective,
+    tile: Tile,
     point: jax.Array,
     basis: jax.Array,
-    key_data: jax.Array,
+    key_data: jax.Array | None = None,
     *,
     scheme: Scheme,
     features: Features = scores,
 ) -> Moments:
-    """A kernel. A coordinate whose row of the basis is zero is held, and its score may be anything."""
-    rows, density, layout = objective.rows, objective.likelihood.density, objective.likelihood.layout
-    response = getattr(scheme, "response", None)
+    """Σ wᵢ E[φᵢ] and Σ wᵢ E[φᵢ φᵢ'] for the features φ. With the score as φ, the second is Fisher's information.
+
+    A coordinate whose row of the basis is zero is held, and its score may be anything. With no keys, as within a
+    search, the draws are the same at every point.
+    """
+    rows, density, response = tile.rows, tile.likelihood.density, getattr(scheme, "response", None)
     if response and set(density.data) <= set(response.names):  # with no covariates, one row stands for all
-        first = {name: column[:, :1] for name, column in rows.each(dict).items()}
-        distinct, total = rows.with_one_row(first, {}), rows.total(rows.weight)
+        distinct, total = rows.with_one_row(rows.first()), rows.total(rows.weight)
     else:
         distinct, total = rows, jnp.ones(len(point))
-    differentiate = general.gradient(density)
+    key_data = jnp.zeros((len(point), 2), np.uint32) if key_data is None else key_data
 
     def of_row(row: Row, key: jax.Array, point: jax.Array, basis: jax.Array) -> Moments:
         moving = (basis != 0).any(1)
@@ -140,7 +152,7 @@ def moments(
             return density(at, {**row, **responses})
 
         def score(responses: Row, at: jax.Array = point) -> jax.Array:
-            return jnp.where(moving, differentiate(log_density, 1)(responses, at), 0.0) @ basis
+            return jnp.where(moving, density.gradient(log_density, 1)(responses, at), 0.0) @ basis
 
         def hessian(responses: Row) -> jax.Array:
             return jnp.where(moving, jax.jacfwd(score, 1)(responses, point), 0.0) @ basis
@@ -148,15 +160,12 @@ def moments(
         def log_ratios(responses: Row) -> jax.Array:
             return jax.vmap(partial(log_density, responses))(point + basis.T) - log_density(responses)
 
-        def params() -> dict[str, jax.Array]:
-            return {name: layout.value(name, point[span]) for name, _, span in layout}
-
-        outcomes = scheme.outcomes(Case(row, params, log_density, score, key, distinct.tile.chunk))
+        outcomes = scheme.outcomes(Case(tile.likelihood, point, row, score, key, distinct.chunk))
         return _average(outcomes, row, score, hessian, log_ratios, features)
 
     def of_chunk(columns: Row, weight: jax.Array, point: jax.Array, basis: jax.Array, key_data: jax.Array) -> Any:
         keys = jax.random.split(as_key(key_data), len(weight))
-        at_once = max(1, _NODES_AT_ONCE // (scheme.count(len(weight)) * distinct.tile.width))
+        at_once = max(1, _NODES_AT_ONCE // (scheme.count(len(weight)) * distinct.width))
         step = next(size for size in range(min(at_once, len(weight)), 0, -1) if len(weight) % size == 0)
         pieces = jax.tree.map(lambda array: array.reshape(-1, step, *array.shape[1:]), (columns, keys, weight))
 
@@ -167,7 +176,7 @@ def moments(
         return jax.tree.map(lambda part: part.sum(0), lax.map(of_piece, pieces))
 
     sums = distinct.sum_datasets(of_chunk, point, basis, key_data)
-    scale = jnp.where(objective.valid, total * objective.unit, np.nan)
+    scale = jnp.where(tile.valid, total * tile.unit, np.nan)
     return jax.tree.map(lambda part: (part.T * scale).T, sums)
 
 

@@ -1,11 +1,13 @@
-"""Safeguarded Newton-Raphson: one evaluation per iteration, inside a trust region.
+"""Newton's method inside a trust region, with one evaluation for each iteration (Nocedal and Wright, 2006, chapter 4).
 
-Every tolerance is in units of log-likelihood or of standard errors, never in those of a parameter. The solver only
-certifies regular maxima. Wherever else it stops, the caller finds out why.
+The step is H⁻¹ g for the score g and the curvature H. It stops when the Newton decrement √(g' H⁻¹ g), the distance to
+the maximum in standard errors, is small and H is steady and positive definite. No tolerance is in a parameter's units.
+The solver only certifies regular maxima. Wherever else it stops, the caller finds out why.
 """
 
 from collections.abc import Callable
 from enum import IntEnum
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -14,8 +16,8 @@ import numpy as np
 from jax import lax
 
 from autolik._backend.fusion import once
-from autolik._compiler.likelihood import Derivatives
 from autolik._core.linalg import diagonal, dot, identity, invert, times, total
+from autolik._core.objective import Derivatives, Objective, transposed
 from autolik._core.trust_region import damped_step
 from autolik._parameters.box import Box
 from autolik._types import NumpyOrJax
@@ -54,13 +56,16 @@ class Rules(NamedTuple):
     patient: NumpyOrJax  # go on while drifting, and spend more on each step
 
 
-class Climb(NamedTuple):
+class Solution(NamedTuple):
     search: Search
     stop: NumpyOrJax
     derivatives: Derivatives  # at the point, as evaluated
     estimate: NumpyOrJax  # one more Newton step on
     gain: NumpyOrJax  # what that step adds to the value
     covariance: NumpyOrJax  # of box coordinates
+    unit: NumpyOrJax = None  # of the objective
+    n: NumpyOrJax = None  # for the caller to add: the number of observations, and whether they are usable
+    valid: NumpyOrJax = None
 
 
 class _Proposal(NamedTuple):
@@ -70,7 +75,7 @@ class _Proposal(NamedTuple):
     full: NumpyOrJax  # it is Newton's step, unshortened
 
 
-class State(NamedTuple):
+class _State(NamedTuple):
     search: Search
     stop: NumpyOrJax
     derivatives: Derivatives
@@ -89,44 +94,70 @@ class _Newton(NamedTuple):
     regular: NumpyOrJax
 
 
-def climb(
-    evaluate: Callable[[jax.Array], Derivatives], solver: "Solver", search: Search, stragglers: jax.Array | int = 0
-) -> Climb:
-    """Iterate until no more than `stragglers` datasets are still under way."""
-    end = lax.while_loop(
-        lambda state: ~state.begun | (solver.under_way(state).sum() > stragglers),
+def begin(point: NumpyOrJax) -> Search:
+    return Search(
+        point, np.zeros(point.shape, point.dtype), np.zeros(len(point), point.dtype), np.zeros(len(point), int)
+    )
+
+
+def off_zero(point: NumpyOrJax) -> NumpyOrJax:
+    """Autodiff takes a wrong slope at exactly zero in formulas built from abs and max, as NumPyro's logits are."""
+    return point.__array_namespace__().where(point == 0, float(np.finfo(point.dtype).tiny) ** 0.65, point)
+
+
+def solve(objective: Objective, search: Search, rules: Rules, stragglers: jax.Array | int = 0) -> Solution:
+    """Iterate until no more than `stragglers` datasets are still under way. Arrays have a leading dataset axis."""
+    search, rules, basis = jax.tree.map(lambda x: x.transpose(*range(1, x.ndim), 0), (search, rules, objective.basis))
+    solver, evaluate = _Solver(objective.box, rules, basis), objective.evaluator()
+    end = (_python_loop if objective.on_host else lax.while_loop)(
+        lambda state: solver.goes_on(state, stragglers),
         lambda state: solver.advance(state, evaluate(solver.trial(state))),
         solver.begin(search),
     )
-    return solver.finish(end)
+    return solver.finish(end)._replace(unit=objective.unit)
 
 
-class Solver(NamedTuple):
-    """With a `basis`, steps are taken along its columns, and derivatives are expected in those."""
+def _python_loop(goes_on: Callable[[_State], jax.Array], step: Callable[[_State], _State], state: _State) -> _State:
+    while goes_on(state):
+        state = step(state)
+    return state
+
+
+_traced_once = partial(jax.jit, inline=True)  # for all models with the same bounds
+
+
+class _Solver(NamedTuple):
+    """Arrays have the dataset axis last. With a `basis`, steps and derivatives are along its columns."""
 
     box: Box
     rules: Rules
     basis: jax.Array | None = None
 
-    def begin(self, search: Search) -> State:
+    def begin(self, search: Search) -> _State:
         size, width = search.point.shape
         number, vector, matrix = (np.zeros((*[size] * rank, width), search.point.dtype) for rank in range(3))
         newton, standing = (
             _Newton(vector, matrix, vector, number, number > 0),
             _Proposal(vector, number, number, number > 0),
         )
-        return State(search, number.astype(np.int8), Derivatives(number, vector, matrix), newton, standing, np.False_)
+        return _State(search, number.astype(np.int8), Derivatives(number, vector, matrix), newton, standing, np.False_)
 
-    def under_way(self, state: State) -> jax.Array:
+    @_traced_once
+    def goes_on(self, state: _State, stragglers: jax.Array) -> jax.Array:
+        return ~state.begun | (self._under_way(state).sum() > stragglers)
+
+    def _under_way(self, state: _State) -> jax.Array:
         return (state.stop == Stop.NOT_YET) & (state.search.steps < self.rules.last_step)
 
-    def trial(self, state: State) -> jax.Array:
+    @_traced_once
+    def trial(self, state: _State) -> jax.Array:
         """The point to evaluate next."""
         return once(self._move(state.search.point, state.proposal.step))
 
-    def advance(self, state: State, found: Derivatives) -> State:
+    @_traced_once
+    def advance(self, state: _State, found: Derivatives) -> _State:
         """Accept or reject the trial point, decide whether to stop, and propose the next step."""
-        old, first, stepping = state.search, ~state.begun, self.under_way(state) & state.begun
+        old, first, stepping = state.search, ~state.begun, self._under_way(state) & state.begun
         trial, found = self.trial(state), once(found)
         score, curvature = self._in_steps(trial, found)
         finite = jnp.isfinite(once(found.value + total(score + total(curvature))))
@@ -152,9 +183,10 @@ class Solver(NamedTuple):
         proposal = proposal._replace(step=proposal.step + jnp.where(proposal.full & self.rules.free, jitter, 0.0))
         stop = jnp.where(first & ~finite, Stop.NOT_FINITE, self._verdict(state, accepted, newton, proposal))
         stop = jnp.where(state.stop == Stop.NOT_YET, stop, state.stop).astype(np.int8)
-        return State(search, stop, derivatives, newton, proposal, jnp.array(True))
+        return _State(search, stop, derivatives, newton, proposal, jnp.array(True))
 
-    def finish(self, state: State) -> Climb:
+    @_traced_once
+    def finish(self, state: _State) -> Solution:
         point, newton, free = state.search.point, state.newton, self.rules.free
         covariance = jnp.where(free & free[:, None], newton.inverse, 0.0)
         if self.basis is not None:
@@ -163,9 +195,10 @@ class Solver(NamedTuple):
         slope = jnp.where(free, self.box.slope(point), 0.0)
         covariance = covariance * slope * slope[:, None]
         estimate = self._move(point, newton.step)
-        return Climb(state.search, state.stop, state.derivatives, estimate, newton.distance**2 / 2, covariance)
+        gain = newton.distance**2 / 2
+        return transposed(Solution(state.search, state.stop, state.derivatives, estimate, gain, covariance))
 
-    def _merit(self, state: State, value: jax.Array, score: jax.Array) -> jax.Array:
+    def _merit(self, state: _State, value: jax.Array, score: jax.Array) -> jax.Array:
         """The gain of the proposed step over the gain predicted.
 
         Close to the maximum, rounding can swamp the gain. The slopes at both ends then measure it better.
@@ -191,7 +224,7 @@ class Solver(NamedTuple):
         slope = dot(score, step)
         return _Proposal(step, slope, slope - dot(step, times(curvature, step)) / 2, fits & (shrink == 1))
 
-    def _verdict(self, state: State, accepted: jax.Array, newton: _Newton, proposal: _Proposal) -> jax.Array:
+    def _verdict(self, state: _State, accepted: jax.Array, newton: _Newton, proposal: _Proposal) -> jax.Array:
         before, distance = state.newton.distance, newton.distance
         change, close = abs(newton.pivots / state.newton.pivots - 1).max(0), distance <= self.rules.tolerance
         # On a ridge the jitter alone makes a curvature, which looks steady if the distance has not changed.

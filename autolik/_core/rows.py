@@ -1,6 +1,6 @@
 """The data of a tile of datasets on the device: which rows count, and sums over them."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from autolik._compiler.tracing import Row
+from autolik._compiler.columns import Row
 
 T = TypeVar("T")
 Take = Callable[[jax.Array, int], jax.Array]  # cuts one chunk of rows from an array, along the given axis
@@ -16,37 +16,29 @@ Take = Callable[[jax.Array, int], jax.Array]  # cuts one chunk of rows from an a
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
-class Tile:
-    """A few datasets that are worked on together."""
+class Rows:
+    """The columns of a few datasets, and what each row counts for."""
 
     own: dict[str, jax.Array]  # (datasets, rows, ...)
     shared: dict[str, jax.Array]  # (rows, ...)
-    given: dict[str, jax.Array]  # (datasets, ...): values for a whole dataset
-    length: jax.Array | None  # (datasets,): the rows before the padding, if there is any
-    width: int = field(metadata={"static": True})
-    rows: int = field(metadata={"static": True})
-    chunk: int = field(metadata={"static": True})  # how many rows are worked on at once; it divides `rows`
-
-
-@dataclass(frozen=True)
-class Rows:
-    """A tile's data columns, and what each row counts for."""
-
-    tile: Tile
+    width: int = field(metadata={"static": True})  # datasets
+    height: int = field(metadata={"static": True})  # rows, padding included
+    chunk: int = field(metadata={"static": True})  # how many rows are worked on at once; it divides the height
+    length: jax.Array | None = None  # (datasets,): the rows before the padding, if there is any
     weight: jax.Array | None = None  # (datasets, rows); None where every row counts once
     frequency: jax.Array | None = None  # the part of the weight that stands for repeated rows
-    gaps: bool = False  # whether a row of weight zero may hold values that are not finite
+    gaps: bool = field(default=False, metadata={"static": True})  # a row of weight zero may not be finite
 
     def total(self, weight: jax.Array | None) -> jax.Array:
-        return jnp.full(self.tile.width, float(self.tile.rows)) if weight is None else weight.sum(1)
+        return jnp.full(self.width, float(self.height)) if weight is None else weight.sum(1)
 
     def weights(self) -> jax.Array:
-        return jnp.ones((self.tile.width, self.tile.rows)) if self.weight is None else self.weight
+        return jnp.ones((self.width, self.height)) if self.weight is None else self.weight
 
     def sum_chunks(self, function: Callable[[Take], T]) -> T:
         """Add up a function of each chunk of rows. Chunks stay in the cache, and those of mere padding are skipped."""
-        chunk, length = self.tile.chunk, self.tile.length
-        if chunk == self.tile.rows:
+        chunk, length = self.chunk, self.length
+        if chunk == self.height:
             return function(lambda array, axis: array)
 
         @jax.jit  # so that it is traced once for its shapes and its use
@@ -54,7 +46,7 @@ class Rows:
             return function(lambda array, axis: lax.dynamic_slice_in_dim(array, i * chunk, chunk, axis % array.ndim))
 
         zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(of_chunk, jnp.int64(0)))
-        count = self.tile.rows // chunk if length is None else -(-length.max() // chunk)
+        count = self.height // chunk if length is None else -(-length.max() // chunk)
         return lax.fori_loop(jnp.int64(0), count, lambda i, sums: jax.tree.map(jnp.add, sums, of_chunk(i)), zeros)
 
     def sum_datasets(self, function: Callable[..., T], *args: Any) -> T:
@@ -62,10 +54,9 @@ class Rows:
 
         A row that does not count is replaced by one that does, since masking a NaN would leave it in the gradient.
         """
-        tile = self.tile
-        first = jnp.zeros(tile.width, int) if self.weight is None else jnp.argmax(self.weight > 0, 1)
-        stand_in = {name: column[jnp.arange(tile.width), first] for name, column in tile.own.items()}
-        stand_in |= {name: column[first] for name, column in tile.shared.items()}
+        first = jnp.zeros(self.width, int) if self.weight is None else jnp.argmax(self.weight > 0, 1)
+        stand_in = {name: column[jnp.arange(self.width), first] for name, column in self.own.items()}
+        stand_in |= {name: column[first] for name, column in self.shared.items()}
 
         def of_dataset(own: Row, shared: Row, weight: jax.Array, spare: Row, *args: Any) -> T:
             columns = {**own, **shared}
@@ -74,8 +65,8 @@ class Rows:
             return function(columns, weight, *args)
 
         def of_chunk(take: Take) -> T:
-            own = {name: take(column, 1) for name, column in tile.own.items()}
-            shared = {name: take(column, 0) for name, column in tile.shared.items()}
+            own = {name: take(column, 1) for name, column in self.own.items()}
+            shared = {name: take(column, 0) for name, column in self.shared.items()}
             axes = (0, None, *[0] * (2 + len(args)))
             return jax.vmap(of_dataset, axes)(own, shared, take(self.weights(), 1), stand_in, *args)
 
@@ -83,9 +74,12 @@ class Rows:
 
     def each(self, function: Callable[[Row], T]) -> T:
         """A function of every row, padding included: (datasets, rows, ...)."""
-        tile = self.tile
-        of_dataset: Callable[..., T] = jax.vmap(lambda own, shared: function(own | shared), axis_size=tile.rows)
-        return jax.vmap(of_dataset, (0, None), axis_size=tile.width)(tile.own, tile.shared)
+        of_dataset: Callable[..., T] = jax.vmap(lambda own, shared: function(own | shared), axis_size=self.height)
+        return jax.vmap(of_dataset, (0, None), axis_size=self.width)(self.own, self.shared)
+
+    def first(self) -> Row:
+        """The first row of each dataset."""
+        return {name: column[:, 0] for name, column in self.each(dict).items()}
 
     def each_counted(self, function: Callable[[Row], T]) -> T:
         """As `each`, but a row that does not count is replaced by one that does. On padding, a loop might never end."""
@@ -100,9 +94,8 @@ class Rows:
 
     def as_one_row(self) -> "Rows":
         """Whole columns as a single row, for a joint likelihood."""
-        own = {name: column[:, None] for name, column in self.tile.own.items()}
-        shared = {name: column[None] for name, column in self.tile.shared.items()}
-        return self.with_one_row(own, shared)
+        return replace(self.with_one_row(self.own), shared={name: column[None] for name, column in self.shared.items()})
 
-    def with_one_row(self, own: Mapping[str, jax.Array], shared: Mapping[str, jax.Array]) -> "Rows":
-        return Rows(replace(self.tile, own=dict(own), shared=dict(shared), length=None, rows=1, chunk=1))
+    def with_one_row(self, row: Row) -> "Rows":
+        """From values with a dataset axis."""
+        return Rows({name: value[:, None] for name, value in row.items()}, {}, self.width, height=1, chunk=1)

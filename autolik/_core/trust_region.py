@@ -23,7 +23,7 @@ class _Damping(NamedTuple):
 def damped_step(score: jax.Array, curvature: jax.Array, radius: jax.Array, wanted: jax.Array) -> jax.Array:
     """Solve (curvature + ridge) step = score, with the ridge that makes the step about `radius` long.
 
-    The ridge is bracketed and refined as by Moré and Sorensen. Only the `wanted` datasets keep the loop going.
+    The ridge is bracketed and refined as by Moré and Sorensen (1983). Only the `wanted` datasets keep the loop going.
     """
     steepness = jnp.sqrt(dot(score, score))
 

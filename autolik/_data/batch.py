@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from autolik._data import mapped
 from autolik._data.encoding import Coding, Encoding
-from autolik._types import Floats, Ints, Mask, Shape
+from autolik._types import Ints, Mask, Shape
 
 # Row weights and cluster codes travel as columns, under names that no argument can have.
 FREQUENCY, WEIGHTS, CLUSTER = "<frequency>", "<weights>", "<cluster>"
@@ -102,7 +102,6 @@ class Batch:
     own: Mapping[str, Stacked | Ragged]
     shared: Mapping[str, NDArray[Any]]  # (rows, ...)
     lengths: Ints
-    given: Mapping[str, Floats] = field(default_factory=dict)  # (datasets, ...)
     single: bool = False  # it stems from one dataset, so that latency matters more than throughput
     pieces: bool = False  # the datasets are the parts of one, equally long but for the last
     scalars: frozenset[str] = frozenset()  # columns that were given as one number
@@ -135,9 +134,8 @@ class Batch:
         """These datasets, in this order and with repeats. No data are copied."""
         at = np.flatnonzero(datasets) if datasets.dtype == bool else np.asarray(datasets, np.intp)
         own = {name: column.take(at) for name, column in self.own.items()}
-        given = {name: values[at] for name, values in self.given.items()}
         origin = at if self.origin is None else self.origin[at]
-        return replace(self, own=own, lengths=self.lengths[at], given=given, origin=origin)
+        return replace(self, own=own, lengths=self.lengths[at], origin=origin)
 
     def rearranged(self, order: Ints) -> "Batch":
         """As if the datasets had been read in this order."""

@@ -11,33 +11,36 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
-from autolik._declaration.declaration import Function, Specification, by_name
+from autolik._declaration.declaration import Declaration
 from autolik._law.law import Law, interior, within
 from autolik._parameters.domains import Domain
+from autolik._signatures import Function, call_by_name
 
 Limit = float | str  # a number, or the name of a column
 
 
-def normalized(spec: Specification) -> Specification:
+def normalized(declaration: Declaration) -> Declaration:
     """Divide the density by its integral over the response."""
-    _scalar_response(spec, "normalize=True")
-    return replace(spec, logpdf=_signed(partial(_normalized_logpdf, spec), spec, "normalized"))
+    _scalar_response(declaration, "normalize=True")
+    return replace(declaration, logpdf=_signed(partial(_normalized_logpdf, declaration), declaration, "normalized"))
 
 
-def censored(spec: Specification) -> Specification:
+def censored(declaration: Declaration) -> Declaration:
     """Replace the response by `low` and `high`, between which it is known to lie."""
-    name, _ = _scalar_response(spec, "censored()")
-    if taken := sorted({"low", "high"} & (_arguments(spec).keys() - {name})):
+    name, _ = _scalar_response(declaration, "censored()")
+    if taken := sorted({"low", "high"} & (_arguments(declaration).keys() - {name})):
         raise ValueError(f"censored() gives the response as 'low' and 'high', but the model already uses {taken[0]!r}")
-    logpdf = _signed(partial(_censored_logpdf, spec), spec, "censored", add=("low", "high"), drop=name)
-    start = partial(_censored_start, spec) if callable(spec.start) else spec.start
-    return replace(spec, logpdf=logpdf, start=start, response={}, sample=None, logcdf=None, logsf=None, censored=True)
+    logpdf = _signed(partial(_censored_logpdf, declaration), declaration, "censored", add=("low", "high"), drop=name)
+    start = partial(_censored_start, declaration) if callable(declaration.start) else declaration.start
+    return replace(
+        declaration, logpdf=logpdf, start=start, response={}, sample=None, logcdf=None, logsf=None, censored=True
+    )
 
 
-def truncated(spec: Specification, low: Limit = -math.inf, high: Limit = math.inf) -> Specification:
+def truncated(declaration: Declaration, low: Limit = -math.inf, high: Limit = math.inf) -> Declaration:
     """Condition on the response lying from `low` to `high`, ends included."""
-    name, support = _scalar_response(spec, "truncated()")
-    limits = (_limit(spec, "low", low), _limit(spec, "high", high))
+    name, support = _scalar_response(declaration, "truncated()")
+    limits = (_limit(declaration, "low", low), _limit(declaration, "high", high))
     first, last = within(
         support, -math.inf if isinstance(low, str) else low, math.inf if isinstance(high, str) else high
     )
@@ -46,11 +49,11 @@ def truncated(spec: Specification, low: Limit = -math.inf, high: Limit = math.in
 
     def signed(function: Function) -> Function:
         columns = [limit for limit in limits if isinstance(limit, str)]
-        return _signed(partial(function, spec, limits), spec, "truncated", add=columns)
+        return _signed(partial(function, declaration, limits), declaration, "truncated", add=columns)
 
-    has_tails = spec.logcdf or spec.logsf
+    has_tails = declaration.logcdf or declaration.logsf
     return replace(
-        spec,
+        declaration,
         logpdf=signed(_truncated_logpdf),
         response={name: replace(support, low=first, high=last)},
         sample=None,
@@ -59,13 +62,13 @@ def truncated(spec: Specification, low: Limit = -math.inf, high: Limit = math.in
     )
 
 
-def _normalized_logpdf(spec: Specification, /, **values: Any) -> Array:
-    y, law = _split(spec, values)
+def _normalized_logpdf(declaration: Declaration, /, **values: Any) -> Array:
+    y, law = _split(declaration, values)
     return law.logpdf(y) - law.integrate(law.support.low, law.support.high)
 
 
-def _censored_logpdf(spec: Specification, /, *, low: Array, high: Array, **values: Any) -> Array:
-    law = Law.of(spec, values)
+def _censored_logpdf(declaration: Declaration, /, *, low: Array, high: Array, **values: Any) -> Array:
+    law = _law(declaration, values)
     low, high = jnp.asarray(low, float), jnp.asarray(high, float)
     exact = low == high
     # Each kind of row gives the other kind's formula something harmless, to keep NaN out of the derivatives.
@@ -74,12 +77,12 @@ def _censored_logpdf(spec: Specification, /, *, low: Array, high: Array, **value
     return jnp.where(exact, log_density, law.log_mass(low, jnp.where(exact, math.inf, high)))
 
 
-def _censored_start(spec: Specification, /, *, low: Array, high: Array, **columns: Array) -> Any:
-    assert callable(spec.start)
-    ((name, support),) = spec.response.items()
+def _censored_start(declaration: Declaration, /, *, low: Array, high: Array, **columns: Array) -> Any:
+    assert callable(declaration.start)
+    ((name, support),) = declaration.response.items()
     y = _typical(support, low, high)
     columns[name] = jnp.where(jnp.isnan(y), jnp.nanmean(y), y)
-    return by_name(spec.start, "start", list(columns))(**columns)
+    return call_by_name(declaration.start, "start", **columns)
 
 
 def _typical(support: Domain, low: Array, high: Array) -> Array:
@@ -89,65 +92,69 @@ def _typical(support: Domain, low: Array, high: Array) -> Array:
     return jnp.where(jnp.isinf(middle), math.nan, jnp.floor(middle) if support.discrete else middle)
 
 
-def _truncated_logpdf(spec: Specification, limits: Sequence[Limit], /, **values: Any) -> Array:
-    y, law = _split(spec, values)
+def _truncated_logpdf(declaration: Declaration, limits: Sequence[Limit], /, **values: Any) -> Array:
+    y, law = _split(declaration, values)
     low, high = _read(limits, values)
     return jnp.where((y < low) | (y > high), -math.inf, law.logpdf(y)) - law.log_mass(low, high)
 
 
-def _truncated_logcdf(spec: Specification, limits: Sequence[Limit], /, **values: Any) -> Array:
-    y, law = _split(spec, values)
+def _truncated_logcdf(declaration: Declaration, limits: Sequence[Limit], /, **values: Any) -> Array:
+    y, law = _split(declaration, values)
     low, high = _read(limits, values)
     return jnp.where(y < low, -math.inf, law.log_mass(low, jnp.clip(y, low, high))) - law.log_mass(low, high)
 
 
-def _truncated_logsf(spec: Specification, limits: Sequence[Limit], /, **values: Any) -> Array:
-    y, law = _split(spec, values)
+def _truncated_logsf(declaration: Declaration, limits: Sequence[Limit], /, **values: Any) -> Array:
+    y, law = _split(declaration, values)
     low, high = _read(limits, values)
     above = jnp.floor(y) + 1 if law.support.discrete else y
     return jnp.where(above > high, -math.inf, law.log_mass(jnp.clip(above, low, high), high)) - law.log_mass(low, high)
 
 
-def _split(spec: Specification, values: Mapping[str, Any]) -> tuple[Array, Law]:
+def _split(declaration: Declaration, values: Mapping[str, Any]) -> tuple[Array, Law]:
     """The response, and its distribution given all else that the original model takes."""
-    (name,) = spec.response
-    others = _arguments(spec).keys() - {name}
-    return values[name], Law.of(spec, {key: value for key, value in values.items() if key in others})
+    (name,) = declaration.response
+    others = _arguments(declaration).keys() - {name}
+    return values[name], _law(declaration, {key: value for key, value in values.items() if key in others})
+
+
+def _law(declaration: Declaration, values: Mapping[str, Any]) -> Law:
+    return declaration.law(lambda function, role, response: call_by_name(function, role, **values, **response))
 
 
 def _read(limits: Sequence[Limit], values: Mapping[str, Any]) -> list[Any]:
     return [jnp.asarray(values[limit], float) if isinstance(limit, str) else limit for limit in limits]
 
 
-def _limit(spec: Specification, role: str, limit: object) -> Limit:
+def _limit(declaration: Declaration, role: str, limit: object) -> Limit:
     if isinstance(limit, Real) and not math.isnan(limit):
         return float(limit)
     if not isinstance(limit, str) or not limit.isidentifier():
         raise ValueError(f"{role} must be a number, or a column name that is a Python identifier, not {limit!r}")
-    if limit in spec.params or limit in spec.response:
+    if limit in declaration.params or limit in declaration.response:
         raise ValueError(f"{role}={limit!r} must name a column of limits, not a parameter or the response")
     return limit
 
 
-def _scalar_response(spec: Specification, feature: str) -> tuple[str, Domain]:
-    spec.require_rows(feature)
-    if not spec.has_scalar_response:
+def _scalar_response(declaration: Declaration, feature: str) -> tuple[str, Domain]:
+    declaration.require_rows(feature)
+    if not declaration.has_scalar_response:
         raise ValueError(f"{feature} needs a model with one scalar response, as in response={{'x': al.positive()}}")
-    return next(iter(spec.response.items()))
+    return next(iter(declaration.response.items()))
 
 
-def _arguments(spec: Specification) -> dict[str, Any]:
+def _arguments(declaration: Declaration) -> dict[str, Any]:
     """The default of each data argument and parameter."""
-    declared = inspect.signature(spec.logpdf).parameters
-    defaults = {name: declared[name].default for name in spec.wanted.optional}
-    return dict.fromkeys([*spec.wanted.required, *spec.params], inspect.Parameter.empty) | defaults
+    declared = inspect.signature(declaration.logpdf).parameters
+    defaults = {name: declared[name].default for name in declaration.wanted.optional}
+    return dict.fromkeys([*declaration.wanted.required, *declaration.params], inspect.Parameter.empty) | defaults
 
 
-def _signed(function: Any, spec: Specification, kind: str, add: Sequence[str] = (), drop: str = "") -> Function:
+def _signed(function: Any, declaration: Declaration, kind: str, add: Sequence[str] = (), drop: str = "") -> Function:
     """Give a function of keywords the arguments of the model's logpdf, with some changes."""
-    arguments = {name: default for name, default in _arguments(spec).items() if name != drop}
+    arguments = {name: default for name, default in _arguments(declaration).items() if name != drop}
     arguments |= dict.fromkeys(add, inspect.Parameter.empty)
-    function.__name__ = f"{kind} {getattr(spec.logpdf, '__name__', 'logpdf')}"
+    function.__name__ = f"{kind} {getattr(declaration.logpdf, '__name__', 'logpdf')}"
     function.__signature__ = inspect.Signature(
         [inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=value) for name, value in arguments.items()]
     )

@@ -1,31 +1,34 @@
 """A model's functions, checked, and bound to the shapes of some data."""
 
-import inspect
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
+import jax
+import jax.numpy as jnp
+
 from autolik._backend.settings import own_settings
-from autolik._compiler.density import trace_values
-from autolik._compiler.likelihood import Traced
-from autolik._compiler.tracing import Argument
+from autolik._compiler import tracing
+from autolik._compiler.columns import Argument, Row
+from autolik._compiler.likelihood import Likelihood
 from autolik._data.batch import CLUSTER, FREQUENCY, WEIGHTS, Batch
 from autolik._data.inputs import Wanted
+from autolik._law.law import Law
 from autolik._parameters.domains import Domain
 from autolik._parameters.layout import Layout
+from autolik._recent import recall
+from autolik._signatures import Function, arguments, by_name
 from autolik._snapshot import Snapshot, snapshot
 
-Function = Callable[..., Any]
 Columns = tuple[Argument, ...]
 
 _MOST_PARAMETERS = 4096
-_KEPT = 32  # traces, and what is compiled from them, for each model
 
 
 @dataclass(frozen=True, eq=False)
-class Specification:
+class Declaration:
     logpdf: Function
     params: Mapping[str, Domain]
     start: Mapping[str, Any] | Function | None = None
@@ -71,6 +74,16 @@ class Specification:
     def has_scalar_response(self) -> bool:
         return len(self.response) == 1 and not any(domain.shape or domain.like for domain in self.response.values())
 
+    def law(self, call: Callable[[Function, str, Row], Any]) -> Law:
+        """Of a scalar response. `call(function, role, response)` gives a function the parameters and the covariates."""
+        ((name, support),) = self.response.items()
+
+        def at(function: Function, role: str, y: Any) -> jax.Array:
+            return jnp.asarray(call(function, role, {name: jnp.asarray(y, float)}), float).reshape(())
+
+        tails = {role: partial(at, function, role) for role in ("logcdf", "logsf") if (function := getattr(self, role))}
+        return Law(support, partial(at, self.logpdf, "logpdf"), **tails)
+
     def require_rows(self, feature: str) -> None:
         if self.joint:
             raise ValueError(f"{feature} needs independent rows, which a model with joint=True does not have")
@@ -105,35 +118,35 @@ class Specification:
             if name not in (FREQUENCY, WEIGHTS, CLUSTER)
         )
 
-    def traced(self, layout: Layout, columns: Columns) -> Traced:
+    def likelihood(self, layout: Layout, columns: Columns) -> Likelihood:
         """With the present values of all that the functions read."""
-        key, state = (layout.domains, columns), snapshot(self.logpdf, self.log_prior)
-        known = self._traces.get(key, {})
-        if found := known.get(state):
-            return found
-        with own_settings():
-            new = self.trace(layout, columns)
-        # Much of what changes has no bearing on the trace, and then its compiled code still serves.
-        found = next((old for old in known.values() if old.computes_as(new)), new)
-        _keep(known, state, found)
-        _keep(self._traces, key, known)
-        return found
+        known = recall(self._traces, (layout.domains, columns), dict)
+
+        def trace_again() -> Likelihood:
+            with own_settings():
+                new = self.trace(layout, columns)
+            # Much of what changes has no bearing on the trace, and then its compiled code still serves.
+            return next((old for old in list(known.values()) if old.computes_as(new)), new)
+
+        return recall(known, snapshot(self.logpdf, self.log_prior), trace_again)
 
     @cached_property
-    def _traces(self) -> dict[Any, dict[Snapshot, Traced]]:
+    def _traces(self) -> dict[Any, dict[Snapshot, Likelihood]]:
         return {}
 
-    def trace(self, layout: Layout, columns: Columns) -> Traced:
+    def trace(self, layout: Layout, columns: Columns) -> Likelihood:
         """In JAX's present precision."""
-        density = trace_values(self.logpdf, "logpdf", layout, columns)
+        density = tracing.trace(self.logpdf, "logpdf", layout, columns)
         if self.censored:
             density = density.refusing("'low' is above 'high'", lambda row: row["low"] > row["high"])
-        prior = self.log_prior and trace_values(by_name(self.log_prior, "log_prior", layout.names), "log_prior", layout)
-        return Traced(density, prior, self.joint)
+        prior = self.log_prior and tracing.trace(
+            by_name(self.log_prior, "log_prior", layout.names), "log_prior", layout
+        )
+        return Likelihood(layout, density, prior, self.joint)
 
-    def is_still(self, traced: Traced, layout: Layout, columns: Columns) -> bool:
+    def is_still(self, traced: Likelihood, columns: Columns) -> bool:
         try:
-            present = self.traced(layout, columns)
+            present = self.likelihood(traced.layout, columns)
         except Exception:  # what the functions read may be gone
             return False
         return present is traced or present.computes_as(traced)
@@ -145,35 +158,6 @@ class Specification:
                 f"{feature} needs the model as it was, but values that its functions read have changed since the fit. "
                 "Fit again, or put them back"
             )
-
-
-def _keep(cache: dict[Any, Any], key: Any, value: Any) -> None:
-    cache[key] = value
-    for oldest in list(cache)[:-_KEPT]:
-        cache.pop(oldest, None)
-
-
-def by_name(function: Function, role: str, offered: Sequence[str]) -> Function:
-    """A function that takes all that is offered, by keyword, and passes on what this one asks for."""
-    named, takes_any = arguments(function, role)
-    if unknown := [name for name, required in named.items() if required and name not in offered]:
-        raise ValueError(
-            f"{role} takes {unknown[0]!r}, but its arguments must be among {', '.join(map(repr, offered))}"
-        )
-    return lambda **values: function(**{name: value for name, value in values.items() if takes_any or name in named})
-
-
-def arguments(function: Function, role: str) -> tuple[dict[str, bool], bool]:
-    """Whether each named argument is required, and whether any keyword is accepted."""
-    if not callable(function):
-        raise ValueError(f"{role} must be a function, not a {type(function).__name__}")
-    found = inspect.signature(function).parameters.values()
-    if by_position := [arg.name for arg in found if arg.kind is arg.POSITIONAL_ONLY and arg.default is arg.empty]:
-        raise ValueError(f"{role} is called by keyword, but its argument {by_position[0]!r} is positional only")
-    named = {
-        arg.name: arg.default is arg.empty for arg in found if arg.kind in (arg.POSITIONAL_OR_KEYWORD, arg.KEYWORD_ONLY)
-    }
-    return named, any(arg.kind is arg.VAR_KEYWORD for arg in found)
 
 
 def _check_domains(domains: Any, role: str) -> None:

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from autolik._data.source import Source
-from autolik._declaration.declaration import Specification
+from autolik._declaration.declaration import Declaration
 from autolik._fitting.fit import Options
 
 if TYPE_CHECKING:
@@ -12,12 +12,12 @@ if TYPE_CHECKING:
 
 
 def plan(
-    specification: Specification, source: Source, options: Options, missing: str, lazy: bool
+    declaration: Declaration, source: Source, options: Options, missing: str, lazy: bool
 ) -> "ChunkedGrid | PartitionedFrame":
     if source.is_partitioned:
         from autolik._distributed.frames import PartitionedFrame
 
-        return PartitionedFrame(specification, source, options, missing, lazy)
+        return PartitionedFrame(declaration, source, options, missing, lazy)
     from autolik._distributed.arrays import ChunkedGrid
 
-    return ChunkedGrid(specification, source.grid, options, missing)
+    return ChunkedGrid(declaration, source.grid, options, missing)

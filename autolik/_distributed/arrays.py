@@ -17,14 +17,13 @@ from autolik._data.grids import Grid, cells
 from autolik._data.inputs import Inputs
 from autolik._data.reading import arrange_many, outline, read_many
 from autolik._data.tables import Labelled, is_dask, plain
-from autolik._declaration.declaration import Specification
+from autolik._declaration.declaration import Declaration
 from autolik._distributed.job import Job, sent_once, settle_formulas
+from autolik._fit import Fit
 from autolik._fitting.estimates import Estimates
 from autolik._fitting.fit import Options
-from autolik._inference.analysis import Analysis
-from autolik._inference.sample import Sample
+from autolik._problem.problem import Problem
 from autolik._report import export
-from autolik._report.export import fit_dataset
 from autolik._types import Ints, Shape
 
 if TYPE_CHECKING:
@@ -34,7 +33,7 @@ Block = tuple[slice, ...]
 
 
 class ChunkedGrid:
-    def __init__(self, specification: Specification, grid: Grid, options: Options, missing: str) -> None:
+    def __init__(self, declaration: Declaration, grid: Grid, options: Options, missing: str) -> None:
         self.axes = grid.axes
         chunks, parts = _chunked(grid)
         self._counts = tuple(map(len, chunks))
@@ -54,12 +53,12 @@ class ChunkedGrid:
         inputs = replace(grid.inputs, own=empty, shared=shared, tables=(), stacked=True)
         inputs = settle_formulas(inputs, list(map(delayed(arrange_many), blocks_of(inputs))))
         self._grid = replace(grid, inputs=replace(grid.inputs, recipes=inputs.recipes))
-        sample = Sample.of(specification, outline(inputs), missing)
-        self._job = Job.of(sample, options.along(self.axes), self.axes.size)
+        problem = Problem.of(declaration, outline(inputs), missing)
+        self._job = Job.of(problem, options.along(self.axes), self.axes.size)
         self._batches = [delayed(read_many)(block) for block in blocks_of(inputs)]
 
-    def fit(self) -> Analysis:
-        return self._job.gather(compute(*self._tasks(_fit)), self._batches, self._grid.read)
+    def fit(self) -> Fit:
+        return self._job.gather(compute(*self._tasks(_fit)), self._batches, self._grid.read, self.axes)
 
     def lazy(self) -> "xr.Dataset":
         """Each task gives one record for each of its cells, and each variable is a field of those records."""
@@ -124,5 +123,5 @@ def _records(job: Job, batch: Batch, block: Block, shape: Shape, dtype: np.dtype
 
 
 def _dataset(job: Job, estimates: Estimates) -> "xr.Dataset":
-    found = fit_dataset(job.analysis(estimates), Axes.numbered(len(estimates.status)))
+    found = job.result(estimates, Axes.numbered(len(estimates.status))).to_xarray()
     return found.assign(n=found.n.astype(float))  # whether it is whole is known only once all blocks are done

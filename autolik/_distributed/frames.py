@@ -18,22 +18,19 @@ from autolik._data.keys import Groups
 from autolik._data.reading import arrange_groups, arrange_rows, outline, read_keys
 from autolik._data.source import Source
 from autolik._data.tables import is_dask
-from autolik._declaration.declaration import Specification
+from autolik._declaration.declaration import Declaration
 from autolik._distributed.job import Job, sent_once, settle_formulas
+from autolik._fit import Fit
 from autolik._fitting.estimates import Estimates
 from autolik._fitting.fit import Options
-from autolik._inference.analysis import Analysis
-from autolik._inference.sample import Sample
-from autolik._report.export import fit_frame
+from autolik._problem.problem import Problem
 from autolik._types import Ints
 
 _ROW = "<row>"
 
 
 class PartitionedFrame:
-    def __init__(
-        self, specification: Specification, source: Source, options: Options, missing: str, lazy: bool
-    ) -> None:
+    def __init__(self, declaration: Declaration, source: Source, options: Options, missing: str, lazy: bool) -> None:
         if source.by is None:
             raise ValueError("name the groups of a Dask dataframe with by=")
         source = replace(source, data=_with_keys(source.data, source.by))
@@ -59,16 +56,16 @@ class PartitionedFrame:
             grouped = inputs.shared or any(formula.is_lagged for formula in inputs.formulas.values())
             blocks, by = (parts, self._by) if grouped else (frame.to_delayed(), None)
             inputs = settle_formulas(inputs, [delayed(_arranged)(common, block, by) for block in blocks])
-        sample = Sample.of(specification, outline(inputs), missing)
-        self._job = Job.of(sample, options.along(self.axes), None if index is None else self.axes.size)
+        problem = Problem.of(declaration, outline(inputs), missing)
+        self._job = Job.of(problem, options.along(self.axes), None if index is None else self.axes.size)
 
         common, read = sent_once(inputs), delayed(_read, nout=3)
         self._parts = [read(common, part, self._by, index) for part in parts]
 
-    def fit(self) -> Analysis:
+    def fit(self) -> Fit:
         job, task = sent_once(self._job), delayed(_fit)
         fitted = compute(*(task(job, batch, datasets) for batch, datasets, _ in self._parts))
-        return self._job.gather(fitted, [batch for batch, _, _ in self._parts], self._read_whole)
+        return self._job.gather(fitted, [batch for batch, _, _ in self._parts], self._read_whole, self.axes)
 
     def lazy(self) -> Any:
         job, task = sent_once(self._job), delayed(_table)
@@ -138,6 +135,6 @@ def _fit(job: Job, batch: Batch | None, datasets: Ints) -> tuple[Ints, Estimates
 
 def _table(job: Job, batch: Batch | None, datasets: Ints, keys: pd.DataFrame) -> pd.DataFrame:
     """The keys come straight from the data, so that every partition has them in the same types."""
-    table = fit_frame(job.analysis(_fit(job, batch, datasets)[1]), Axes())
+    table = job.result(_fit(job, batch, datasets)[1], Axes()).to_frame()
     keys = keys.iloc[np.repeat(np.arange(len(keys)), job.template.layout.size)].reset_index(drop=True)
     return pd.concat([keys.rename(columns={name: f"{name}_" for name in table}), table], axis=1)

@@ -11,18 +11,19 @@ import numpy as np
 from dask.base import compute
 from dask.delayed import delayed
 
-from autolik._arrays import put
+from autolik._arrays import join, take
+from autolik._data.axes import Axes
 from autolik._data.batch import Batch
 from autolik._data.designs import designs
 from autolik._data.formulas import Design
 from autolik._data.inputs import Inputs
 from autolik._distributed.absent import Absent, Remote
+from autolik._fit import Fit
 from autolik._fitting.estimates import Estimates
-from autolik._fitting.fit import Options
+from autolik._fitting.fit import Options, fit
 from autolik._fitting.starts.initial import Initial
 from autolik._inference import covariance
-from autolik._inference.analysis import Analysis
-from autolik._inference.sample import Sample
+from autolik._problem.problem import Problem
 from autolik._runner.workers import IN_TASK
 from autolik._types import Ints
 
@@ -59,62 +60,62 @@ class Job:
     initial: Initial
     options: Options
     drop_missing: bool
-    template: Analysis  # of no datasets
+    template: Fit  # of no datasets
 
     @classmethod
-    def of(cls, outline: Sample, options: Options, count: int | None) -> "Job":
+    def of(cls, outline: Problem, options: Options, count: int | None) -> "Job":
         """The options are checked here, once, on a sample with no data."""
         if options.trace:
             raise ValueError("trace=True does not work on Dask collections: trace a part of the data in memory")
         initial = options.checked(outline, count)
         starts = tuple(PerProcess(start) if callable(start) else start for start in initial.sources)
-        template = Analysis.of(outline, fitting.unfitted(0, initial.free), options.firth)
+        template = Fit._of(outline, Estimates.unfitted(0, initial.free), Axes.numbered(0), options.firth)
         return cls(
-            PerProcess(outline.specification),
+            PerProcess(outline.declaration),
             PerProcess(options.optimizer),
             starts,
             replace(initial, sources=()),
             Options(restarts=options.restarts, firth=options.firth),
             outline.drop_missing,
-            replace(template, source=None),
+            replace(template, _source=None),
         )
 
     def fit(self, batch: Batch, datasets: Ints) -> Estimates:
         """On a worker. `datasets` are the block's positions in the whole batch."""
-        sample = Sample.of(self.model.value, batch, "drop" if self.drop_missing else "raise")
-        if sample.layout != self.template.layout:
+        problem = Problem.of(self.model.value, batch, "drop" if self.drop_missing else "raise")
+        if problem.layout != self.template._layout:
             raise ValueError("a column of lists has no shape that Dask knows: give its entries as columns=[...]")
         starts = tuple(start.value if isinstance(start, PerProcess) else start for start in self.starts)
         initial = replace(self.initial, sources=starts)[datasets]
         options = replace(self.options, optimizer=self.optimizer.value)
 
-        def fit() -> Estimates:
-            return covariance.without_prior(sample, fitting.fit(sample, options, initial).estimates)
+        def estimates() -> Estimates:
+            return covariance.by_default(problem, fit(problem, options, initial)[0])
 
         token = IN_TASK.set(True)
         try:
             with self.model.starting:  # the first task runs alone, so that a worker's threads share its trace
                 if not self.model.started.is_set():
                     self.model.started.set()
-                    return fit()
-            return fit()
+                    return estimates()
+            return estimates()
         finally:
             IN_TASK.reset(token)
 
-    def analysis(self, estimates: Estimates) -> Analysis:
-        return replace(self.template, estimates=estimates)
+    def result(self, estimates: Estimates, axes: Axes) -> Fit:
+        return replace(self.template, _estimates=estimates, _axes=axes)
 
     def gather(
-        self, parts: Sequence[tuple[Ints, Estimates]], blocks: Sequence[Any], read: Callable[[], Batch]
-    ) -> Analysis:
+        self, parts: Sequence[tuple[Ints, Estimates]], blocks: Sequence[Any], read: Callable[[], Batch], axes: Axes
+    ) -> Fit:
         """On the client. Each part is the positions and estimates of one of the delayed batches in `blocks`."""
         places = [datasets for datasets, _ in parts]
-        whole = fitting.unfitted(sum(map(len, places)), self.initial.free)
-        for datasets, estimates in parts:
-            put(whole, datasets, estimates)
+        whole = take(
+            join(*(estimates for datasets, estimates in parts if len(datasets))), np.argsort(np.concatenate(places))
+        )
         batch = cast(Batch, Absent(Remote(blocks, places, read), np.arange(len(whole.status))))
-        sample = Sample(self.model.value, self.template.layout, batch, self.drop_missing)
-        return replace(self.analysis(whole), source=sample)
+        problem = Problem(self.model.value, self.template._layout, batch, self.drop_missing)
+        return replace(self.result(whole, axes), _source=problem)
 
 
 def sent_once(value: Any) -> Any:

@@ -1,32 +1,105 @@
-"""The numbers of a batch of fits, on the user's scale."""
+"""What is known about each dataset's maximum."""
 
+from enum import IntEnum
+from functools import partial
 from typing import NamedTuple
 
+import jax
 import numpy as np
 
-from autolik._compiler.likelihood import Objective
-from autolik._problem.problem import Problem, Totals
-from autolik._search.outcome import Outcome, Status
+from autolik._core.newton import Solution, Stop
+from autolik._core.tile import Tile
+from autolik._matrices import diagonal
+from autolik._problem.problem import Problem
 from autolik._types import Floats, Ints, Mask
 
 
+class Status(IntEnum):
+    CONVERGED = 0
+    BOUNDARY = 1
+    NONREGULAR = 2
+    NO_MAXIMUM = 3
+    SINGULAR = 4
+    NOT_CONVERGED = 5
+    BAD_START = 6
+    INVALID_DATA = 7
+
+
 class Estimates(NamedTuple):
-    """Arrays have a leading dataset axis. The masks say which entries the user sees as NaN."""
+    """In box coordinates during a search, and flat once it is `finished`. Arrays have a leading dataset axis."""
 
     status: Ints
     estimate: Floats
-    last: Floats
-    covariance: Floats
-    inverse_information: Floats
+    last: Floats  # where the search stopped
+    covariance: Floats  # given the coordinates that have no error, or a generalised inverse
     information: Floats
     free: Mask
-    no_estimate: Mask
+    no_estimate: Mask  # these two say which entries the user sees as NaN
     no_error: Mask
-    loglik: Floats
-    reached: Floats  # the objective, with its prior, whatever the status
+    value: Floats  # of the objective: its supremum, or else its value at `last`
+    noise: Floats  # its rounding error, where that was measured
     unbounded: Mask
+    loglik: Floats  # NaN until the search is finished
     n: Floats
     steps: Ints
+    inverse_information: Floats | None = None  # of the likelihood, where the covariance is something else
+
+    @classmethod
+    def of(cls, problem: Problem, solution: Solution) -> "Estimates":
+        """Converged, or not."""
+        converged, point = solution.stop == Stop.CONVERGED, solution.search.point
+        last = np.where(converged[:, None], solution.estimate, point)
+        return cls(
+            status=np.where(converged, Status.CONVERGED, Status.NOT_CONVERGED).astype(np.int8),
+            estimate=last.copy(),
+            last=last,
+            covariance=solution.covariance,
+            information=solution.derivatives.curvature,
+            free=problem.free.copy(),
+            no_estimate=np.zeros(point.shape, bool),
+            no_error=np.zeros(point.shape, bool),
+            value=solution.derivatives.value + np.where(converged, solution.gain, 0.0),
+            noise=np.zeros(len(point)),
+            unbounded=np.zeros(len(point), bool),
+            loglik=np.full(len(point), np.nan),
+            n=solution.n,
+            steps=solution.search.steps,
+        )
+
+    @classmethod
+    def unfitted(cls, count: int, free: Mask) -> "Estimates":
+        """Of datasets that have no usable row."""
+        number, vector, matrix = (partial(np.full, (count, *[len(free)] * rank)) for rank in range(3))
+        return cls(
+            status=number(Status.INVALID_DATA, np.int8),
+            estimate=vector(np.nan),
+            last=vector(np.nan),
+            covariance=matrix(np.nan),
+            information=matrix(np.nan),
+            free=vector(free),
+            no_estimate=vector(True),
+            no_error=vector(True),
+            value=number(np.nan),
+            noise=number(0.0),
+            unbounded=number(False),
+            loglik=number(np.nan),
+            n=number(0.0),
+            steps=number(0),
+        )
+
+    @property
+    def is_maximum(self) -> Mask:
+        return self.status <= Status.NONREGULAR
+
+    @property
+    def merit(self) -> Floats:
+        """What has been reached for certain."""
+        return np.nan_to_num(self.value - self.noise, nan=-np.inf, posinf=np.inf, neginf=-np.inf)
+
+    @property
+    def bound(self) -> Floats:
+        """Cramér and Rao's."""
+        return self.covariance if self.inverse_information is None else self.inverse_information
 
     @property
     def shown(self) -> Floats:
@@ -40,7 +113,7 @@ class Estimates(NamedTuple):
     @property
     def objective(self) -> Floats:
         """Its supremum, or NaN where that is infinite or unknown."""
-        return np.where(np.isnan(self.loglik), np.nan, self.reached)
+        return np.where(np.isnan(self.loglik), np.nan, self.value)
 
     @property
     def evaluable(self) -> Floats:
@@ -49,7 +122,7 @@ class Estimates(NamedTuple):
 
     @property
     def errors(self) -> Floats:
-        return np.sqrt(np.where(self.no_error, np.nan, np.diagonal(self.covariance, axis1=1, axis2=2)))
+        return np.sqrt(np.where(self.no_error, np.nan, diagonal(self.covariance)))
 
     def masked(self, matrix: Floats) -> Floats:
         if not self.no_error.any():
@@ -57,45 +130,45 @@ class Estimates(NamedTuple):
         return np.where(self.no_error[:, None] | self.no_error[..., None], np.nan, matrix)
 
 
-def collect(problem: Problem, outcome: Outcome, totals: Totals) -> Estimates:
-    layout, status = problem.likelihood.layout, outcome.status
-    covariance, information = outcome.covariance, outcome.curvature
-    no_estimate, no_error = outcome.no_estimate, outcome.no_error
-    if (totals.unit != 1).any():
-        covariance, information = covariance / totals.unit[:, None, None], information * totals.unit[:, None, None]
+def finished(problem: Problem, found: Estimates, unit: Floats) -> Estimates:
+    """From the box coordinates of a search and the units of its objective, to flat entries and log-likelihood."""
+    layout, status, no_estimate, no_error = problem.likelihood.layout, found.status, found.no_estimate, found.no_error
+    covariance, information, value = found.covariance, found.information, found.value * unit
+    if (unit != 1).any():
+        covariance, information = covariance / unit[:, None, None], information * unit[:, None, None]
     if layout.tied:
-        jacobian = layout.jacobian(np.nan_to_num(outcome.estimate))
+        jacobian = layout.jacobian(np.nan_to_num(found.estimate))
         covariance = jacobian @ np.nan_to_num(covariance) @ jacobian.mT
         regular = (status == Status.CONVERGED)[:, None, None]
         inverse = np.linalg.inv(np.where(regular, jacobian, np.eye(layout.size)))
         information = np.where(regular, inverse.mT @ information @ inverse, np.nan)
-        on_bound = (outcome.estimate == layout.box.low) | (outcome.estimate == layout.box.high)
+        on_bound = (found.estimate == layout.box.low) | (found.estimate == layout.box.high)
         no_estimate, no_error = (
             ((jacobian != 0) & mask[:, None]).any(2) for mask in (no_estimate, no_error & ~on_bound)
         )
-        no_error |= problem.free & (np.diagonal(covariance, axis1=1, axis2=2) == 0)
+        no_error |= problem.free & (diagonal(covariance) == 0)
         # A share of nothing, in a simplex, is unidentified but concerns no weight.
         status = np.where((status == Status.SINGULAR) & ~no_estimate.any(1), np.int8(Status.BOUNDARY), status)
 
     failed = status >= Status.NOT_CONVERGED
-    reached = outcome.value * totals.unit
     if failed.any():
         no_estimate, no_error = no_estimate | failed[:, None], no_error | failed[:, None]
         information[failed] = np.nan
-    prior = problem.run(Objective.log_prior, outcome.last) if problem.likelihood.prior else 0
-    return Estimates(
+    prior = problem.run(_log_prior, found.last) if problem.likelihood.prior else 0
+    return found._replace(
         status=status,
-        estimate=layout.from_box(outcome.estimate),
-        last=layout.from_box(outcome.last),
+        estimate=layout.from_box(found.estimate),
+        last=layout.from_box(found.last),
         covariance=covariance,
-        inverse_information=covariance,
         information=information,
         free=problem.free,
         no_estimate=no_estimate,
         no_error=no_error,
-        loglik=np.where(failed | outcome.unbounded, np.nan, reached - prior),
-        reached=reached,
-        unbounded=outcome.unbounded,
-        n=totals.n,
-        steps=outcome.steps,
+        value=value,
+        loglik=np.where(failed | found.unbounded, np.nan, value - prior),
     )
+
+
+def _log_prior(tile: Tile, point: jax.Array) -> jax.Array:
+    assert tile.likelihood.prior
+    return jax.vmap(tile.likelihood.prior)(point, {})

@@ -3,32 +3,35 @@
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any
 
 import numpy as np
 import optax
 
-from autolik._arrays import join, put, take
+from autolik._arrays import put
+from autolik._core.wrappers import Scoring, outer_product
 from autolik._data.axes import Axes
+from autolik._declaration.response import Response
+from autolik._fitting.descent import Descent
 from autolik._fitting.estimates import Estimates
-from autolik._fitting.optimizers import LBFGS, outer_product
+from autolik._fitting.firth import firth, response_for
+from autolik._fitting.maximise import maximise
+from autolik._fitting.optimizers import Optimizer, other_curvature, single_precision
+from autolik._fitting.path import Trace, evaluate_path
 from autolik._fitting.starts.initial import Initial
-from autolik._inference import bias, covariance
-from autolik._inference.sample import Sample
-from autolik._law.response import Response
-from autolik._problem.evaluation import Trace, evaluate_path
-from autolik._problem.information import Scoring
+from autolik._problem.problem import Problem
 from autolik._runner.progress import progress
-from autolik._search.outcome import Status
+from autolik._snapshot import snapshot
 from autolik._types import Floats, Ints, Mask
 
 _MOST_MATRIX_ENTRIES = 500_000_000  # over a whole batch
-# A slab is the part of a batch that is searched at once. These bound its float64 values.
-_SLAB_STATE = 2**25  # the solver's
-_SLAB_DATA = 2**26  # so that later passes over a file find it in the system's cache
-_LEAST_IN_SLAB = 1024  # datasets, however long, to keep all cores busy
+# A portion is the part of a batch that is searched at once. These bound its float64 values.
+_PORTION_STATE = 2**25  # the solver's
+_PORTION_DATA = 2**26  # so that later passes over a file find it in the system's cache
+_LEAST_IN_PORTION = 1024  # datasets, however long, to keep all cores busy
 
-_OPTIMIZERS = {"newton": None, "float32": np.float32, "scoring": Scoring, "bhhh": outer_product, "lbfgs": LBFGS}
+_LBFGS = optax.lbfgs()
 
 
 @dataclass(frozen=True)
@@ -50,120 +53,99 @@ class Options:
         """With the values for each dataset in the batch's own order."""
         return replace(self, start=axes.flatten(self.start, "start"), fixed=axes.flatten(self.fixed, "fixed"))
 
-    def checked(self, sample: Sample, count: int | None) -> Initial:
+    def checked(self, problem: Problem, count: int | None) -> Initial:
         """For a batch of so many datasets, of whose data none are read."""
-        _choose_optimizer(self, sample)
-        starts = (self.start, sample.specification.start)
-        return Initial.read(sample.layout, self.fixed, starts, count, many=not sample.batch.single)
+        _choose_optimizer(self, problem)
+        starts = (self.start, problem.declaration.start)
+        return Initial.read(problem.layout, self.fixed, starts, count, many=not problem.batch.single)
 
 
-class Fitted(NamedTuple):
-    estimates: Estimates
-    trace: Trace | None
-
-
-def fit(sample: Sample, options: Options, initial: Initial | None = None) -> Fitted:
+def fit(problem: Problem, options: Options, initial: Initial | None = None) -> tuple[Estimates, Trace | None]:
     """`initial` replaces the options' start and fixed values, for a batch that is a part of a larger one."""
-    batch, layout = sample.batch, sample.layout
-    optimizer = _choose_optimizer(options, sample)
+    batch, layout = problem.batch, problem.layout
+    optimizer = _choose_optimizer(options, problem)
     if len(batch) * layout.size**2 > _MOST_MATRIX_ENTRIES:
         raise ValueError(
             f"the matrices of {len(batch):,} fits with {layout.size:,} parameters would take "
             f"{len(batch) * layout.size**2 * 16e-9:.0f} GB of memory. The limit is "
             f"{_MOST_MATRIX_ENTRIES // layout.size**2:,} such fits in a call: split the batch"
         )
-    initial = initial or options.checked(sample, len(batch))
+    initial = initial or options.checked(problem, len(batch))
     layout = layout.holding(~initial.free)
     path: list[tuple[Floats, Ints]] = []
 
     def record(point: Floats, steps: Ints) -> None:
         path.append((layout.from_box(point.copy()), steps.copy()))
 
-    if options.trace and (options.firth or sample.parts()):
+    if options.trace and (options.firth or problem.has_several_traces):
         raise ValueError(
             "trace=True works neither with firth=True nor with a joint model's datasets of several lengths"
         )
     search = {"optimizer": optimizer, "restarts": options.restarts, "record": record if options.trace else None}
 
-    def solve(sample: Sample, initial: Initial) -> Estimates:
-        if parts := sample.parts():
-            results = [solve(sample[part], initial[part]) for part in parts]
-            return take(join(*results), np.argsort(np.concatenate(parts)))
-        start, latitude = initial.start(sample)
-        return fit_from(sample, start, initial.free, options.firth, latitude=latitude, **search)
+    def solve(problem: Problem, initial: Initial) -> Estimates:
+        if problem.has_several_traces:
+            return problem.for_each_trace(lambda some, at: solve(some, initial[at]), np.arange(len(problem)))
+        start, open_start = initial.start(problem)
+        return fit_from(problem, start, initial.free, options.firth, open_start=open_start, **search)
 
-    estimates = solve(sample, initial) if options.trace or batch.single else _in_slabs(solve, sample, initial)
-    return Fitted(estimates, evaluate_path(sample, path, estimates) if options.trace else None)
+    estimates = solve(problem, initial) if options.trace or batch.single else _in_portions(solve, problem, initial)
+    return estimates, evaluate_path(problem, path, estimates) if options.trace else None
 
 
-def _in_slabs(solve: Callable[[Sample, Initial], Estimates], sample: Sample, initial: Initial) -> Estimates:
+def _in_portions(solve: Callable[[Problem, Initial], Estimates], problem: Problem, initial: Initial) -> Estimates:
     """Only the results are ever held for the whole batch, and a blank dataset never reaches the solver."""
-    batch, slabs, whole = sample.batch, _slabs(sample), None
-    with progress(len(batch)) if len(slabs) > 1 else nullcontext(id) as advance:
-        for slab in slabs:
-            filled = slab[~(batch[slab] if len(slabs) > 1 else batch).blank()]
+    batch, portions, whole = problem.batch, _portions(problem), None
+    with progress(len(batch)) if len(portions) > 1 else nullcontext(id) as advance:
+        for portion in portions:
+            filled = portion[~(batch[portion] if len(portions) > 1 else batch).blank()]
             if len(filled) == len(batch):
-                return solve(sample, initial)
-            whole = whole or unfitted(len(batch), initial.free)
+                return solve(problem, initial)
+            whole = whole or Estimates.unfitted(len(batch), initial.free)
             if len(filled):
-                put(whole, filled, solve(sample[filled], initial[filled]))
+                put(whole, filled, solve(problem[filled], initial[filled]))
             batch.release()
-            advance(len(slab))
+            advance(len(portion))
     assert whole
     return whole
 
 
-def _slabs(sample: Sample) -> list[Ints]:
-    batch, size = sample.batch, sample.layout.size
-    data = np.minimum(batch.lengths * (batch.row_size / _SLAB_DATA), 1 / _LEAST_IN_SLAB)
-    shares = np.cumsum(np.maximum(data, 4 * (size + 3) ** 2 / _SLAB_STATE))
+def _portions(problem: Problem) -> list[Ints]:
+    batch, size = problem.batch, problem.layout.size
+    data = np.minimum(batch.lengths * (batch.row_size / _PORTION_DATA), 1 / _LEAST_IN_PORTION)
+    shares = np.cumsum(np.maximum(data, 4 * (size + 3) ** 2 / _PORTION_STATE))
     ends = np.searchsorted(shares, np.arange(1, shares[-1]))
-    return [slab for slab in np.split(np.arange(len(batch)), ends) if len(slab)]
+    return [portion for portion in np.split(np.arange(len(batch)), ends) if len(portion)]
 
 
-def unfitted(count: int, free: Mask) -> Estimates:
-    """The estimates of datasets that have no usable row."""
-    vector, matrix = (count, len(free)), (count, len(free), len(free))
-    return Estimates(
-        status=np.full(count, Status.INVALID_DATA, np.int8),
-        estimate=np.full(vector, np.nan),
-        last=np.full(vector, np.nan),
-        covariance=np.full(matrix, np.nan),
-        inverse_information=np.full(matrix, np.nan),
-        information=np.full(matrix, np.nan),
-        free=np.tile(free, (count, 1)),
-        no_estimate=np.ones(vector, bool),
-        no_error=np.ones(vector, bool),
-        loglik=np.full(count, np.nan),
-        reached=np.full(count, np.nan),
-        unbounded=np.zeros(count, bool),
-        n=np.zeros(count),
-        steps=np.zeros(count, int),
-    )
+def fit_from(problem: Problem, start: Floats, free: Mask, adjusted: bool = False, **search: Any) -> Estimates:
+    """From flat starts, with the same entries free in every dataset. `adjusted` asks for Firth's estimates."""
+    if adjusted:
+        response_for(problem, "firth=True")
+    estimates = maximise(problem, problem.layout.holding(~free), start, np.full(start.shape, free), **search)
+    return firth(problem, estimates, start) if adjusted else estimates
 
 
-def fit_from(sample: Sample, start: Floats, free: Mask, firth: bool = False, **search: Any) -> Estimates:
-    """From flat starts, with the same entries free in every dataset."""
-    if firth:
-        bias.response_for(sample, "firth=True")
-    estimates = sample.maximise(sample.layout.holding(~free), start, np.full(start.shape, free), **search)
-    if firth:
-        return bias.firth(sample, estimates, start)
-    return covariance.sandwich(sample, estimates) if sample.weighted else estimates
-
-
-def _choose_optimizer(options: Options, sample: Sample) -> Any:
+def _choose_optimizer(options: Options, problem: Problem) -> Optimizer | None:
     if not isinstance(options.restarts, int | np.integer) or options.restarts < 0:
         raise ValueError(f"restarts must be a whole number from 0 up, not {options.restarts!r}")
-    if isinstance(options.optimizer, optax.GradientTransformation):
-        return options.optimizer
-    if isinstance(options.optimizer, optax.MultiSteps):
-        return optax.GradientTransformationExtraArgs(options.optimizer.init, options.optimizer.update)
-    if not isinstance(options.optimizer, str) or options.optimizer not in _OPTIMIZERS:
-        names = ", ".join(map(repr, _OPTIMIZERS))
-        raise ValueError(f"optimizer must be one of {names} or an Optax optimizer, not {options.optimizer!r}")
-    if options.optimizer == "bhhh":
-        sample.require_rows("optimizer='bhhh'")
-    if options.optimizer == "scoring":
-        return Scoring(Response.of(sample.specification, "optimizer='scoring'"))
-    return _OPTIMIZERS[options.optimizer]
+    match options.optimizer:
+        case optax.MultiSteps() as steps:
+            return Descent(optax.GradientTransformationExtraArgs(steps.init, steps.update), snapshot(steps))
+        case optax.GradientTransformation() as optimizer:
+            return Descent(optimizer, snapshot(optimizer))
+        case "lbfgs":
+            return Descent(_LBFGS, snapshot())
+        case "newton":
+            return None
+        case "float32":
+            return single_precision
+        case "scoring":
+            return partial(other_curvature, Scoring(Response.of(problem.declaration, "optimizer='scoring'")))
+        case "bhhh":
+            problem.declaration.require_rows("optimizer='bhhh'")
+            return partial(other_curvature, outer_product)
+    raise ValueError(
+        "optimizer must be one of 'newton', 'float32', 'scoring', 'bhhh', 'lbfgs' or an Optax optimizer, "
+        f"not {options.optimizer!r}"
+    )

@@ -8,9 +8,9 @@ import numpy as np
 from autolik._arrays import in_groups, join, put, take
 from autolik._fitting.diagnosis.examination import examine
 from autolik._fitting.diagnosis.pursuit import MOST_ROUNDS, pursue
+from autolik._fitting.estimates import Estimates, Status
 from autolik._fitting.starts.proposals import propose
 from autolik._problem.problem import Problem
-from autolik._search.outcome import Outcome, Status
 from autolik._types import Floats, Ints
 
 _TRIED_ENTRIES = 2**16  # datasets times entries of a matrix, at once
@@ -23,29 +23,33 @@ _TIE = 1e-6
 _CLEARLY = 0.01  # a search that only wandered far along a level ridge is no pole
 
 
-def rescue(problem: Problem, start: Floats, stopped: Floats, *, poles_stand: bool = False) -> Outcome:
+def rescue(problem: Problem, start: Floats, stopped: Floats, *, poles_stand: bool = False) -> Estimates:
     """With `poles_stand`, no lower maximum is sought in place of a pole."""
-    outcome = pursue(problem, stopped, _ROUNDS_ALONE)
-    settled = outcome.is_maximum | (outcome.unbounded & poles_stand)
+    estimates = pursue(problem, stopped, _ROUNDS_ALONE)
+    settled = estimates.is_maximum | (estimates.unbounded & poles_stand)
     for some in in_groups(np.flatnonzero(~settled), _TRIED_ENTRIES // start.shape[1] ** 2):
-        put(outcome, some, _try_elsewhere(problem[some], start[some], take(outcome, some)))
+        put(estimates, some, _try_elsewhere(problem[some], start[some], take(estimates, some)))
         # A maximum that only another start led to is often one of several.
-        if len(lucky := some[outcome.status[some] == Status.CONVERGED]):
+        if len(lucky := some[estimates.status[some] == Status.CONVERGED]):
             search = partial(pursue, rounds=_ROUNDS_ALONE)
-            put(outcome, lucky, restart(problem[lucky], outcome.last[lucky], take(outcome, lucky), _RESTARTS, search))
-    return outcome
+            put(
+                estimates,
+                lucky,
+                restart(problem[lucky], estimates.last[lucky], take(estimates, lucky), _RESTARTS, search),
+            )
+    return estimates
 
 
 def restart(
-    problem: Problem, base: Floats, first: Outcome, count: int, search: Callable[[Problem, Floats], Outcome]
-) -> Outcome:
+    problem: Problem, base: Floats, first: Estimates, count: int, search: Callable[[Problem, Floats], Estimates]
+) -> Estimates:
     """The highest maximum of the first search and of so many more, from starts around a base point."""
     starts = np.concatenate(propose(problem, base, count, generations=1))
     tries = join(first, search(problem.repeated(count), starts))
     return _choose(tries, _best(tries, len(problem), tries.is_maximum))
 
 
-def _try_elsewhere(problem: Problem, start: Floats, first: Outcome) -> Outcome:
+def _try_elsewhere(problem: Problem, start: Floats, first: Estimates) -> Estimates:
     """Search again from other starts. The highest result stands, but any maximum is preferred to a pole."""
     tries = _race(problem, start, first)
     leader, pole = (_best(tries, len(problem), among) for among in (~tries.unbounded, tries.unbounded))
@@ -62,18 +66,18 @@ def _try_elsewhere(problem: Problem, start: Floats, first: Outcome) -> Outcome:
     return _choose(tries, chosen)
 
 
-def _choose(tries: Outcome, chosen: Ints) -> Outcome:
+def _choose(tries: Estimates, chosen: Ints) -> Estimates:
     return take(tries, chosen)._replace(steps=tries.steps.reshape(-1, len(chosen)).sum(0))
 
 
-def _race(problem: Problem, start: Floats, first: Outcome) -> Outcome:
+def _race(problem: Problem, start: Floats, first: Estimates) -> Estimates:
     """The first search, continued where it has found nothing yet, and then those from the other starts."""
     layout, going = problem.likelihood.layout, np.flatnonzero(first.status == Status.NOT_CONVERGED)
     centre = np.where(problem.free, layout.to_box(layout.centre), start)
     starts = np.concatenate([first.last[going], centre, *propose(problem, start, _PROPOSALS)])
     datasets = np.r_[going, np.tile(np.arange(len(problem)), _PROPOSALS + 1)]
 
-    def rounds_left(found: Outcome) -> Ints:
+    def rounds_left(found: Estimates) -> Ints:
         pole = np.full(len(problem), -np.inf)
         np.maximum.at(pole, datasets[found.unbounded], found.merit[found.unbounded])
         return np.where(found.merit < pole[datasets], _ROUNDS_AFTER_POLE, MOST_ROUNDS)
@@ -85,7 +89,7 @@ def _race(problem: Problem, start: Floats, first: Outcome) -> Outcome:
     return join(first, take(found, np.arange(len(going), len(datasets))))
 
 
-def _best(tries: Outcome, datasets: int, among: np.ndarray) -> Ints:
+def _best(tries: Estimates, datasets: int, among: np.ndarray) -> Ints:
     """The position of each dataset's highest try, with tries stacked one whole batch after another.
 
     Of those that tie, it is the first with the best status.

@@ -1,42 +1,61 @@
-"""Refits to resampled or simulated data. A resample is only a column of frequencies: no rows are copied."""
+"""Refits to resampled or simulated data (Efron, 1979). A resample is a column of frequencies: no rows are copied."""
 
 from collections.abc import Callable
-from dataclasses import replace
-from typing import NamedTuple
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from autolik._arrays import in_groups, join, take
 from autolik._data.batch import CLUSTER, FREQUENCY, WEIGHTS, Batch
-from autolik._fitting.estimates import Estimates
-from autolik._inference.sample import Sample
-from autolik._law.response import Response
+from autolik._declaration.response import Response
+from autolik._fitting.estimates import Estimates, Status
+from autolik._fitting.fit import fit_from
+from autolik._inference import covariance
+from autolik._inference.bias import cox_snell
+from autolik._inference.method import Method
+from autolik._inference.premises import AT_EDGE, at_edge
 from autolik._planning.simulation import draw
-from autolik._search.outcome import Status
+from autolik._problem.problem import Problem
 from autolik._types import Floats, Ints
-
-Refit = Callable[[Sample, Floats], Estimates]  # from these starts
+from autolik._warning import warn_of_nan
 
 _VALUES_AT_ONCE = 2**23
 _MATRIX_ENTRIES = 2**24  # refits times the entries of a matrix, at once
 
 
-class Resamples(NamedTuple):
-    estimates: Estimates  # each dataset's replicates, one dataset after another
-    units: Floats  # how many rows or clusters each dataset draws from
+@dataclass(frozen=True)
+class Bootstrap:
+    problem: Problem  # with its clusters, if those are what is drawn
+    estimates: Estimates
+    method: Method
+    replicates: int
+    kind: str
+    rng: np.random.Generator
+
+    def __post_init__(self) -> None:
+        self.problem.declaration.require_rows("the bootstrap")
+        if not isinstance(self.replicates, int | np.integer) or self.replicates < 1:
+            raise ValueError(f"replicates must be a positive whole number, not {self.replicates!r}")
+
+    def __getitem__(self, datasets: Ints) -> "Bootstrap":
+        return replace(self, problem=self.problem[datasets], estimates=take(self.estimates, datasets))
+
+    def fits(self) -> Estimates:
+        """The refits, with only those numbers that hold."""
+        found = refits(self, covariance.by_default)[0]
+        if self.kind == "clusters":  # a refit's own errors would take its rows to be independent
+            found = found._replace(covariance=found.covariance * np.nan, inverse_information=found.bound)
+        if self.kind == "parametric":
+            return found
+        edge = at_edge(self.problem, self.estimates)
+        warn_of_nan("an estimate of the refits", {AT_EDGE: edge.any(1)})
+        return found._replace(no_estimate=found.no_estimate | np.repeat(edge, self.replicates, 0))
 
 
-def check_replicates(replicates: int) -> None:
-    if not isinstance(replicates, int | np.integer) or replicates < 1:
-        raise ValueError(f"replicates must be a positive whole number, not {replicates!r}")
-
-
-def refits(
-    sample: Sample, estimates: Estimates, refit: Refit, replicates: int, parametric: bool, rng: np.random.Generator
-) -> Resamples:
-    """Unless it is parametric, it draws the sample's clusters if that has any, or else its rows."""
-    sample.require_rows("the bootstrap")
-    batch = sample.batch
+def refits(plan: Bootstrap, kept: Callable[[Problem, Estimates], Estimates]) -> tuple[Estimates, Floats]:
+    """What is kept of each dataset's replicates, one dataset after another, and how many units each draws from."""
+    problem, estimates, rng, parametric = plan.problem, plan.estimates, plan.rng, plan.kind == "parametric"
+    batch = problem.batch
     cells = batch.cells()
     if not len(cells):
         raise ValueError("the data have no rows to resample")
@@ -44,7 +63,7 @@ def refits(
     counts, datasets = _counts(cells), np.repeat(np.arange(len(batch)), batch.lengths)
     units = np.bincount(datasets, counts, len(batch))
     if parametric:
-        response, units = Response.of(sample.specification, "the parametric bootstrap"), np.full(len(batch), np.inf)
+        response, units = Response.of(problem.declaration, "the parametric bootstrap"), np.full(len(batch), np.inf)
         if (counts[counts > 0] != 1).any():
             raise ValueError(
                 "the parametric bootstrap needs a row for each observation: repeat the rows, not frequency="
@@ -59,21 +78,24 @@ def refits(
             "the bootstrap draws whole observations, but frequency= has fractions. Give sampling weights as weights="
         )
 
-    room = min(_VALUES_AT_ONCE // len(cells), _MATRIX_ENTRIES // (len(batch) * sample.layout.size**2))
+    room = min(_VALUES_AT_ONCE // len(cells), _MATRIX_ENTRIES // (len(batch) * problem.layout.size**2))
     parts = []
-    for size in map(len, in_groups(np.arange(replicates), room)):
+    for size in map(len, in_groups(np.arange(plan.replicates), room)):
         if parametric:
             point = np.repeat(estimates.shown, batch.lengths, 0)
-            columns = draw(replace(sample, batch=cells), response, point, size, rng, estimates.free[0])
+            columns = draw(replace(problem, batch=cells), response, point, size, rng, estimates.free[0])
             columns = {name: values.swapaxes(0, 1) for name, values in columns.items()}
             columns |= {} if counts.all() else {FREQUENCY: np.tile(counts, (size, 1))}
         else:
             columns = {FREQUENCY: _resample(cells, counts, batch, size, rng)}
         repeated = batch.copies(size) if len(batch) == 1 else batch[np.tile(np.arange(len(batch)), size)]
         repeated = replace(repeated.with_rows(columns), single=False)
-        parts.append(refit(replace(sample, batch=repeated), np.tile(start, (size, 1))))
-    order = np.arange(replicates * len(batch)).reshape(replicates, -1).T.ravel()
-    return Resamples(take(join(*parts), order), units)
+        resampled = replace(problem, batch=repeated)
+        found = fit_from(resampled, np.tile(start, (size, 1)), estimates.free[0], plan.method.estimator == "Firth")
+        found = cox_snell(resampled, found)[0] if plan.method.estimator == "Cox-Snell" else found
+        parts.append(kept(resampled, found))
+    order = np.arange(plan.replicates * len(batch)).reshape(plan.replicates, -1).T.ravel()
+    return take(join(*parts), order), units
 
 
 def _counts(cells: Batch) -> Floats:

@@ -1,4 +1,4 @@
-"""The delta method."""
+"""The delta method: a function with the gradient g has the variance g' V g."""
 
 from itertools import product
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from autolik._arrays import in_groups, take
 from autolik._fitting.estimates import Estimates
-from autolik._inference.covariance import delta_variance
+from autolik._matrices import delta_variance, diagonal
 from autolik._parameters.domains import Simplex
 from autolik._parameters.layout import Layout
 from autolik._quantities.quantity import VALUES_AT_ONCE, Quantity
@@ -37,7 +37,7 @@ def _block(
         changed = (which[:, None] & (gradient != 0)).any(2) | (which.any(1, keepdims=True) & (other != value))
         return changed | which.all(1, keepdims=True)
 
-    unknown = estimates.no_error | np.isnan(np.diagonal(estimates.covariance, axis1=1, axis2=2))
+    unknown = estimates.no_error | np.isnan(diagonal(estimates.covariance))
     variance = delta_variance(gradient, np.nan_to_num(estimates.covariance))
     # The last weight of a simplex depends on all the others. So that their order does not matter, a weight on its
     # bound counts as known, as it does in `se`, for a quantity that has some other variance.

@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from autolik._compiler.likelihood import Objective
-from autolik._inference.sample import Sample
+from autolik._core.tile import Tile
+from autolik._problem.problem import Problem
 from autolik._types import Floats, Mask
 
 _ROUNDING = 1e-12  # of a sum of hashes, relative to its size
@@ -37,24 +37,24 @@ def _among(columns: Floats, others: Floats) -> Mask:
     return np.all([np.isclose(others, column[:, None], rtol=_ROUNDING, atol=0).any(1) for column in columns.T], 0)
 
 
-def digest(sample: Sample) -> Digest:
+def digest(problem: Problem) -> Digest:
     """With no declared response, it is taken to be `y`, or else the first column of numbers that the density takes."""
-    specification, batch = sample.specification, sample.batch
-    response = candidates = ("low", "high") if specification.censored else tuple(specification.response)
+    declaration, batch = problem.declaration, problem.batch
+    response = candidates = ("low", "high") if declaration.censored else tuple(declaration.response)
     if not response:
-        candidates = tuple(name for names in specification.wanted for name in names if name in batch.row_shapes)
+        candidates = tuple(name for names in declaration.wanted for name in names if name in batch.row_shapes)
         response = (min(candidates, key=lambda n: (n in batch.scalars, n != "y", bool(batch.row_shapes[n]))),)
-    sums, length, left_out = sample.run(_sums, names=candidates)
+    sums, length, left_out = problem.flat.run(_sums, names=candidates)
     columns = (np.concatenate([sums[name] for name in names], 1) for names in (response, candidates))
-    return Digest(next(columns), next(columns), np.full(len(batch), bool(specification.response)), length, left_out)
+    return Digest(next(columns), next(columns), np.full(len(batch), bool(declaration.response)), length, left_out)
 
 
-def _sums(objective: Objective, *, names: tuple[str, ...]) -> tuple[dict[str, jax.Array], jax.Array, jax.Array]:
-    rows = objective.table
-    counts, tile = rows.weights() if rows.frequency is None else rows.frequency, rows.tile
+def _sums(tile: Tile, *, names: tuple[str, ...]) -> tuple[dict[str, jax.Array], jax.Array, jax.Array]:
+    rows = tile.table
+    counts = rows.weights() if rows.frequency is None else rows.frequency
     hashes = rows.each(lambda row: {name: _hash(row[name].ravel()) for name in names})
-    length = jnp.full(tile.width, tile.rows) if tile.length is None else tile.length
-    position = jnp.arange(tile.rows)
+    length = jnp.full(rows.width, rows.height) if rows.length is None else rows.length
+    position = jnp.arange(rows.height)
     left_out = jnp.where((counts == 0) & (position < length[:, None]), _hash(position + 1.0), 0.0).sum(1)
     return {name: (counts[..., None] * values).sum(1) for name, values in hashes.items()}, length, left_out
 

@@ -9,11 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from scipy.special import ndtri
 
-from autolik._compiler.likelihood import Objective
-from autolik._compiler.tracing import Row
-from autolik._inference.sample import Sample
+from autolik._compiler.columns import Row
+from autolik._core.tile import Tile
+from autolik._declaration.response import Response
 from autolik._law.law import Law
-from autolik._law.response import Response, only_rows
+from autolik._problem.problem import Problem
 from autolik._types import Floats
 
 _MOST_ROWS = 1000  # that a fitted curve is averaged over
@@ -27,18 +27,18 @@ class FittedRows:
 
     response: Response
     point: Floats
-    rows: Sample
+    rows: Problem
     weights: Floats
 
     @classmethod
-    def of(cls, sample: Sample, point: Floats, plot: str) -> "FittedRows":
-        response = Response.of(sample.specification, plot)
+    def of(cls, problem: Problem, point: Floats, plot: str) -> "FittedRows":
+        response = Response.of(problem.declaration, plot)
         if not response.is_scalar:
             raise ValueError(f"{plot} needs a response that is one number, as in response={{'x': al.real()}}")
-        weights = sample.run(_row_weights)[0, : sample.batch.lengths[0]]
-        rows, weights = replace(sample, batch=sample.batch.cells())[weights > 0], weights[weights > 0]
+        weights = problem.flat.run(_row_weights)[0, : problem.batch.lengths[0]]
+        rows, weights = replace(problem, batch=problem.batch.cells())[weights > 0], weights[weights > 0]
         # Sampling weights have no natural size, and must not pass for a number of observations.
-        return cls(response, point, rows, weights / (weights.mean() if sample.weighted else 1))
+        return cls(response, point, rows, weights / (weights.mean() if problem.weighted else 1))
 
     @property
     def name(self) -> str:
@@ -50,7 +50,7 @@ class FittedRows:
 
     @property
     def has_covariates(self) -> bool:
-        return bool(self.rows.likelihood(self.rows.layout.flat, prior=False).density.data.keys() - {self.name})
+        return bool(self.rows.likelihood.density.data.keys() - {self.name})
 
     def typical_rows(self) -> "FittedRows":
         """Few enough rows to average over. With no covariates, one stands for all."""
@@ -63,7 +63,7 @@ class FittedRows:
     def _each_row(self, function: "_OfRow", argument: Floats) -> Floats:
         """`function` of each row's distribution, and of an argument with a first axis for the rows or of length one."""
         point, argument = (np.broadcast_to(a, (len(self.weights), a.shape[1])) for a in (self.point, argument))
-        return self.rows.run(_each_row, point, argument, response=self.response, function=function)
+        return self.rows.flat.run(_each_row, point, argument, response=self.response, function=function)
 
     def density(self, y: Floats) -> Floats:
         return self._each_row(_density, y)
@@ -75,14 +75,14 @@ class FittedRows:
         return self._each_row(_mass, np.column_stack(np.broadcast_arrays(low, high)))
 
     def require_normalised(self) -> None:
-        if not (abs(self.mass(self.response.support.low, self.response.support.high) - 1) < _VISIBLE).all():
+        if not (abs(self._each_row(_total_mass, np.zeros((1, 1))) - 1) < _VISIBLE).all():
             raise ValueError(
                 f"the fitted density does not integrate to 1 over {self.name}, so it cannot be set beside the data. "
                 "It may lack a constant, or some rows may be censored"
             )
 
     def residuals(self, rng: np.random.Generator) -> tuple[Floats, Floats]:
-        """Quantile residuals and their weights. Each comes from the smaller tail, which keeps its digits."""
+        """Φ⁻¹(F(y)) of Dunn and Smyth (1996), and the weights. Each is from the smaller tail, for its digits."""
         support, y, weights = self.response.support, self.observed, self.weights
         below, above = self.mass(support.low, y), self.mass(y, support.high)
         if support.discrete:  # both tails hold the observed value, whose probability is now split between them
@@ -97,17 +97,15 @@ class FittedRows:
 _OfRow = Callable[[Law, jax.Array], jax.Array]
 
 
-def _row_weights(objective: Objective) -> jax.Array:
-    return objective.rows.weights() * objective.unit[:, None]
+def _row_weights(tile: Tile) -> jax.Array:
+    return tile.rows.weights() * tile.unit[:, None]
 
 
-def _each_row(
-    objective: Objective, point: jax.Array, argument: jax.Array, *, response: Response, function: _OfRow
-) -> jax.Array:
+def _each_row(tile: Tile, point: jax.Array, argument: jax.Array, *, response: Response, function: _OfRow) -> jax.Array:
     def of_row(row: Row, point: jax.Array, argument: jax.Array) -> jax.Array:
-        return function(response.law(objective.likelihood.density, point, row), argument)
+        return function(response.law(tile.likelihood, point, row), argument)
 
-    return jax.vmap(of_row)(only_rows(objective), point, argument)
+    return jax.vmap(of_row)(tile.rows.first(), point, argument)
 
 
 def _density(law: Law, y: jax.Array) -> jax.Array:
@@ -116,6 +114,10 @@ def _density(law: Law, y: jax.Array) -> jax.Array:
 
 def _mass(law: Law, ends: jax.Array) -> jax.Array:
     return jnp.exp(law.log_mass(ends[0], ends[1]))
+
+
+def _total_mass(law: Law, _: jax.Array) -> jax.Array:
+    return jnp.exp(law.integrate(law.support.low, law.support.high))
 
 
 def _quantiles(law: Law, shares: jax.Array) -> jax.Array:

@@ -6,13 +6,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from autolik._compiler.likelihood import Objective
 from autolik._core.moments import Local, Quadrature, moments
-from autolik._fitting.equations import solve
-from autolik._fitting.estimates import Estimates
-from autolik._inference.sample import Sample
-from autolik._law.response import Response
-from autolik._search.outcome import Status
+from autolik._core.tile import Tile
+from autolik._declaration.response import Response
+from autolik._fitting.equations import find_root
+from autolik._fitting.estimates import Estimates, Status
+from autolik._problem.problem import Problem
 from autolik._types import Floats
 
 
@@ -21,10 +20,10 @@ class _MomentGaps:
     response: Response
     orders: int
 
-    def __call__(self, objective: Objective, point: jax.Array, free: jax.Array) -> jax.Array:
-        return objective.each_dataset(self._of_dataset, point)
+    def __call__(self, tile: Tile, point: jax.Array, free: jax.Array) -> jax.Array:
+        return tile.each_dataset(self._of_dataset, point)
 
-    def _of_dataset(self, alone: Objective, point: jax.Array) -> jax.Array:
+    def _of_dataset(self, alone: Tile, point: jax.Array) -> jax.Array:
         (name,) = self.response.names
         share = alone.rows.weights()[0] / alone.rows.weights().sum()
         observed = jnp.where(share > 0, alone.rows.each(dict)[name][0], 0.0)
@@ -40,25 +39,18 @@ class _MomentGaps:
             return powers(local.row[name])
 
         scheme = Quadrature(self.response, lambda y, score: jax.lax.stop_gradient(powers(y)))
-        model = moments(
-            alone,
-            point[None],
-            jnp.zeros((1, len(point), 1)),
-            jnp.zeros((1, 2), np.uint32),
-            scheme=scheme,
-            features=features,
-        )
-        gaps = (model.mean[0] / model.n[0] - share @ powers(observed)) * jnp.sqrt(alone.count[0])
+        model = moments(alone, point[None], jnp.zeros((1, len(point), 1)), scheme=scheme, features=features)
+        gaps = (model.mean[0] / model.n[0] - share @ powers(observed)) * jnp.sqrt(alone.n[0])
         return gaps + jnp.where(jnp.maximum(model.error, model.lost_mass)[0] < 1e-5 * model.n[0], 0.0, np.nan)
 
 
-def match_moments(sample: Sample, estimates: Estimates) -> Floats:
-    response = Response.of(sample.specification, "the method of moments")
-    if not response.is_scalar or len(sample.specification.wanted.required) > 1:
+def match_moments(problem: Problem, estimates: Estimates) -> Floats:
+    response = Response.of(problem.declaration, "the method of moments")
+    if not response.is_scalar or len(problem.declaration.wanted.required) > 1:
         raise ValueError("the method of moments needs a model with a scalar response and no covariates")
     start = np.where((estimates.status < Status.BAD_START)[:, None], estimates.last, np.nan)
-    other = np.where(estimates.free & ~np.isnan(start), sample.layout.centre, start)
-    point, solved, _ = solve(
-        sample, _MomentGaps(response, int(estimates.free[0].sum())), [start, other], estimates.free
+    other = np.where(estimates.free & ~np.isnan(start), problem.layout.centre, start)
+    point, solved, _ = find_root(
+        problem, _MomentGaps(response, int(estimates.free[0].sum())), [start, other], estimates.free
     )
     return np.where(solved[:, None], point, np.nan)

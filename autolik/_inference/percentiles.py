@@ -2,20 +2,22 @@
 
 import math
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 import numpy as np
 
-from autolik._arrays import in_groups
-from autolik._fitting.estimates import Estimates
-from autolik._inference.bootstrap import Resamples
-from autolik._inference.premises import AT_EDGE
+from autolik._arrays import in_groups, join
+from autolik._fitting.estimates import Estimates, Status
+from autolik._inference import bootstrap
+from autolik._inference.bootstrap import Bootstrap
+from autolik._inference.premises import AT_EDGE, at_edge
 from autolik._parameters.layout import Layout
+from autolik._problem.problem import Problem
 from autolik._quantities.quantity import VALUES_AT_ONCE
-from autolik._search.outcome import Status
 from autolik._types import Floats, Ints, Mask
-from autolik._warning import warn, warn_of_nan
+from autolik._warning import Reasons, warn, warn_of_nan
 
+_REFITTED_VALUES = 2**21  # datasets times replicates times entries, at once
 _MOST_FAILED = 0.1
 _NO_WIDTH = 1e-9  # in standard errors
 _FEW_UNITS = "there are so few rows or clusters that the most extreme resample is not as rare as this level needs"
@@ -53,32 +55,26 @@ class ParameterOutputs:
         return {name: part.reshape(*array.shape[:-1], *shapes[name]) for name, part in zip(shapes, parts, strict=True)}
 
 
-class Limits(NamedTuple):
-    """With a leading dataset axis."""
-
-    ends: Floats  # (datasets, 2, outputs)
-    failed: Ints  # refits
-    at_edge: Mask
-    few_units: Mask
-    no_spread: Mask
-
-    def announced(self, replicates: int) -> Floats:
-        """The ends, along a first axis, after a warning of what is missing."""
-        if self.failed.any():
-            count = f"{self.failed.sum():,} of {replicates * len(self.failed):,}"
-            warn(f"{count} bootstrap refits failed and are left out. Over a tenth gives NaN")
-        reasons = {AT_EDGE: self.at_edge, _FEW_UNITS: self.few_units, _NO_SPREAD: self.no_spread}
-        warn_of_nan("a bootstrap interval", reasons)
-        return self.ends.swapaxes(0, 1)
-
-
-def require_enough(replicates: int, level: float) -> None:
+def percentile_limits(plan: Bootstrap, outputs: Outputs, level: float) -> Floats:
+    """(2, datasets, outputs)."""
+    replicates, count = plan.replicates, len(plan.problem)
     if _rank(replicates, level) < 0:
         least = math.ceil(2 / (1 - level) - 1 - 1e-6)
         raise ValueError(
             f"the extremes of {replicates} replicates cover less than a level of {level}. "
             f"That takes at least replicates={least}, and ten times as many for steady ends"
         )
+    groups = in_groups(np.arange(count), _REFITTED_VALUES // (replicates * plan.problem.layout.size))
+    ends, failed, reasons = join(*(_limits(plan[at] if len(groups) > 1 else plan, at, outputs, level) for at in groups))
+    if failed.any():
+        share = f"{failed.sum():,} of {replicates * count:,}"
+        warn(f"{share} bootstrap refits failed and are left out. Over a tenth gives NaN")
+    warn_of_nan("a bootstrap interval", reasons)
+    return ends.swapaxes(0, 1)
+
+
+def _without_matrices(problem: Problem, found: Estimates) -> Estimates:
+    return found._replace(covariance=(empty := np.empty((len(problem), 0, 0))), information=empty)
 
 
 def _rank(count: int | Ints, level: float) -> Ints:
@@ -87,11 +83,15 @@ def _rank(count: int | Ints, level: float) -> Ints:
 
 
 @np.errstate(all="ignore")
-def limits(
-    outputs: Outputs, datasets: Ints, fits: Estimates, found: Resamples, edge: Mask, layout: Layout, level: float
-) -> Limits:
-    """`fits` are the original estimates of these datasets, and `edge` marks their entries at an edge of the support."""
-    refits, count = found.estimates, len(datasets)
+def _limits(plan: Bootstrap, datasets: Ints, outputs: Outputs, level: float) -> tuple[Floats, Ints, Reasons]:
+    """The ends, (datasets, 2, outputs), and how many refits failed."""
+    fits, layout, count, edge = (
+        plan.estimates,
+        plan.problem.layout,
+        len(datasets),
+        at_edge(plan.problem, plan.estimates),
+    )
+    refits, units = bootstrap.refits(plan, _without_matrices)
     each = np.repeat(np.arange(count), len(refits.status) // count)
     # A refit that runs away is not missing: it lies beyond all the others, on that side.
     runaway = refits.no_estimate & ((refits.status == Status.NO_MAXIMUM) & ~refits.unbounded)[:, None]
@@ -118,11 +118,15 @@ def limits(
         return ends, edge.any(1)[:, None] & (off_edge != centre), no_spread
 
     parts = map(of_some, in_groups(np.arange(outputs.size), VALUES_AT_ONCE // len(each)))
-    ends, at_edge, no_spread = (np.concatenate(part, -1) for part in zip(*parts, strict=True))
-    few_units = (found.units**-found.units > (1 - level) / 2) & np.isfinite(ends).any((1, 2))
+    ends, on_edge, no_spread = (np.concatenate(part, -1) for part in zip(*parts, strict=True))
+    few_units = (units**-units > (1 - level) / 2) & np.isfinite(ends).any((1, 2))
     failed = np.bincount(each[np.isnan(refits.shown).any(1) & ~runaway.any(1)], minlength=count)
-    ends = np.where((at_edge | no_spread | few_units[:, None])[:, None], np.nan, ends)
-    return Limits(ends, failed, at_edge.any(1), few_units, (no_spread & ~at_edge).any(1) & ~few_units)
+    ends = np.where((on_edge | no_spread | few_units[:, None])[:, None], np.nan, ends)
+    return (
+        ends,
+        failed,
+        {AT_EDGE: on_edge.any(1), _FEW_UNITS: few_units, _NO_SPREAD: (no_spread & ~on_edge).any(1) & ~few_units},
+    )
 
 
 def _percentiles(values: Floats, level: float) -> Floats:

@@ -1,15 +1,10 @@
 """Evidence on what tests and intervals take for granted: values that can be trusted, and a maximum off any edge."""
 
-import jax
 import numpy as np
 
-from autolik._arrays import in_groups
-from autolik._compiler.likelihood import Objective
-from autolik._fitting.estimates import Estimates
-from autolik._inference.sample import Sample
-from autolik._problem.evaluation import evaluate
+from autolik._arrays import in_groups, join
+from autolik._fitting.estimates import Estimates, Status
 from autolik._problem.problem import POINTS_PER_CALL, Problem
-from autolik._search.outcome import Status
 from autolik._types import Floats, Mask
 
 SWAMPED = "rounding or a failed integral swamps the differences of the log-likelihood. Look for terms that cancel"
@@ -31,65 +26,53 @@ def is_swamped(statistic: Floats, noise: Floats) -> Mask:
     return ~(noise < _MOST_NOISE * np.sqrt(np.fmax(statistic, 1)))
 
 
-def rounding_error(sample: Sample, points: Floats) -> Floats:
+def rounding_error(problem: Problem, points: Floats) -> Floats:
     """That of the log-likelihood at a flat point for each dataset. It is infinite where the value is unknown."""
-    value, noise = sample.run(_value_and_noise, points)
-    if (outside := ~np.isfinite(value)).any():  # a true edge of the support has no error
-        noise[outside] = _values(sample[outside], points[outside, None])[1][:, 0]
+    noise = _values(problem, points[:, None])[1][:, 0]
     return np.where(np.isnan(noise), np.inf, noise)
 
 
-def _value_and_noise(objective: Objective, point: jax.Array) -> tuple[jax.Array, jax.Array]:
-    return objective.summarised().value_and_noise(point)
+def _values(problem: Problem, points: Floats) -> tuple[Floats, Floats]:
+    """The objective and its rounding error at flat points: (datasets, k, entries)."""
+    groups = in_groups(np.arange(len(points)), _PROBED_VALUES // (POINTS_PER_CALL * points.shape[2]))
+    return join(*(problem.flat[some].values(points[some]) for some in groups))
 
 
-def _values(sample: Sample, points: Floats) -> Floats:
-    """The objective and its rounding error, stacked, at flat points: (datasets, k, entries)."""
-    found, size = np.empty((2, *points.shape[:2])), points.shape[2]
-    for part in sample.parts() or [np.arange(len(points))]:
-        for some in in_groups(part, _PROBED_VALUES // (POINTS_PER_CALL * size)):
-            likelihood = sample[some].likelihood(sample.layout.flat)
-            found[:, some] = Problem(likelihood, sample.batch[some], np.ones((len(some), size), bool)).values(
-                points[some]
-            )
-    return found
-
-
-def require_as_fitted(sample: Sample, estimates: Estimates) -> None:
+def require_as_fitted(problem: Problem, estimates: Estimates) -> None:
     """Where neither data nor model were kept, a change that matters shows in the log-likelihood at the estimates."""
     regular = estimates.status == Status.CONVERGED
-    now = evaluate(sample, np.where(regular[:, None], estimates.estimate, np.nan), 0)[0]
+    now = problem.evaluate(np.where(regular[:, None], estimates.estimate, np.nan), 0)
     if (changed := regular & np.isfinite(estimates.loglik) & ~np.isclose(now, estimates.loglik, 1e-10, 1e-6)).any():
-        noise = _values(sample[changed], estimates.estimate[changed, None])[1][:, 0]
+        noise = _values(problem[changed], estimates.estimate[changed, None])[1][:, 0]
         if not (abs(now - estimates.loglik)[changed] < 10 * noise).all():
             raise ValueError("the data that were fitted, or values that the model reads, have since been changed")
 
 
-def at_edge(sample: Sample, estimates: Estimates) -> Mask:
+def at_edge(problem: Problem, estimates: Estimates) -> Mask:
     """The flat entries in which the likelihood jumps beside its maximum: at an edge of the support, or a change point.
 
     Their estimates converge as 1/n, and the usual theory fails. At a mere kink, such as a median's, it holds.
     """
-    bounds = sample.layout.bounds
+    bounds = problem.layout.bounds
     inside = (bounds.low < estimates.estimate) & (estimates.estimate < bounds.high)
     rough = estimates.no_error & ~estimates.no_estimate & inside & (estimates.status != Status.BOUNDARY)[:, None]
     edge = np.zeros_like(rough)
     for entry in np.flatnonzero(rough.any(0)).tolist():
         for some in in_groups(np.flatnonzero(rough[:, entry]), _PROBED_VALUES // (POINTS_PER_CALL * len(bounds.low))):
-            edge[some, entry] = np.any([_jumps(sample[some], estimates.last[some], entry, s) for s in (-1, 1)], 0)
+            edge[some, entry] = np.any([_jumps(problem[some], estimates.last[some], entry, s) for s in (-1, 1)], 0)
     return edge
 
 
 @np.errstate(all="ignore")
-def _jumps(sample: Sample, point: Floats, entry: int, side: int) -> Mask:
+def _jumps(problem: Problem, point: Floats, entry: int, side: int) -> Mask:
     """Close in on where the value first falls by a set amount. Does it get there by a jump?"""
-    bounds, peak = sample.layout.bounds, _values(sample, point[:, None])[0]
+    bounds, peak = problem.layout.bounds, _values(problem, point[:, None])[0]
     bracket = np.tile([-_LOG_RANGE, _LOG_RANGE], (len(point), 1))
     points = np.repeat(point[:, None], POINTS_PER_CALL, 1)
     for _ in range(_NARROWINGS):
         ladder = np.linspace(bracket[:, 0], bracket[:, 1], POINTS_PER_CALL, axis=1)
         points[..., entry] = moved = point[:, entry, None] + side * np.exp(ladder)
-        value, noise = _values(sample, points)
+        value, noise = _values(problem, points)
         fallen = (value < peak - _PROBED_FALL) & (bounds.low[entry] < moved) & (moved < bounds.high[entry])
         rungs = np.maximum(np.argmax(fallen, 1)[:, None] + [-1, 0], 0)
         bracket, value, noise = (np.take_along_axis(part, rungs, 1) for part in (ladder, value, noise))

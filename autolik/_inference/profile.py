@@ -1,28 +1,33 @@
-"""Profile-likelihood intervals. Each end is a root search, and each step of all of them is one batch of fits."""
+"""Profile-likelihood intervals: the values at which √(2 × the fall from the maximum) is a normal quantile.
 
-from collections.abc import Callable
-from dataclasses import replace
+Each end is a root search, and each step of all of them is one batch of fits (compare Venzon and Moolgavkar, 1988).
+"""
+
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from autolik._arrays import in_groups, join
-from autolik._compiler.density import Density
-from autolik._fitting.estimates import Estimates
-from autolik._inference.covariance import delta_variance
+from autolik._core.wrappers import Pull
+from autolik._fitting.estimates import Estimates, Status
+from autolik._fitting.maximise import maximise
+from autolik._inference.delta import delta_method
 from autolik._inference.intervals import normal_quantile
 from autolik._inference.maximum import Maximum
-from autolik._inference.premises import is_swamped, rounding_error
-from autolik._inference.sample import Sample
+from autolik._inference.premises import AT_EDGE, is_swamped, rounding_error
+from autolik._matrices import delta_variance
 from autolik._parameters.box import Box
 from autolik._parameters.layout import Layout
+from autolik._problem.problem import Problem
 from autolik._quantities.quantity import Quantity
-from autolik._search.outcome import Status
 from autolik._types import Floats, Ints, Mask
+from autolik._warning import warn_of_nan
 
 _MOST_ROUNDS = 80
 _TOLERANCE = 1e-6  # in the root of twice the fall
 _STIFFNESS = 6.0  # of the pull on a derived quantity, against that of the data
+_NO_END = "the likelihood could not be computed or maximised there, or the sandwich does not hold"
 
 
 class _Visit(NamedTuple):
@@ -46,12 +51,34 @@ class _Paths(NamedTuple):
 Visit = Callable[[Ints, Floats, Floats], _Visit]  # (searches, distances, starts)
 
 
-def parameter_limits(maximum: Maximum, wanted: Mask, level: float) -> tuple[Floats, Floats]:
+def limits_by_name(maximum: Maximum, names: Sequence[str], level: float) -> dict[str, Floats]:
+    """(2, datasets, ...) for each of these parameters."""
+    layout, count = maximum.problem.layout, len(maximum.problem)
+    limits = layout.unflatten(entry_limits(maximum, layout.select(set(names) - layout.tied, "names"), level))
+    for name, domain, _ in layout:
+        if name in names and name in layout.tied:
+            quantity = Quantity.of(lambda _name=name, **values: values[_name], layout, count)
+            found = quantity_limits(maximum, quantity, level)
+            limits[name] = np.clip(found.reshape(2, count, *domain.shape), *domain.limits())
+    return {name: limits[name] for name in names}
+
+
+def entry_limits(maximum: Maximum, entries: Mask, level: float) -> Floats:
+    """Of flat entries: (2, datasets, entries), and NaN for the others."""
+    limits, wanted = np.full((2, *maximum.edge.shape), np.nan), entries & ~maximum.edge
+    if wanted.any():
+        limits[:, wanted] = _parameter_limits(maximum, wanted, level)[0]
+    lost = (np.isnan(limits).any(0) & wanted).any(1) & np.isfinite(maximum.estimates.objective)
+    warn_of_nan("an end of a profile interval", {AT_EDGE: (maximum.edge & entries).any(1), _NO_END: lost})
+    return limits
+
+
+def _parameter_limits(maximum: Maximum, wanted: Mask, level: float) -> tuple[Floats, Floats]:
     """The limits of the wanted flat entries, (2, how many), and the points at which they were found.
 
     An end that the likelihood does not close is the bound of the domain.
     """
-    layout = maximum.sample.layout.holding(~maximum.estimates.free[0] | wanted.any(0))
+    layout = maximum.problem.layout.holding(~maximum.estimates.free[0] | wanted.any(0))
     datasets, entry = np.tile(np.nonzero(wanted), 2)
     side = np.repeat([-1, 1], wanted.sum())
     groups = in_groups(np.arange(len(side)), maximum.refits_at_once)
@@ -64,7 +91,7 @@ def parameter_limits(maximum: Maximum, wanted: Mask, level: float) -> tuple[Floa
 @np.errstate(all="ignore")
 def _parameter_ends(maximum: Maximum, layout: Layout, entry: Ints, side: Ints, level: float) -> tuple[Floats, Floats]:
     """One end for each dataset."""
-    sample, fits, searches = maximum.sample, maximum.estimates, np.arange(len(side))
+    problem, fits, searches = maximum.problem, maximum.estimates, np.arange(len(side))
     line, origin = Box(layout.bounds.low[entry], layout.bounds.high[entry]), fits.last[searches, entry]
     held = np.arange(layout.size) == entry[:, None]
     end, inflation = np.where(side < 0, line.low, line.high), maximum.inflation_along(held.astype(float))
@@ -72,7 +99,9 @@ def _parameter_ends(maximum: Maximum, layout: Layout, entry: Ints, side: Ints, l
     def visit(some: Ints, distance: Floats, start: Floats) -> _Visit:
         value = Box(line.low[some], line.high[some]).move(origin[some], side[some] * distance)
         start = np.where(held[some], value[:, None], start)
-        return _visit(sample[some].maximise(layout, start, fits.free[some] & ~held[some]), fits.objective[some], value)
+        return _visit(
+            maximise(problem[some], layout, start, fits.free[some] & ~held[some]), fits.objective[some], value
+        )
 
     variance, slope = fits.covariance[searches, entry, entry], line.slope(origin)
     regular = ~fits.no_error[searches, entry]
@@ -85,28 +114,31 @@ def _parameter_ends(maximum: Maximum, layout: Layout, entry: Ints, side: Ints, l
     patience = np.where(regular, 0.0, np.where(line.bounded, np.where(leaving, np.inf, 10.0), 2 * abs(origin)))
     moves = fits.free[searches, entry] & (estimate != end)
     paths = _Paths(fits.last, tangent, step, line.bounded, patience, inflation)
-    value, is_open, points = _search(sample, visit, paths, moves & np.isfinite(fits.objective + inflation), level)
+    value, is_open, points = _search(problem, visit, paths, moves & np.isfinite(fits.objective + inflation), level)
     return np.where(is_open, end, np.where(moves | np.isnan(fits.objective), value, estimate)), points
 
 
-def quantity_limits(maximum: Maximum, quantity: Quantity, wanted: Mask, level: float) -> Floats:
-    """(2, cases), and NaN for those not wanted."""
-    layout = maximum.sample.layout.holding(~maximum.estimates.free[0])
-    penalty = quantity.penalty(layout, maximum.sample[np.array([0])].likelihood(layout).prior)
-    limits = np.full((2, len(wanted)), np.nan)
-    for cases in in_groups(np.flatnonzero(wanted), min(maximum.refits_at_once, quantity.cases_at_once) // 2):
-        limits[:, cases] = _quantity_ends(maximum, quantity, layout, penalty, cases, level)
+def quantity_limits(maximum: Maximum, quantity: Quantity, level: float) -> Floats:
+    """(2, cases)."""
+    estimates, layout = maximum.estimates, maximum.problem.layout
+    fitted, edge = np.repeat(np.isfinite(estimates.objective), quantity.size), np.zeros(len(quantity.datasets), bool)
+    if maximum.edge.any():
+        edge = np.isnan(delta_method(quantity, layout, estimates._replace(no_estimate=maximum.edge))[0])
+    layout, limits = layout.holding(~estimates.free[0]), np.full((2, len(edge)), np.nan)
+    pull = Pull(quantity.penalty(layout))
+    for cases in in_groups(np.flatnonzero(~edge), min(maximum.refits_at_once, quantity.cases_at_once) // 2):
+        limits[:, cases] = _quantity_ends(maximum, quantity, layout, pull, cases, level)
+    lost = np.isnan(limits).any(0) & fitted & ~edge
+    warn_of_nan("an end of a profile interval", {AT_EDGE: edge & fitted, _NO_END: lost})
     return limits
 
 
 @np.errstate(all="ignore")
-def _quantity_ends(
-    whole: Maximum, quantity: Quantity, layout: Layout, penalty: Density, cases: Ints, level: float
-) -> Floats:
+def _quantity_ends(whole: Maximum, quantity: Quantity, layout: Layout, pull: Pull, cases: Ints, level: float) -> Floats:
     """The maximum under a pull on the quantity lies exactly on the profile, wherever it ends up."""
     side, cases = np.repeat([-1, 1], len(cases)), np.tile(cases, 2)
     maximum = whole[cases // quantity.size]
-    sample, fits = maximum.sample, maximum.estimates
+    problem, fits = maximum.problem, maximum.estimates
     origin, gradient = quantity.evaluate(fits.last, cases)
     variance = delta_variance(gradient, fits.covariance)
     inflation = np.where((gradient * fits.free).any(1), maximum.inflation_along(gradient), 1.0)
@@ -124,9 +156,8 @@ def _quantity_ends(
     def visit(some: Ints, distance: Floats, start: Floats) -> _Visit:
         target[some] = origin[some] + side[some] * distance
         slack = np.maximum(step[some], reach[some] / 8) / (_STIFFNESS * np.sqrt(inflation[some]))
-        part = sample[some]
-        part = replace(part, batch=replace(part.batch, given=quantity.pulled(cases[some], target[some], slack)))
-        found = part.maximise(layout, start, fits.free[some], prior=penalty)
+        pulled = problem[some].wrapped(pull, given=quantity.pulled(cases[some], target[some], slack))
+        found = maximise(pulled, layout, start, fits.free[some])
         value = quantity.evaluate(found.last, cases[some])[0]
         furthest[some] = np.fmax(furthest[some], side[some] * value)
         reach[some] = np.nan_to_num(np.minimum(abs(value - origin[some]), distance))
@@ -135,7 +166,7 @@ def _quantity_ends(
     answerable &= ~np.isnan(origin)
     wanted = answerable & np.isfinite(origin) & (step > 0)
     paths = _Paths(start, tangent, step, np.zeros(len(side), bool), 8 * step, inflation)
-    value, is_open, _ = _search(sample, visit, paths, wanted, level)
+    value, is_open, _ = _search(problem, visit, paths, wanted, level)
     # A quantity that comes to rest behind its target has reached the end of its own range.
     at_rest = (abs(value - target) > abs(target - origin) / 2) & (
         side * value > furthest - 1e-3 * np.minimum(step, 1 + abs(value))
@@ -151,9 +182,9 @@ def _seeds(
     The scale is zero for a quantity that is constant.
     """
     datasets, member = np.unique(cases // quantity.size, return_inverse=True)
-    some, size, found = maximum[datasets], maximum.sample.layout.size, []
+    some, size, found = maximum[datasets], maximum.problem.layout.size, []
     for share in (0.8 * level, level):
-        points = parameter_limits(some, np.ones((len(datasets), size), bool), share)[1]
+        points = _parameter_limits(some, np.ones((len(datasets), size), bool), share)[1]
         points = np.concatenate([some.estimates.last[:, None], *points.reshape(2, -1, size, size)], 1)[member]
         values = quantity.evaluate(points.reshape(-1, size), np.repeat(cases, points.shape[1]))[0]
         found.append((points, values.reshape(len(cases), -1)))
@@ -168,13 +199,13 @@ def _seeds(
 
 
 def _visit(found: Estimates, peak: Floats, value: Floats) -> _Visit:
-    fall = np.where(found.unbounded, 0.0, np.maximum(peak - found.reached, 0))
+    fall = np.where(found.unbounded, 0.0, np.maximum(peak - found.value, 0))
     return _Visit(
         np.nan_to_num(fall, nan=np.inf, posinf=np.inf), found.status != Status.NOT_CONVERGED, value, found.last
     )
 
 
-def _search(sample: Sample, visit: Visit, paths: _Paths, wanted: Mask, level: float) -> tuple[Floats, Mask, Floats]:
+def _search(problem: Problem, visit: Visit, paths: _Paths, wanted: Mask, level: float) -> tuple[Floats, Mask, Floats]:
     """For each search: the value at which the root of twice the fall reaches z, whether it never does, and the point.
 
     That root is nearly linear in the distance, so secants close in quickly. A bracket keeps them safe.
@@ -193,7 +224,7 @@ def _search(sample: Sample, visit: Visit, paths: _Paths, wanted: Mask, level: fl
             break
         at = distance[left]
         start = anchor[left] + tangent[left] * (at - inside[left])[:, None]
-        possible = sample.layout.contains(start, strictly=True) | (start == anchor[left])
+        possible = problem.layout.contains(start, strictly=True) | (start == anchor[left])
         found = visit(left, at, np.where(possible.all(1, keepdims=True), start, anchor[left]))
         root = np.sqrt(2 * found.fall / inflation[left])
         within = root < z
@@ -222,7 +253,7 @@ def _search(sample: Sample, visit: Visit, paths: _Paths, wanted: Mask, level: fl
         before[left], root_before[left], rise_before[left] = at, root, rise
         left = left[~done]
     if (ended := is_open | ~np.isnan(value)).any():
-        noise = rounding_error(sample[ended], beyond[ended]) / inflation[ended]
+        noise = rounding_error(problem[ended], beyond[ended]) / inflation[ended]
         # An open end needs only that the fall is surely short of the limit.
         room = (z**2 - root_before[ended] ** 2) / 4
         unknown = np.flatnonzero(ended)[np.where(is_open[ended], ~(noise < room), is_swamped(np.array(z**2), noise))]

@@ -1,21 +1,20 @@
 """The law of one observation's scalar response: its density, masses, quantiles and expectations."""
 
 import math
-from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax, vmap
 from jax.nn import softmax
 
 from autolik._compiler.rounding import UNCOMPUTED
-from autolik._declaration.declaration import Function, Specification, by_name
 from autolik._law.outlines import outline
 from autolik._parameters.domains import Domain
-from autolik._quadrature import Outline, Quantiles, Rule, make_room, quantile, rule
+from autolik._quadrature import OfResponse, Outline, Quantiles, Rule, make_room, quantile, rule
 
 _MOST_ERROR = 1e-6
 _NARROW = 1e-4  # two log tails that agree this closely are not worth subtracting
@@ -26,8 +25,6 @@ _PROBE = 1e-4  # in spreads: how far the test for a hidden kink looks from each 
 _LOG_LARGEST = 300.0  # of a factor whose square is still a float
 _GAUSS_NODES, _GAUSS_WEIGHTS = (part.tolist() for part in np.polynomial.legendre.leggauss(3))
 
-OfResponse = Callable[[Array], Array]
-
 
 @dataclass(frozen=True)
 class Law:
@@ -37,18 +34,6 @@ class Law:
     logpdf: OfResponse
     logcdf: OfResponse | None = None
     logsf: OfResponse | None = None
-
-    @classmethod
-    def of(cls, spec: Specification, values: Mapping[str, Any]) -> "Law":
-        ((name, support),) = spec.response.items()
-
-        def call(function: Function, role: str, y: Any) -> Array:
-            given = {**values, name: jnp.asarray(y, float)}
-            return jnp.asarray(by_name(function, role, list(given))(**given), float).reshape(())
-
-        tails = {"logcdf": spec.logcdf, "logsf": spec.logsf}
-        given = {role: partial(call, function, role) for role, function in tails.items() if function}
-        return cls(support, partial(call, spec.logpdf, "logpdf"), **given)
 
     def log_mass(self, low: Any, high: Any) -> Array:
         """log P(low <= X <= high). It is NaN where low > high, and where it cannot be found accurately."""
@@ -85,6 +70,10 @@ class Law:
 
     def quantiles(self, shares: Array) -> Quantiles:
         return quantile(self._outline, self.support.low, self.support.high, shares, discrete=self.support.discrete)
+
+    def sample(self, key: Array, count: int) -> Quantiles:
+        """By inverting the distribution function."""
+        return self.quantiles(jax.random.uniform(key, (count,), float, minval=2.0**-54))
 
     def rule(self, integrands: OfResponse) -> Rule:
         """For the expectations of these functions of the response."""

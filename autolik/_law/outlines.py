@@ -1,7 +1,7 @@
 """Reads from a scalar density's trace where a quadrature must look: its switches and its components."""
 
 import math
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from enum import IntEnum
 from itertools import chain, combinations
 from typing import Any
@@ -11,12 +11,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from autolik import special
+from autolik._backend.jaxprs import bodies
 from autolik._compiler import graph
 from autolik._compiler.exactness import unmarked
 from autolik._compiler.graph import Node
-from autolik._quadrature import Outline
-
-Function = Callable[[jax.Array], jax.Array]
+from autolik._quadrature import OfResponse, Outline
 
 _MOST_ROOTS = 48  # each takes panels of its own
 _MOST_UNROLLED = 64  # turns of a loop
@@ -39,15 +38,15 @@ class _Sign(IntEnum):
     VARYING = 2
 
 
-def outline(logpdf: Function, *, discrete: bool, positive: bool) -> Outline:
+def outline(logpdf: OfResponse, *, discrete: bool, positive: bool) -> Outline:
     """The outline of a function that may close over traced values. `positive` says that its argument is."""
     y = graph.variable()
     output, captured = _trace(logpdf, y)
-    reader = _Reader(y, graph.rewrite(unmarked([output]), lambda node: _open(node, y))[0], discrete, positive)
+    reader = _Formula(y, graph.rewrite(unmarked([output]), lambda node: _open(node, y))[0], discrete, positive)
     switches = sorted(reader.switches(), key=lambda node: not node.depends_on(captured))
     components = reader.components()
 
-    def function(nodes: Sequence[Node]) -> Function:
+    def function(nodes: Sequence[Node]) -> OfResponse:
         """All that does not depend on the argument is evaluated once, outside the loops of the quadrature."""
         fixed = graph.frontier(nodes, [y])
         given = dict(zip(fixed, graph.evaluate(fixed, captured), strict=True))
@@ -65,7 +64,7 @@ def outline(logpdf: Function, *, discrete: bool, positive: bool) -> Outline:
     )
 
 
-def _trace(function: Function, y: Node) -> tuple[Node, dict[Node, jax.Array]]:
+def _trace(function: OfResponse, y: Node) -> tuple[Node, dict[Node, jax.Array]]:
     """The function's output, and an input for each traced value that it closes over."""
     closed = jax.make_jaxpr(lambda at: jnp.asarray(function(at), float))(jax.ShapeDtypeStruct((), float))
     traced = {i: value for i, value in enumerate(closed.consts) if isinstance(value, jax.core.Tracer)}
@@ -124,7 +123,7 @@ def _is_smooth(call: Node) -> bool:
     return place.startswith(special.__path__[0]) or (name in _SMOOTH_CALLS and place.startswith(jax.__path__[0]))
 
 
-class _Reader:
+class _Formula:
     def __init__(self, y: Node, output: Node, discrete: bool, positive: bool) -> None:
         self._y, self._discrete = y, discrete
         self._signs = {y: _Sign.POSITIVE if positive else _Sign.VARYING}
@@ -146,7 +145,7 @@ class _Reader:
         return any(
             eqn.primitive.name in rough and graph.is_float(eqn.invars[0].aval.dtype)
             for loop in loops
-            for body in graph.bodies({"step": tuple(graph.direct_bodies(loop))})
+            for body in bodies({"step": tuple(graph.direct_bodies(loop))})
             for eqn in body.eqns
         )
 

@@ -2,11 +2,13 @@
 
 from dataclasses import dataclass
 
+import jax
 import numpy as np
 
 from autolik._types import Floats, Mask, NumpyOrJax
 
 
+@jax.tree_util.register_static
 @dataclass(frozen=True, eq=False)
 class Box:
     """Bounds on each coordinate. Arrays have the coordinate axis first.
@@ -17,6 +19,12 @@ class Box:
 
     low: Floats
     high: Floats
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Box) and np.array_equal([self.low, self.high], [other.low, other.high])
+
+    def __hash__(self) -> int:
+        return hash(self.low.tobytes())
 
     @property
     def bounded(self) -> Mask:

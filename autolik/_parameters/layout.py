@@ -1,6 +1,6 @@
 """All of a model's parameters as one vector."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import accumulate
@@ -45,6 +45,31 @@ class Layout:
         if name in self.column_labels:
             return f"{name}[{self.column_labels[name][index[0]]}]"
         return f"{name}[{','.join(map(str, index))}]" if index else name
+
+    @property
+    def designs(self) -> set[str | None]:
+        """The data arguments that some parameter is `like`."""
+        return {domain.like for domain in self.domains}
+
+    def select(self, keys: Iterable[str], role: str) -> Mask:
+        """The flat entries that these names and flat labels cover."""
+        spans = {label: slice(i, i + 1) for i, label in enumerate(self.labels)} | {name: at for name, _, at in self}
+        chosen = np.zeros(self.size, bool)
+        for key in keys:
+            if key not in spans:
+                raise ValueError(
+                    f"{role} names {key!r}, which is not a parameter. The model has {', '.join(self.names)}"
+                )
+            chosen[spans[key]] = True
+        return chosen
+
+    def variances(self, covariance: Floats) -> dict[str, Floats]:
+        return {name: domain.variances(covariance[:, span, span]) for name, domain, span in self}
+
+    def scores(self, flat: Floats) -> dict[str, Floats]:
+        """In the parameters' own shapes. A simplex's last weight is not a coordinate, and gets zero."""
+        zero = self.unflatten(np.zeros(self.size))
+        return {name: np.where(zero[name], 0.0, value)[()] for name, value in self.unflatten(flat).items()}
 
     def unflatten(self, flat: NumpyOrJax) -> dict[str, NumpyOrJax]:
         return {name: domain.unflatten(flat[..., span]) for name, domain, span in self}
@@ -101,6 +126,12 @@ class Layout:
         whole = {name for name, entries in touched.items() if entries.all()}
         domains = tuple(d.holding(touched[name]) if name in touched.keys() - whole else d for name, d, _ in self)
         return replace(self, domains=domains, untied=self.untied | whole) if touched else self
+
+    @property
+    def declared(self) -> "Layout":
+        """With nothing held."""
+        domains = tuple(domain.holding(np.zeros(0, bool)) for domain in self.domains)
+        return replace(self, domains=domains, untied=frozenset()) if self.tied | self.untied else self
 
     @cached_property
     def flat(self) -> "Layout":

@@ -46,6 +46,18 @@ def read_values(values: Any, layout: Layout, role: str, count: int | None = None
     return Values(whole, given, bool(lengths))
 
 
+def read_params(params: Any, layout: Layout, fixed: Values | None = None) -> Values:
+    """A value for every parameter. In a batch, one outside its domain becomes NaN."""
+    values = read_values(params, layout, "params")
+    if fixed:
+        flat = np.where(fixed.given, fixed.flat, values.flat)
+        values = Values(flat, values.given | fixed.given, values.batched or fixed.batched)
+    if not values.given.all():
+        raise ValueError(f"params has no value for {layout.labels[np.argmin(values.given)]}")
+    values.flat[~require_inside(values.flat, values.given, layout, "params", strictly=False)] = np.nan
+    return values
+
+
 def _one_order(batched: Mapping[str, Given], role: str, count: int | None) -> dict[str, Ints]:
     """Labels that the batch itself does not have must at least agree with one another."""
     for key, given in batched.items():

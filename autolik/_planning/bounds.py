@@ -5,45 +5,42 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from autolik._declaration.declaration import Specification
-from autolik._inference import naming
-from autolik._inference.covariance import delta_variance
-from autolik._inference.sample import Sample
-from autolik._law.response import Response
+from autolik._core.moments import expectation
+from autolik._declaration.declaration import Declaration
+from autolik._declaration.response import Response
+from autolik._matrices import delta_variance, diagonal
 from autolik._parameters.layout import Layout
-from autolik._parameters.values import read_values
+from autolik._parameters.values import read_params, read_values
 from autolik._planning.simulation import design, repeat_design
-from autolik._problem.evaluation import read_params
-from autolik._problem.information import Information, expectation, information
+from autolik._problem.information import Information, information
+from autolik._problem.problem import Problem
 from autolik._quantities.quantity import Quantity
 from autolik._types import Floats, Mask
 from autolik._warning import refuse_or_warn
 
 
-class Setting(NamedTuple):
-    """A design, and one or more true values of the parameters."""
+class Truth(NamedTuple):
+    """One or more true values of the parameters, and the design under which data would come from them."""
 
     response: Response
-    design: Sample
+    design: Problem
     point: Floats
     free: Mask
     batched: bool
 
     @classmethod
-    def of(
-        cls, specification: Specification, feature: str, params: Any, n: Any, data: Any, fixed: Any = None
-    ) -> "Setting":
+    def of(cls, declaration: Declaration, feature: str, params: Any, n: Any, data: Any, fixed: Any = None) -> "Truth":
         """`fixed` lists names and flat labels, or maps them to values, which then replace those in `params`."""
-        response = Response.of(specification, feature)
-        sample = design(response, n, data)
-        layout = sample.layout
+        response = Response.of(declaration, feature)
+        problem = design(response, n, data)
+        layout = problem.layout
         if fixed is None or isinstance(fixed, Mapping):
             held = read_values(fixed, layout, "fixed")
             values = read_params(params, layout, held)
         else:
             values, held = read_params(params, layout), None
-        free = ~(held.given if held else naming.select(layout, [fixed] if isinstance(fixed, str) else fixed, "fixed"))
-        return cls(response, sample, values.flat, free, values.batched)
+        free = ~(held.given if held else layout.select([fixed] if isinstance(fixed, str) else fixed, "fixed"))
+        return cls(response, problem, values.flat, free, values.batched)
 
     @property
     def layout(self) -> Layout:
@@ -57,32 +54,32 @@ class Bounds(NamedTuple):
     batched: bool
 
     @classmethod
-    def of(cls, setting: Setting, n: Any, seed: Any, inverse: bool = True, lenient: bool = False) -> "Bounds":
-        if np.ndim(n) > 1 or (np.ndim(n) and len(setting.point) not in (1, len(n))):
-            raise ValueError(f"n must be one number, or one for each of the {len(setting.point)} parameter values")
-        count, batched = max(len(setting.point), np.size(n)), setting.batched or bool(np.ndim(n))
-        shape = (count, setting.layout.size)
-        point, free = np.broadcast_to(setting.point, shape), np.broadcast_to(setting.free, shape)
-        found = information(repeat_design(setting.design, n, count), point, free, expectation(setting.response), seed)
+    def of(cls, truth: Truth, n: Any, seed: Any, inverse: bool = True, lenient: bool = False) -> "Bounds":
+        if np.ndim(n) > 1 or (np.ndim(n) and len(truth.point) not in (1, len(n))):
+            raise ValueError(f"n must be one number, or one for each of the {len(truth.point)} parameter values")
+        count, batched = max(len(truth.point), np.size(n)), truth.batched or bool(np.ndim(n))
+        shape = (count, truth.layout.size)
+        point, free = np.broadcast_to(truth.point, shape), np.broadcast_to(truth.free, shape)
+        found = information(repeat_design(truth.design, n, count), point, free, expectation(truth.response), seed)
         singular = "the information is singular, so these observations cannot identify all the parameters"
         objections = np.where((found.objection == "") & found.singular & inverse, singular, found.objection)
         refuse_or_warn(objections, "the Cramér-Rao bound does not apply", alone=not (batched or lenient))
         matrix, root = (
             np.where((objections == "")[:, None, None], part, np.nan) for part in (found.matrix, found.root)
         )
-        return cls(setting.layout, point, found._replace(matrix=matrix, root=root), batched)
+        return cls(truth.layout, point, found._replace(matrix=matrix, root=root), batched)
 
     def matrix(self) -> tuple[Floats, Floats]:
         """The information and its error."""
         found = self.information
-        spread = np.sqrt(found.error * np.diagonal(found.matrix, axis1=1, axis2=2))
+        spread = np.sqrt(found.error * diagonal(found.matrix))
         return self._shown(found.matrix), self._shown(spread[:, None] * spread[..., None])
 
     def variances(self, of: Callable[..., Any] | None) -> tuple[Any, Any]:
         """The bounds and their errors: by name, or those of a function."""
         inverse, error = self.information.inverse, np.nan_to_num(self.information.error).max(1)
         if of is None:
-            bounds = naming.variances(self.layout, inverse)
+            bounds = self.layout.variances(inverse)
             errors = {name: self._shown((bound.T * error).T) for name, bound in bounds.items()}
             return {name: self._shown(bound) for name, bound in bounds.items()}, errors
         quantity = Quantity.of(of, self.layout, len(self.point))
@@ -95,7 +92,7 @@ class Bounds(NamedTuple):
         if of is None:
             wanted = read_values(se, self.layout, "se", len(self.point), self.batched)
             bounds, targets = (
-                np.diagonal(self.information.inverse, axis1=1, axis2=2)[:, wanted.given],
+                diagonal(self.information.inverse)[:, wanted.given],
                 wanted.flat[:, wanted.given],
             )
         else:

@@ -8,17 +8,17 @@ import jax
 import numpy as np
 
 from autolik._arrays import take
-from autolik._compiler.likelihood import Objective
-from autolik._compiler.tracing import Row
+from autolik._compiler.columns import Row
+from autolik._core.tile import Tile
 from autolik._data.batch import FREQUENCY, Batch, Stacked
 from autolik._data.inputs import Wanted
 from autolik._data.reading import read_one
-from autolik._inference.sample import Sample
+from autolik._declaration.response import Response
 from autolik._law.law import interior
-from autolik._law.response import Response, as_key, only_rows, random_keys
 from autolik._parameters.layout import Layout
+from autolik._problem.problem import Problem
 from autolik._quadrature import Quantiles
-from autolik._seeds import generator
+from autolik._seeds import as_key, generator, random_keys
 from autolik._types import Floats, Ints, Mask
 from autolik._warning import refuse_or_warn
 
@@ -27,10 +27,10 @@ _NUDGE = 0.03
 _MOST_DRIFT = 3e-5  # of the log mass under that nudge: a little more than two quadratures may be off by
 
 
-def design(response: Response, n: Any, data: Any) -> Sample:
+def design(response: Response, n: Any, data: Any) -> Problem:
     """One dataset with no response yet: the covariates in `data`, or else one row that stands for `n`."""
-    specification = response.specification
-    required, optional = ([name for name in names if name not in response.names] for names in specification.wanted)
+    declaration = response.declaration
+    required, optional = ([name for name in names if name not in response.names] for names in declaration.wanted)
     if (n is None) == (data is None) or (required and data is None):
         raise ValueError(
             f"give data= with the covariates {', '.join(required)}" if required else "give either n= or data="
@@ -41,30 +41,30 @@ def design(response: Response, n: Any, data: Any) -> Sample:
         batch = Batch({}, {}, np.array([1]))
     else:  # any response in the data only tells the number of rows
         batch = read_one(data, Wanted(required, [*response.names, *optional]))
-    layout = specification.layout(batch)
+    layout = declaration.layout(batch)
     shapes = response.shapes(layout, batch)
     # A count of 0 has mass, so it must bring the guards that it needs. A lone real number has none.
-    inside = {n: np.clip(0, d.low, d.high) if d.discrete else interior(d) for n, d in specification.response.items()}
+    inside = {n: np.clip(0, d.low, d.high) if d.discrete else interior(d) for n, d in declaration.response.items()}
     blanks = {
         name: np.broadcast_to(float(inside.get(name, 0)), (batch.lengths[0], *shape)) for name, shape in shapes.items()
     }
     own = {name: column for name, column in batch.own.items() if name not in blanks}
     if gaps := [name for name in own if np.isnan(batch.column(name)).any()]:
         raise ValueError(f"the covariate {gaps[0]!r} has a missing value")
-    return Sample(specification, layout, replace(batch, own=own, shared=blanks))
+    return Problem(declaration, layout, replace(batch, own=own, shared=blanks))
 
 
-def repeat_design(sample: Sample, n: Any, count: int) -> Sample:
+def repeat_design(problem: Problem, n: Any, count: int) -> Problem:
     """`count` copies of a design, with its one row counted `n` times if that is given."""
-    batch = sample.batch.copies(count)
+    batch = problem.batch.copies(count)
     if n is not None:
         frequency = Stacked(np.broadcast_to(np.asarray(n, float).reshape(-1, 1), (count, 1)))
         batch = replace(batch, own={**batch.own, FREQUENCY: frequency})
-    return replace(sample, batch=batch)
+    return replace(problem, batch=batch)
 
 
 def draw(
-    cells: Sample, response: Response, point: Floats, count: int, rng: np.random.Generator, free: Mask | bool = True
+    cells: Problem, response: Response, point: Floats, count: int, rng: np.random.Generator, free: Mask | bool = True
 ) -> dict[str, Floats]:
     """`count` responses for each of a batch of one-row datasets: (datasets, count, ...).
 
@@ -75,8 +75,8 @@ def draw(
     repeats = -(-count // at_once)
     at = np.repeat(np.arange(len(point)), repeats)
     keys, drift = random_keys(rng, len(at)), np.zeros(len(point))
-    if response.specification.sample:
-        drawn = cells[at].run(_by_sampler, point[at], keys, response=response, count=at_once)
+    if response.declaration.sample:
+        drawn = cells[at].flat.run(_by_sampler, point[at], keys, response=response, count=at_once)
         if response.is_scalar and not response.samples_from(cells.batch.row_shapes):
             drift = _invert(cells, response, point, free, np.arange(len(point)), keys[::repeats], 1)[1]
     else:
@@ -94,27 +94,26 @@ class _Draws(NamedTuple):
     log_mass: Any = None
 
 
-def _by_sampler(objective: Objective, point: jax.Array, key_data: jax.Array, *, response: Response, count: int) -> Any:
+def _by_sampler(tile: Tile, point: jax.Array, key_data: jax.Array, *, response: Response, count: int) -> Any:
     def of_cell(row: Row, point: jax.Array, key_data: jax.Array) -> dict[str, jax.Array]:
-        params = objective.likelihood.layout.unflatten(point)
-        return jax.vmap(lambda key: response.draw(key, params, row))(jax.random.split(as_key(key_data), count))
+        params = tile.likelihood.layout.unflatten(point)
+        return jax.vmap(lambda key: response.draw(key, params, row, tile.likelihood.density.arguments))(
+            jax.random.split(as_key(key_data), count)
+        )
 
-    return _Draws(jax.vmap(of_cell)(only_rows(objective), point, key_data), objective.count > 0)
+    return _Draws(jax.vmap(of_cell)(tile.rows.first(), point, key_data), tile.n > 0)
 
 
-def _by_inversion(
-    objective: Objective, point: jax.Array, key_data: jax.Array, *, response: Response, count: int
-) -> Any:
+def _by_inversion(tile: Tile, point: jax.Array, key_data: jax.Array, *, response: Response, count: int) -> Any:
     def of_cell(row: Row, point: jax.Array, key_data: jax.Array) -> Quantiles:
-        shares = jax.random.uniform(as_key(key_data), (count,), float, minval=2.0**-54)
-        return response.law(objective.likelihood.density, point, row).quantiles(shares)
+        return response.law(tile.likelihood, point, row).sample(as_key(key_data), count)
 
-    found = jax.vmap(of_cell)(only_rows(objective), point, key_data)
-    return _Draws({response.names[0]: found.values}, objective.count > 0, found.log_mass)
+    found = jax.vmap(of_cell)(tile.rows.first(), point, key_data)
+    return _Draws({response.names[0]: found.values}, tile.n > 0, found.log_mass)
 
 
 def _invert(
-    cells: Sample, response: Response, point: Floats, free: Mask | bool, at: Ints, keys: Any, count: int
+    cells: Problem, response: Response, point: Floats, free: Mask | bool, at: Ints, keys: Any, count: int
 ) -> tuple[_Draws, Floats]:
     """Draws for the cells `at`, and how far a nudge to the parameters moves the log of each cell's mass.
 
@@ -122,7 +121,7 @@ def _invert(
     """
     each, first = np.arange(len(point)), np.searchsorted(at, np.arange(len(point)))
     points, keys = np.vstack([point[at], _nudged(cells.layout, point, free)]), np.vstack([keys, keys[first]])
-    found = cells[np.append(at, each)].run(_by_inversion, points, keys, response=response, count=count)
+    found = cells[np.append(at, each)].flat.run(_by_inversion, points, keys, response=response, count=count)
     return take(found, np.arange(len(at))), abs(found.log_mass[len(at) :] - found.log_mass[first])
 
 
@@ -147,7 +146,7 @@ def _withhold(
     )
     no_draw = (
         f"sample returned a value that is not finite. {censoring}"
-        if response.specification.sample
+        if response.declaration.sample
         else "the density has no finite integral, or is too narrow, rough or wide for float64. Give the model a sample"
     )
     group = np.unique(np.nan_to_num(point, nan=np.inf), axis=0, return_inverse=True)[1].ravel()
@@ -157,18 +156,18 @@ def _withhold(
 
 
 def simulate(
-    sample: Sample, response: Response, point: Floats, n: int | None, each: int, seed: Any, free: Mask | bool = True
+    problem: Problem, response: Response, point: Floats, n: int | None, each: int, seed: Any, free: Mask | bool = True
 ) -> dict[str, Floats]:
     """`each` datasets for every point, from a design: (points * each, rows, ...)."""
     rng, count = generator(seed), len(point)
     if n is not None:
         if not isinstance(n, int | np.integer):
             raise ValueError(f"n must be one whole number, not {n!r}")
-        drawn = draw(repeat_design(sample, None, count), response, point, each * n, rng, free)
+        drawn = draw(repeat_design(problem, None, count), response, point, each * n, rng, free)
         found = {name: values.reshape(count * each, n, *values.shape[2:]) for name, values in drawn.items()}
     else:
-        rows = int(sample.batch.lengths[0])
-        cells = replace(sample, batch=sample.batch.copies(count).cells())
+        rows = int(problem.batch.lengths[0])
+        cells = replace(problem, batch=problem.batch.copies(count).cells())
         drawn = draw(cells, response, np.repeat(point, rows, 0), each, rng, free)
         found = {
             name: values.reshape(count, rows, *values.shape[1:])
@@ -179,20 +178,20 @@ def simulate(
     return found
 
 
-def with_responses(sample: Sample, responses: Mapping[str, Floats]) -> Sample:
+def with_responses(problem: Problem, responses: Mapping[str, Floats]) -> Problem:
     """The batch of simulated datasets, which share the design's covariates."""
     count, rows = next(iter(responses.values())).shape[:2]
-    batch = sample.batch.copies(count)
+    batch = problem.batch.copies(count)
     shared = {name: column for name, column in batch.shared.items() if name not in responses}
     own = {name: Stacked(values) for name, values in responses.items()}
-    return replace(sample, batch=replace(batch, own=own, shared=shared, lengths=np.full(count, rows), single=False))
+    return replace(problem, batch=replace(batch, own=own, shared=shared, lengths=np.full(count, rows), single=False))
 
 
-def as_data(sample: Sample, responses: Mapping[str, Floats], many: bool) -> Any:
+def as_data(problem: Problem, responses: Mapping[str, Floats], many: bool) -> Any:
     """What a user would pass to `fit` or `fit_many`: one array, or all the columns by name."""
-    batch, columns = with_responses(sample, responses).batch, {}
+    batch, columns = with_responses(problem, responses).batch, {}
     for name in batch.row_shapes:
-        column, domain = batch.column(name), sample.specification.response.get(name)
+        column, domain = batch.column(name), problem.declaration.response.get(name)
         column = column.astype(int) if domain and domain.discrete and (abs(column) < 2**62).all() else column
         columns[name] = column if many else column[0].copy()
     return columns if len(columns) > 1 else next(iter(columns.values()))

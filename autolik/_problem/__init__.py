@@ -1,0 +1,1 @@
+"""A model with its data, as the host sees it: something to evaluate, to take expectations of, and to solve."""

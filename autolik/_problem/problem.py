@@ -1,83 +1,170 @@
-"""A likelihood on a batch, as the host sees it: something to climb, and to evaluate."""
+"""A model together with a batch of data."""
 
-from collections.abc import Callable
-from copy import copy
-from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from autolik._compiler import general
-from autolik._compiler.density import Density
-from autolik._compiler.likelihood import Derivatives, Likelihood, Objective
-from autolik._compiler.tracing import Row
+from autolik._arrays import join, take
+from autolik._compiler.likelihood import Likelihood
 from autolik._core import newton
-from autolik._core.newton import Climb, Rules, Search, Solver, Stop
-from autolik._data.batch import FREQUENCY, Batch
+from autolik._core.newton import Rules, Search, Solution, begin
+from autolik._core.objective import Derivatives, Objective, Term
+from autolik._core.row_sums import log_likelihood
+from autolik._core.tile import MISSING, Tile
+from autolik._core.wrappers import Wrapper, objective_of
+from autolik._data.batch import FREQUENCY, WEIGHTS, Batch
+from autolik._declaration.declaration import Columns, Declaration
 from autolik._parameters.box import Box
+from autolik._parameters.layout import Layout
 from autolik._problem import tall
+from autolik._runner.checksums import Checksums
 from autolik._runner.run import run
-from autolik._search.outcome import Outcome, Status
-from autolik._types import Floats, Ints, Mask, NumpyOrJax
+from autolik._types import Floats, Ints, Mask
 
-Curvature = Callable[[Objective, jax.Array], jax.Array]  # a stand-in for minus the Hessian, datasets first
-Surrogate = Callable[[Objective, jax.Array, jax.Array], Derivatives]  # another objective: (objective, point, free)
+T = TypeVar("T")
 
 POINTS_PER_CALL = 32
-_ORDINARY_FREQUENCY = 100.0  # up to this, and down to its inverse, the search's thresholds have room to spare
-
-
-class Totals(NamedTuple):
-    """What the data amount to."""
-
-    valid: NumpyOrJax
-    n: NumpyOrJax
-    unit: NumpyOrJax
 
 
 @dataclass(frozen=True)
 class Problem:
-    likelihood: Likelihood
+    """Arrays have a leading dataset axis. Points are in the box coordinates of the layout."""
+
+    declaration: Declaration
+    layout: Layout
     batch: Batch
-    free: Mask  # (datasets, coordinates)
+    drop_missing: bool = False
+    held: Mask | None = None  # (datasets, coordinates)
+    wrappers: tuple[Wrapper, ...] = ()  # around the objective
+    costly: bool = False  # they do much for each dataset
+    # All that is made from a problem shares its traces, and so keeps the values that the model read at first.
+    traces: dict[Columns, Likelihood] = field(default_factory=dict)
+    checksums: Checksums | None = None
+
+    @classmethod
+    def of(cls, declaration: Declaration, batch: Batch, missing: str = "raise") -> "Problem":
+        if missing not in ("raise", "drop"):
+            raise ValueError(f"missing must be 'raise' or 'drop', not {missing!r}")
+        problem = cls(declaration, declaration.layout(batch), batch, missing == "drop", checksums=Checksums(batch))
+        asked = {
+            "frequency": FREQUENCY in batch.row_shapes,
+            "weights": problem.weighted,
+            "missing='drop'": missing == "drop",
+        }
+        for feature in filter(asked.get, asked):
+            declaration.require_rows(feature)
+        return problem
 
     def __len__(self) -> int:
         return len(self.batch)
 
     def __getitem__(self, datasets: Ints | Mask) -> "Problem":
-        return Problem(self.likelihood, self.batch[datasets], self.free[datasets])
+        held, wrappers = take((self.held, self.wrappers), datasets)
+        return replace(self, batch=self.batch[datasets], held=held, wrappers=wrappers)
 
     def repeated(self, times: int) -> "Problem":
         return self[np.tile(np.arange(len(self)), times)]
 
+    def with_clusters(self, cluster: Any) -> "Problem":
+        return replace(self, batch=self.batch.with_clusters(cluster))
+
     def holding(self, coordinates: Mask) -> "Problem":
-        return replace(self, free=self.free & ~coordinates)
+        return replace(self, held=~self.free | coordinates)
+
+    def wrapped(self, wrap: Callable[..., Objective], costly: bool = False, **arrays: Any) -> "Problem":
+        """With `wrap(objective, tile, **arrays)` as its objective."""
+        return replace(self, wrappers=(*self.wrappers, Wrapper(wrap, **arrays)), costly=self.costly or costly)
+
+    @cached_property
+    def flat(self) -> "Problem":
+        """For points that are flat entries."""
+        return replace(self, layout=self.layout.flat)
+
+    @cached_property
+    def free(self) -> Mask:
+        return np.ones((len(self), self.layout.size), bool) if self.held is None else ~self.held
 
     @property
     def box(self) -> Box:
         return self.likelihood.layout.box
 
-    def bound_towards(self, step: Floats) -> Floats:
-        """The bound at which each coordinate would end, going on in the direction of this step."""
-        return np.where(step < 0, self.box.low, self.box.high)
+    @property
+    def weighted(self) -> bool:
+        return WEIGHTS in self.batch.row_shapes
+
+    @property
+    def is_plain(self) -> bool:
+        return not (self.weighted or self.declaration.log_prior)
+
+    @cached_property
+    def likelihood(self) -> Likelihood:
+        columns = self.declaration.columns(self.batch)
+        if columns not in self.traces:
+            self.declaration.require_present("this")
+            self.traces[columns] = self.declaration.likelihood(self.layout.declared, columns)
+        return self.traces[columns].variant(self.layout, self.drop_missing)
+
+    # After a fit
+
+    def sealed(self) -> "Problem":
+        """To be kept with a fit."""
+        checksums = self.checksums if self.checksums and self.checksums.batch is self.batch else Checksums(self.batch)
+        checksums.complete()
+        return replace(self, checksums=checksums)
+
+    def reopened(self) -> "Problem":
+        """The user may since have changed the data, or values that the model reads."""
+        if self.checksums and not self.checksums.hold_for(self.batch):
+            raise ValueError("the arrays that were fitted have since been changed: fit a copy if you reuse them")
+        declaration = self.declaration
+        for columns, traced in list(self.traces.items())[:1]:
+            if not declaration.is_still(traced, columns):
+                declaration = replace(declaration, outdated=True)
+                if traced.has_custom_rules:  # which JAX traces only when it needs them
+                    declaration.require_present("this")
+        return replace(self, declaration=declaration)
+
+    # Kernels
+
+    @property
+    def has_several_traces(self) -> bool:
+        """A joint likelihood has one for each length of dataset."""
+        return self.declaration.joint and bool(np.ptp(self.batch.lengths))
+
+    def for_each_trace(self, function: Callable[..., T], *args: Any) -> T:
+        """`function(problem, *args)`, for the datasets of each trace in turn. Each of the `args` can be indexed."""
+        if not self.has_several_traces:
+            return function(self, *args)
+        order = np.argsort(self.batch.lengths, kind="stable")
+        parts = np.split(order, np.flatnonzero(np.diff(self.batch.lengths[order])) + 1)
+        return take(join(*(function(self[part], *take(args, part)) for part in parts)), np.argsort(order))
 
     def run(self, kernel: Callable[..., Any], *args: Any, **options: Any) -> Any:
-        return run(kernel, self.likelihood, self.batch, *args, **options)
+        return self.for_each_trace(
+            lambda some, *args: run(kernel, some.likelihood, some.batch, *args, **options), *args
+        )
 
-    def rules(
-        self,
-        search: Search,
-        steps: int | Ints,
-        tolerance: float | Floats = newton.TOLERANCE,
-        patient: bool | Mask = False,
-    ) -> Rules:
-        return Rules(self.free, search.steps + steps, np.full(len(self), tolerance), np.full(len(self), patient))
+    def evaluate(self, flat: Floats, order: int) -> Floats:
+        """The log-likelihood, score or information (order 0, 1 or 2), with no prior. It is NaN for unusable data."""
+        return self.flat.run(_evaluate, flat, order=order)
 
-    def climb(
+    def fault(self, dataset: int) -> str | None:
+        """Why a dataset is unusable, if that shows without a point."""
+        found, valid = self[np.array([dataset])].run(_first_faults)
+        for message, (row,) in sorted(found.items(), key=lambda item: not item[0].endswith(MISSING)):
+            if row >= 0:
+                droppable = message.endswith(MISSING) and not self.declaration.joint
+                cure = ". Mend it, or pass missing='drop' to leave such rows out" if droppable else ""
+                return f"{message}, first in row {row}{cure}"
+        return None if valid[0] else "it has no rows that count"
+
+    def solve(
         self,
         search: Search,
         steps: int | Ints,
@@ -85,19 +172,20 @@ class Problem:
         tolerance: float | Floats = newton.TOLERANCE,
         patient: bool | Mask = False,
         leave_stragglers: bool = False,
-        basis: Floats | None = None,
-        curvature: Curvature | None = None,
-        surrogate: Surrogate | None = None,
-        dtype: Any = np.float64,
-    ) -> tuple[Climb, Totals]:
-        """Take up to `steps` more steps. With none, this evaluates."""
-        rules = self.rules(search, steps, tolerance, patient)
-        plain = basis is None and not (curvature or surrogate)
-        if plain and tall.applies(self.likelihood, self.batch) and not self._is_rescaled():
-            climb, totals = tall.climb(self.likelihood, self.batch, search, rules, dtype)
-            return climb, Totals(*totals)
-        options = {"curvature": curvature, "surrogate": surrogate, "dtype": dtype, "counted": self._counted}
-        return self.run(_climb, search, rules, np.full(len(self), leave_stragglers), basis, narrow=not plain, **options)
+    ) -> Solution:
+        """Take up to `steps` more steps."""
+        rules = Rules(self.free, search.steps + steps, np.full(len(self), tolerance), np.full(len(self), patient))
+        if self.is_tall:
+            return tall.solve(self.likelihood, self.batch, self.wrappers, search, rules)
+        return self.run(_solve, self.wrappers, search, rules, np.full(len(self), leave_stragglers), narrow=self.costly)
+
+    @property
+    def is_tall(self) -> bool:
+        return tall.applies(self.likelihood, self.batch, self.wrappers)
+
+    def derivatives(self, point: Floats) -> Derivatives:
+        """Of the objective, by the solver's own kernel."""
+        return self.solve(begin(point), 0).derivatives
 
     def values(self, points: Floats) -> tuple[Floats, Floats]:
         """The objective and its rounding error at (datasets, k, coordinates). Minus infinity where it is not finite.
@@ -110,13 +198,14 @@ class Problem:
 
     def raw_values(self, points: Floats) -> tuple[Floats, Floats]:
         parts = []
-        for first in range(0, points.shape[1], POINTS_PER_CALL):
-            some = points[:, first : first + POINTS_PER_CALL]
+        for some in np.split(points, range(POINTS_PER_CALL, points.shape[1], POINTS_PER_CALL), 1):
             padded = np.pad(some, [(0, 0), (0, POINTS_PER_CALL - some.shape[1]), (0, 0)])
-            found = self.run(_values, padded, np.full(len(self), some.shape[1]), narrow=True, counted=self._counted)
+            found = self.run(_values, self.wrappers, padded, np.full(len(self), some.shape[1]), narrow=True)
             parts.append(found[..., : some.shape[1]])
         value, noise = np.concatenate(parts, -1).swapaxes(0, 1)
         return value, noise
+
+    # Steps
 
     def move(self, points: Floats, steps: Floats) -> Floats:
         """Step from points, along any leading axes. Held coordinates stay."""
@@ -124,103 +213,35 @@ class Problem:
         free = self.free.reshape(len(self), *[1] * (points.ndim - 2), -1)
         return np.where(free & (steps != 0), self.box.move(points.T, steps.T).T, points)
 
-    @property
-    def _counted(self) -> bool:
-        return FREQUENCY in self.batch.row_shapes
+    def slope(self, point: Floats) -> Floats:
+        """The derivative of `move` in the step."""
+        return self.box.slope(point.T).T
 
-    def _is_rescaled(self) -> bool:
-        return self._counted and bool((_frequency_unit(self.batch.column(FREQUENCY).astype(float)) != 1).any())
-
-
-def begin(point: Floats) -> Search:
-    return Search(point, np.zeros(point.shape), np.zeros(len(point)), np.zeros(len(point), int))
+    def bound_towards(self, step: Floats) -> Floats:
+        """The bound at which each coordinate would end, going on in the direction of this step."""
+        return np.where(step < 0, self.box.low, self.box.high)
 
 
-def conclude(climb: Climb) -> Outcome:
-    """The outcome of a climb: converged, or not."""
-    converged, point = climb.stop == Stop.CONVERGED, climb.search.point
-    last = np.where(converged[:, None], climb.estimate, point)
-    return Outcome(
-        status=np.where(converged, Status.CONVERGED, Status.NOT_CONVERGED).astype(np.int8),
-        last=last,
-        estimate=last.copy(),
-        value=climb.derivatives.value + np.where(converged, climb.gain, 0.0),
-        noise=np.zeros(len(point)),
-        unbounded=np.zeros(len(point), bool),
-        curvature=climb.derivatives.curvature,
-        covariance=climb.covariance,
-        no_estimate=np.zeros(point.shape, bool),
-        no_error=np.zeros(point.shape, bool),
-        steps=climb.search.steps,
-    )
-
-
-def _climb(
-    objective: Objective,
-    search: Search,
-    rules: Rules,
-    leave_stragglers: jax.Array,
-    basis: jax.Array | None,
-    *,
-    curvature: Curvature | None,
-    surrogate: Surrogate | None,
-    dtype: Any,
-    counted: bool,
-) -> tuple[Climb, Totals]:
-    scaled = _in_plain_units(objective) if counted else objective
-    rules = rules._replace(last_step=jnp.where(objective.valid, rules.last_step, 0))
-    search, rules, basis = jax.tree.map(lambda array: jnp.moveaxis(array, 0, -1), (search, rules, basis))
-    exact = scaled.evaluator(dtype) if basis is None else partial(_along, scaled.summarised(), basis)
-
-    def evaluate(point: jax.Array) -> Derivatives:
-        found = surrogate(objective, point.T, rules.free.T) if surrogate else exact(point)
-        if curvature:
-            return found._replace(curvature=curvature(objective, point.T).T * (objective.unit / scaled.unit))
-        return found
-
+def _solve(tile: Tile, wrappers: Sequence[Wrapper], search: Search, rules: Rules, leave_stragglers: jax.Array) -> Any:
+    rules = rules._replace(last_step=jnp.where(tile.valid, rules.last_step, 0))
     stragglers = jnp.where(leave_stragglers[0], len(leave_stragglers) // 8, 0)
-    climb = newton.climb(evaluate, Solver(objective.likelihood.layout.box, rules, basis), search, stragglers)
-    return jax.tree.map(jnp.transpose, climb), Totals(objective.valid, objective.count, scaled.unit)
+    return newton.solve(objective_of(tile, wrappers), search, rules, stragglers)._replace(n=tile.n, valid=tile.valid)
 
 
-def _along(objective: Objective, basis: jax.Array, point: jax.Array) -> Derivatives:
-    """With the score in forward mode, which turns each row's slopes before it sums them.
-
-    Reverse mode turns the sums, and the basis then magnifies the ways in which each of them was rounded.
-    """
-    found, box = objective.along(basis, point), objective.likelihood.layout.box
-    if any(part and part.is_reverse_only for part in (objective.likelihood.density, objective.likelihood.prior)):
-        return found
-
-    def score(density: Density, columns: Row, weight: jax.Array, point: jax.Array, basis: jax.Array) -> jax.Array:
-        return jax.jacfwd(lambda step: general.summed(density, box.move(point, basis @ step), columns, weight))(
-            jnp.zeros_like(point)
-        )
-
-    forward = objective.total(score, point.T, jnp.moveaxis(basis, -1, 0)).T
-    return found._replace(score=jnp.where(jnp.isnan(forward), found.score, forward))
-
-
-def _in_plain_units(objective: Objective) -> Objective:
-    """Without the common factor of frequencies that are all huge or all tiny, which moves no maximum."""
-    rows, scaled = objective.rows, copy(objective)
-    assert rows.frequency is not None
-    unit = _frequency_unit(rows.frequency)
-    scaled.rows, scaled.unit = replace(rows, weight=rows.weights() / unit[:, None]), objective.unit * unit
-    return scaled
-
-
-def _frequency_unit(frequency: NumpyOrJax) -> NumpyOrJax:
-    xp, counts = frequency.__array_namespace__(), frequency > 0
-    least, most = xp.where(counts, frequency, np.inf).min(1), xp.where(counts, frequency, 0.0).max(1)
-    unit = xp.where(least > _ORDINARY_FREQUENCY, least, xp.where(most < 1 / _ORDINARY_FREQUENCY, most, 1.0))
-    return xp.where(most > 0, unit, 1.0)
-
-
-def _values(objective: Objective, points: jax.Array, count: jax.Array, *, counted: bool) -> jax.Array:
-    objective = (_in_plain_units(objective) if counted else objective).summarised()
+def _values(tile: Tile, wrappers: Sequence[Wrapper], points: jax.Array, count: jax.Array) -> jax.Array:
+    objective = objective_of(tile, wrappers)
 
     def fill(k: jax.Array, found: jax.Array) -> jax.Array:
-        return found.at[..., k].set(jnp.stack(objective.value_and_noise(points[:, k]), 1))
+        return found.at[..., k].set(jnp.stack(objective.total(Term.value_and_noise, points[:, k]), 1))
 
     return lax.fori_loop(0, count[0], fill, jnp.zeros((len(points), 2, POINTS_PER_CALL)))
+
+
+def _evaluate(tile: Tile, point: jax.Array, *, order: int) -> jax.Array:
+    found = log_likelihood(tile).evaluator()(point.T)
+    known = tile.valid & ~jnp.isnan(found.value)  # a `where` that gives NaN has derivatives of zero
+    return (found[order] * jnp.where(known, tile.unit, np.nan)).T
+
+
+def _first_faults(tile: Tile) -> tuple[dict[str, jax.Array], jax.Array]:
+    return {message: jnp.where(bad.any(1), jnp.argmax(bad, 1), -1) for message, bad in tile.faults.items()}, tile.valid

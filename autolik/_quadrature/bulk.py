@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from autolik._quadrature.integrand import EPSILON, SMALLEST, Density, finite_or_nothing
+from autolik._quadrature.integrand import EPSILON, SMALLEST, Integrand, finite_or_nothing
 
 _SCAN_POINTS = 128
 _BISECTIONS = 60
@@ -14,18 +14,18 @@ _SWEEP_POINTS = 384  # on each side of the mode
 _GOLDEN = (5**0.5 - 1) / 2
 
 
-class Survey(NamedTuple):
+class Bulk(NamedTuple):
     """Pairs are (left, right)."""
 
     mode: Array
-    peak: Array  # the log-density at the mode; not finite if the survey failed
+    peak: Array  # the log-density at the mode; not finite if the find_bulk failed
     widths: Array  # from the mode to where the log-density has fallen by 1
     rises: Array  # in widths from the mode, where a second peak is most likely
     inside: Array  # the last points of the support
     outside: Array  # the first points beyond it
 
 
-def survey(density: Density, hints: Array, scans: int) -> Survey:
+def find_bulk(density: Integrand, hints: Array, scans: int) -> Bulk:
     """`hints` are points that may be worth a look, or NaN. Only a narrow support takes more than one scan."""
     found = climb(density, hints, scans)
     sides = jnp.array([-1, 1])
@@ -38,8 +38,8 @@ def survey(density: Density, hints: Array, scans: int) -> Survey:
     return found._replace(rises=rises, inside=inside, outside=outside)
 
 
-def climb(density: Density, hints: Array, scans: int) -> Survey:
-    """A survey of the highest peak that a scan meets, with no search for a second."""
+def climb(density: Integrand, hints: Array, scans: int) -> Bulk:
+    """A find_bulk of the highest peak that a scan meets, with no search for a second."""
     points, raw = _scan(density, hints, scans)
     values = finite_or_nothing(raw)
     mode, peak = points[jnp.argmax(values)], jnp.max(values)
@@ -73,10 +73,10 @@ def climb(density: Density, hints: Array, scans: int) -> Survey:
     mode = jnp.clip(mode, inside[0], inside[1])
     fallen = jnp.where(jnp.append(values, at_flanks) < peak - 1, jnp.append(points, flanks), mode)
     widths = jnp.abs(_neighbours(jnp.append(fallen, inside), mode, mode) - mode)
-    return Survey(mode, jnp.where(overflows, jnp.inf, peak), widths, jnp.ones(2), inside, outside)
+    return Bulk(mode, jnp.where(overflows, jnp.inf, peak), widths, jnp.ones(2), inside, outside)
 
 
-def _sweep(density: Density, mode: Array, widths: Array) -> tuple[Array, Array]:
+def _sweep(density: Integrand, mode: Array, widths: Array) -> tuple[Array, Array]:
     """Look finely along each side for narrow components, which show only from close by.
 
     Returns the highest point at which the density is climbing again, in widths from the mode, and the first point
@@ -96,7 +96,7 @@ def _sweep(density: Density, mode: Array, widths: Array) -> tuple[Array, Array]:
     return rises, jnp.where(gap, points[jnp.arange(2), past_last], mode)
 
 
-def _scan(density: Density, hints: Array, scans: int) -> tuple[Array, Array]:
+def _scan(density: Integrand, hints: Array, scans: int) -> tuple[Array, Array]:
     """The log-density at the hints, and on shifted grids until one meets the support."""
     hints = jnp.clip(jnp.nan_to_num(jnp.round(hints) if density.discrete else hints), density.low, density.high)
 
@@ -113,7 +113,7 @@ def _scan(density: Density, hints: Array, scans: int) -> tuple[Array, Array]:
     return (attempt(start) if scans == 1 else lax.while_loop(empty_handed, attempt, start))[1:]
 
 
-def grid(density: Density, shift: Array | int) -> Array:
+def grid(density: Integrand, shift: Array | int) -> Array:
     """Points of the range at all orders of magnitude, with its ends and zero. Each shift gives others."""
     low, high = density.low, density.high
     origin = jnp.clip(0.0, low, high)
@@ -137,7 +137,7 @@ def _neighbours(points: Array, left: Array, right: Array) -> Array:
     return jnp.where(jnp.isfinite(nearest), nearest, jnp.stack([left, right]))
 
 
-def between(density: Density, a: Array, b: Array) -> Array:
+def between(density: Integrand, a: Array, b: Array) -> Array:
     """Halfway between points on one side of zero: in magnitude while they differ in it, then in value."""
     least = 1.0 if density.discrete else SMALLEST
     small, large = jnp.maximum(jnp.minimum(abs(a), abs(b)), least), jnp.maximum(abs(a), abs(b))

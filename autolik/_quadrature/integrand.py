@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-Function = Callable[[Array], Array]
+OfResponse = Callable[[Array], Array]
 
 EPSILON = 2.0**-52
 
@@ -21,18 +21,18 @@ LARGEST_COUNT = 1e13  # beyond it, differences of log-gamma functions are noise
 class Outline(NamedTuple):
     """A log-density of a scalar, up to a constant, with what its formula tells of its shape. NaN is no density."""
 
-    logpdf: Function
-    switches: Function | None = None  # a vector, at the roots of whose entries there may be a kink, a jump or an edge
+    logpdf: OfResponse
+    switches: OfResponse | None = None  # a vector, at the roots of whose entries there may be a kink, a jump or an edge
     moving: int = 0  # how many of those entries, counted from the first, may carry derivatives
     roots: int = 0  # how many roots to expect
-    components: Function | None = None  # a vector, at the peaks of whose entries there may be mass
+    components: OfResponse | None = None  # a vector, at the peaks of whose entries there may be mass
     differentiate: Callable[..., Any] = jax.jacfwd  # a mode that the switches allow
     partial: bool = False  # a loop may hide more switches
 
 
-class Density(NamedTuple):
-    logpdf: Function  # (m,) -> (m,)
-    factors: Function  # (m,) -> (m, integrands): what multiplies the density, starting with 1
+class Integrand(NamedTuple):
+    logpdf: OfResponse  # (m,) -> (m,)
+    factors: OfResponse  # (m,) -> (m, integrands): what multiplies the density, starting with 1
     low: Array
     high: Array
     endless: Array  # whether each end is infinite
@@ -49,18 +49,18 @@ def finite_or_nothing(log_values: Array) -> Array:
 
 
 def prepare(
-    logpdf: Function, low: ArrayLike, high: ArrayLike, discrete: bool, refine: Function | None = None
-) -> Density:
+    logpdf: OfResponse, low: ArrayLike, high: ArrayLike, discrete: bool, refine: OfResponse | None = None
+) -> Integrand:
     def factors(y: Array) -> Array:
         return jnp.ones(1) if refine is None else jnp.append(1.0, refine(y))
 
     horizon = LARGEST_COUNT if discrete else LARGEST
     ends = jax.lax.stop_gradient(jnp.array([low, high], float))
     low, high = jnp.clip(ends, -horizon, horizon)
-    return Density(detach(logpdf), detach(factors), low, high, jnp.isinf(ends), horizon, discrete)
+    return Integrand(detach(logpdf), detach(factors), low, high, jnp.isinf(ends), horizon, discrete)
 
 
-def detach(function: Function) -> Function:
+def detach(function: OfResponse) -> OfResponse:
     """Trace once, and cut the derivatives of all that is closed over before they reach a loop."""
     converted, captured = jax.closure_convert(lambda y: jnp.asarray(function(y), float), jnp.zeros(()))
     captured = jax.lax.stop_gradient(captured)

@@ -9,7 +9,7 @@ from jax.nn import logsumexp, softmax
 from jax.typing import ArrayLike
 
 from autolik._quadrature import polynomial
-from autolik._quadrature.integrand import SMALLEST, Density, Outline, prepare
+from autolik._quadrature.integrand import SMALLEST, Integrand, Outline, prepare
 from autolik._quadrature.mesh import share
 from autolik._quadrature.panel import Panel
 from autolik._quadrature.partition import Partition, partition
@@ -78,7 +78,7 @@ def _choose(masses: Array, u: Array) -> tuple[Array, Array]:
     return index, target - (cumulative - masses)[index]
 
 
-def _invert(density: Density, panel: Panel, series: Array, target: Array) -> Array:
+def _invert(density: Integrand, panel: Panel, series: Array, target: Array) -> Array:
     """Bisect for the cell in which each running sum reaches its target."""
     cells = panel.cells() if density.discrete else _REAL_CELLS
     count = panel.stop - panel.start if density.discrete else jnp.full_like(target, _REAL_CELLS)

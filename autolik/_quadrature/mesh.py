@@ -9,9 +9,9 @@ from jax import Array, lax
 from jax.nn import logsumexp
 
 from autolik._quadrature import polynomial
-from autolik._quadrature.bulk import Survey
-from autolik._quadrature.integrand import EPSILON, Density
-from autolik._quadrature.panel import CROWDED, Panel, Sample, sample
+from autolik._quadrature.bulk import Bulk
+from autolik._quadrature.integrand import EPSILON, Integrand
+from autolik._quadrature.panel import CROWDED, Nodes, Panel, sample
 from autolik._quadrature.polynomial import NODES
 
 _LEAST_PANELS = 48
@@ -37,7 +37,7 @@ class Mesh(NamedTuple):
     divisible: Array
 
 
-class _Search(NamedTuple):
+class _Refinement(NamedTuple):
     mesh: Mesh
     unseen: Array  # panels that have yet to be sampled
     log_discarded: Array
@@ -45,7 +45,7 @@ class _Search(NamedTuple):
     finished: Array
 
 
-def build(density: Density, found: Survey, cuts: Array) -> tuple[Panel, Sample, Array]:
+def build(density: Integrand, found: Bulk, cuts: Array) -> tuple[Panel, Nodes, Array]:
     """The panels, their samples, and each integrand's log absolute error, infinite if the search failed.
 
     No panel spans any of the `cuts`, of which some may be NaN.
@@ -56,7 +56,7 @@ def build(density: Density, found: Survey, cuts: Array) -> tuple[Panel, Sample, 
     occupied = panels.stop > panels.start
     middles = jnp.zeros((count, nothing.shape[1] + 1))
     mesh = Mesh(panels, nothing, nothing, middles, jnp.zeros(count), occupied)
-    start = _Search(mesh, occupied, nothing[0], jnp.array(0), ~jnp.isfinite(found.peak))
+    start = _Refinement(mesh, occupied, nothing[0], jnp.array(0), ~jnp.isfinite(found.peak))
     most = _SPLITS_PER_PANEL * count
     search = lax.while_loop(lambda s: ~s.finished & (s.splits < most), partial(_split, density, found, cuts), start)
 
@@ -73,7 +73,7 @@ def share(log_part: Array, log_whole: Array) -> Array:
     return jnp.where(log_part == -jnp.inf, 0, jnp.exp(log_part - log_whole))
 
 
-def _first_panels(density: Density, found: Survey, given: Array, count: int) -> Panel:
+def _first_panels(density: Integrand, found: Bulk, given: Array, count: int) -> Panel:
     """Panels that widen away from the mode, and narrow again toward each finite end of the support."""
     mode, (left, right) = found.mode, found.widths
     reach = jnp.sort(jnp.column_stack([found.rises, jnp.array([_FIRST_CUTS] * 2)]))
@@ -100,7 +100,7 @@ def _first_panels(density: Density, found: Survey, given: Array, count: int) -> 
     return Panel(cuts[:-1], cuts[1:], jnp.pad(pivots, (0, count - len(pivots)), mode="edge"))
 
 
-def _end_pivots(density: Density, found: Survey, cuts: Array) -> Array:
+def _end_pivots(density: Integrand, found: Bulk, cuts: Array) -> Array:
     """Just outside the support, but far off where a cut leaves a sliver that would be too light to be refined."""
     if not len(cuts):
         return found.outside
@@ -111,7 +111,7 @@ def _end_pivots(density: Density, found: Survey, cuts: Array) -> Array:
     return jnp.where(sliver & regular, found.inside + width * jnp.array([-1, 1]), found.outside)
 
 
-def _split(density: Density, found: Survey, cuts: Array, search: _Search) -> _Search:
+def _split(density: Integrand, found: Bulk, cuts: Array, search: _Refinement) -> _Refinement:
     """Split the worst panel. Its second half takes the slot of whichever panel matters least."""
     mesh, unseen, slots = search.mesh, search.unseen, jnp.arange(len(search.unseen))
     log_totals = logsumexp(mesh.log_sizes, axis=0)
@@ -139,10 +139,10 @@ def _split(density: Density, found: Survey, cuts: Array, search: _Search) -> _Se
         assessed,
     )
     log_discarded = jnp.logaddexp(search.log_discarded, jnp.where(finished, -jnp.inf, search.mesh.log_sizes[spare]))
-    return _Search(mesh, unseen & ~first, log_discarded, search.splits + 1, finished)
+    return _Refinement(mesh, unseen & ~first, log_discarded, search.splits + 1, finished)
 
 
-def _cut(density: Density, panel: Panel, position: Array) -> Array:
+def _cut(density: Integrand, panel: Panel, position: Array) -> Array:
     if not density.discrete:
         return panel.point(position)
     # Whole multiples of NODES, so that a stretch that must be listed in full wastes no slots.
@@ -153,7 +153,7 @@ def _cut(density: Density, panel: Panel, position: Array) -> Array:
     return jnp.minimum(panel.start + NODES * blocks, panel.stop)
 
 
-def _assess(density: Density, found: Survey, panel: Panel) -> Mesh:
+def _assess(density: Integrand, found: Bulk, panel: Panel) -> Mesh:
     sampled = sample(density, panel)
     length = panel.stop - panel.start
     log_sizes = logsumexp(sampled.log_terms, axis=0)
@@ -169,7 +169,7 @@ def _assess(density: Density, found: Survey, panel: Panel) -> Mesh:
     return Mesh(panel, log_sizes, log_errors, cuts, jnp.where(divisible, hidden, 0), divisible)
 
 
-def _dent(density: Density, found: Survey, panel: Panel, sampled: Sample) -> tuple[Array, Array]:
+def _dent(density: Integrand, found: Bulk, panel: Panel, sampled: Nodes) -> tuple[Array, Array]:
     """The depths of the log-density, and the share of the mass that a peak between the nodes might hold.
 
     A far component of a mixture may add no mass at any node, but it dents the log-density from a long way off.

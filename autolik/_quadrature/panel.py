@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from autolik._quadrature import polynomial
-from autolik._quadrature.integrand import Density
+from autolik._quadrature.integrand import Integrand
 from autolik._quadrature.polynomial import NODES, POINTS
 
 CROWDED = 35  # a panel of fewer integers may have negative weights, unless it lists them all
@@ -44,7 +44,7 @@ class Panel(NamedTuple):
         return jnp.maximum(self.stop - self.start, NODES)
 
 
-class Sample(NamedTuple):
+class Nodes(NamedTuple):
     """Integrands are the density times each factor, per unit of position, in units of exp(log_unit)."""
 
     nodes: Array  # (NODES,)
@@ -58,7 +58,7 @@ class Sample(NamedTuple):
     cell: Array  # the width of one integer in positions; zero if continuous
 
 
-def sample(density: Density, panel: Panel) -> Sample:
+def sample(density: Integrand, panel: Panel) -> Nodes:
     nodes, positions, log_jacobian, cell = (_place_integers if density.discrete else _place_reals)(panel)
     # Rounding moves nodes, to integers or to floats that are coarse beside the scale. Weigh them where they fell.
     resampling = polynomial.resampling(positions)
@@ -72,7 +72,7 @@ def sample(density: Density, panel: Panel) -> Sample:
     log_unit = log_integrands.max(axis=0)
     scaled = jnp.where(log_integrands > -jnp.inf, jnp.sign(usable) * jnp.exp(log_integrands - log_unit), 0)
     log_terms = log_sizes + log_weights[:, None]
-    return Sample(nodes, log_weights, log_density, factors, log_unit, resampling @ scaled, resampling, log_terms, cell)
+    return Nodes(nodes, log_weights, log_density, factors, log_unit, resampling @ scaled, resampling, log_terms, cell)
 
 
 def _place_reals(panel: Panel) -> tuple[Array, Array, Array, Array]:

@@ -9,9 +9,9 @@ from jax import Array
 from jax.nn import logsumexp
 
 from autolik._quadrature import mesh, roots, tails
-from autolik._quadrature.bulk import Survey, climb, survey
-from autolik._quadrature.integrand import Density, Outline, detach
-from autolik._quadrature.panel import Panel, Sample
+from autolik._quadrature.bulk import Bulk, climb, find_bulk
+from autolik._quadrature.integrand import Integrand, Outline, detach
+from autolik._quadrature.panel import Nodes, Panel
 from autolik._quadrature.roots import Roots
 from autolik._quadrature.tails import Tails
 
@@ -22,17 +22,17 @@ _SEEN = 64  # a panel of up to so many widths has a node close enough to a peak 
 
 
 class Partition(NamedTuple):
-    density: Density  # whose range stops where the tails begin
+    density: Integrand  # whose range stops where the tails begin
     roots: Roots
     tails: Tails
     panels: Panel
-    samples: Sample
+    samples: Nodes
     log_errors: Array  # absolute, for each integrand
     diverges: Array
     empty: Array  # no point of the range has any density
 
 
-def partition(density: Density, outline: Outline) -> Partition:
+def partition(density: Integrand, outline: Outline) -> Partition:
     switches = roots.locate(density, outline)
     cuts = jnp.append(switches.at, switches.at + 1) if density.discrete else switches.at
     # A support that is narrow and far away lies between two roots.
@@ -47,7 +47,7 @@ def partition(density: Density, outline: Outline) -> Partition:
     ends = jnp.stack([density.low, density.high])
     low, high = jnp.where(beyond.used, beyond.horizons, ends)
     density = density._replace(low=low, high=high)
-    found = survey(density, hints, _SCANS_WITH_ROOTS if outline.switches else _MOST_SCANS)
+    found = find_bulk(density, hints, _SCANS_WITH_ROOTS if outline.switches else _MOST_SCANS)
     found = found._replace(outside=jnp.where(beyond.used & ~density.endless, ends, found.outside))  # pivot on the pole
 
     panels, samples, log_errors = mesh.build(density, found, cuts)
@@ -59,7 +59,7 @@ def partition(density: Density, outline: Outline) -> Partition:
     return Partition(density, switches, beyond, panels, samples, log_errors, diverges, found.peak == -jnp.inf)
 
 
-def _components(density: Density, outline: Outline, hints: Array) -> tuple[Array, Array]:
+def _components(density: Integrand, outline: Outline, hints: Array) -> tuple[Array, Array]:
     """The mode of each component and its two widths, or NaN if it has none."""
     if outline.components is None:
         return jnp.zeros(0), jnp.zeros((0, 2))
@@ -73,14 +73,14 @@ def _components(density: Density, outline: Outline, hints: Array) -> tuple[Array
     return jax.vmap(peak)(jnp.arange(jax.eval_shape(components, density.low[None]).shape[1]))
 
 
-def _log_unseen(density: Density, panels: Panel, modes: Array, widths: Array) -> Array:
+def _log_unseen(density: Integrand, panels: Panel, modes: Array, widths: Array) -> Array:
     """The log of the mass around each mode that may lie between the nodes of a long panel."""
     holds = (panels.start <= modes[:, None]) & (modes[:, None] < panels.stop)
     unseen = (holds & (panels.stop - panels.start > _SEEN * widths[:, None])).any(axis=1)
     return jnp.where(unseen, density.log_values(modes) + jnp.log(2 * widths), -jnp.inf)
 
 
-def _log_cut_off(density: Density, found: Survey, panel: Panel, sampled: Sample) -> Array:
+def _log_cut_off(density: Integrand, found: Bulk, panel: Panel, sampled: Nodes) -> Array:
     """The log of what each integrand may hold past the last float of the support, where no tail stands for it.
 
     Each is continued as the power law through the panel's two ends.

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from autolik._quadrature.bulk import between, grid
-from autolik._quadrature.integrand import EPSILON, Density, Outline, detach
+from autolik._quadrature.integrand import EPSILON, Integrand, Outline, detach
 
 _SAME = 16 * EPSILON  # the relative distance within which roots differ only by rounding
 _BISECTIONS = 68  # from any two magnitudes to neighbouring floats
@@ -37,7 +37,7 @@ def make_room(outline: Outline, low: Array) -> Array:
     return jnp.where((jnp.sign(before) * jnp.sign(after) < 0).any(), low - _ROOM * margin, low)
 
 
-def locate(density: Density, outline: Outline) -> Roots:
+def locate(density: Integrand, outline: Outline) -> Roots:
     if outline.switches is None:
         return Roots(jnp.zeros(0), jnp.zeros(0, int), jnp.zeros(0))
     switches, coarse = detach(outline.switches), grid(density, 0)

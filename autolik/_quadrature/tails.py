@@ -14,7 +14,7 @@ import numpy as np
 from jax import Array, lax
 from jax.scipy.special import ndtr, ndtri
 
-from autolik._quadrature.integrand import EPSILON, Density
+from autolik._quadrature.integrand import EPSILON, Integrand
 from autolik._quadrature.polynomial import constant
 
 WINDOW = 10
@@ -94,13 +94,13 @@ class Tails(NamedTuple):
         return abs(constant(_TERMS[0, :WINDOW] @ _FITS[1]) @ heights - heights).max(axis=1)
 
 
-def fit(density: Density, landmarks: Array) -> Tails:
+def fit(density: Integrand, landmarks: Array) -> Tails:
     """The tail at each end, with a horizon that lies beyond all landmarks."""
     ends = jnp.stack([density.low, density.high])
     return jax.vmap(partial(_fit_end, density, landmarks))(ends, ends[::-1], density.endless, jnp.array([-1.0, 1.0]))
 
 
-def _fit_end(density: Density, landmarks: Array, end: Array, other: Array, endless: Array, side: Array) -> Tails:
+def _fit_end(density: Integrand, landmarks: Array, end: Array, other: Array, endless: Array, side: Array) -> Tails:
     origin, distances, stride = _ladder(density, end, endless)
     rungs = origin + jnp.where(endless, side, -side) * distances
     heights, noise, rises_afar = _read(density, rungs, origin, distances)
@@ -136,7 +136,7 @@ def _fit_end(density: Density, landmarks: Array, end: Array, other: Array, endle
     return tails._replace(nodes=tails.point(places))
 
 
-def _ladder(density: Density, end: Array, endless: Array) -> tuple[Array, Array, Array]:
+def _ladder(density: Integrand, end: Array, endless: Array) -> tuple[Array, Array, Array]:
     """The origin, the rungs' distances from it, and the log of their ratio. All rungs are exact in floats."""
     if density.discrete:
         origin, top, doublings = jnp.zeros(()), jnp.array(_TOP_COUNT), jnp.array(1)
@@ -148,7 +148,7 @@ def _ladder(density: Density, end: Array, endless: Array) -> tuple[Array, Array,
     return origin, lax.bitcast_convert_type((exponents + 1023) << 52, np.float64), doublings * np.log(2)
 
 
-def _read(density: Density, rungs: Array, origin: Array, distances: Array) -> tuple[Array, Array, Array]:
+def _read(density: Integrand, rungs: Array, origin: Array, distances: Array) -> tuple[Array, Array, Array]:
     """The log mass per unit of log distance at each rung, its rounding error, and whether it may never fall."""
     log_distances = jnp.log(distances)
     if not density.discrete:

@@ -10,7 +10,7 @@ from jax.nn import logsumexp
 from jax.typing import ArrayLike
 
 from autolik._quadrature import motion
-from autolik._quadrature.integrand import Function, Outline, prepare
+from autolik._quadrature.integrand import OfResponse, Outline, prepare
 from autolik._quadrature.mesh import share
 from autolik._quadrature.partition import partition
 from autolik._quadrature.tails import WINDOW, Tails
@@ -39,16 +39,16 @@ class Rule(NamedTuple):
         """The nodes, and then the points of the tails."""
         return self.nodes if self.tails is None else jnp.append(self.nodes, self.tails.nodes)
 
-    def masses(self, logpdf: Function) -> Array:
+    def masses(self, logpdf: OfResponse) -> Array:
         """What each point stands for."""
         return jnp.exp(self._log_terms(logpdf)) * (1 + self.stretches)
 
-    def log_mass(self, logpdf: Function) -> Array:
+    def log_mass(self, logpdf: OfResponse) -> Array:
         log_terms = self._log_terms(logpdf)
         top = lax.stop_gradient(log_terms.max())
         return top + jnp.log(jnp.sum(jnp.exp(log_terms - top) * (1 + self.stretches)))
 
-    def _log_terms(self, logpdf: Function) -> Array:
+    def _log_terms(self, logpdf: OfResponse) -> Array:
         values = jax.vmap(logpdf)(self.nodes)
         if self.tails is None:
             return self.log_weights + values
@@ -82,7 +82,9 @@ class Rule(NamedTuple):
         return values[-2 * WINDOW :].reshape(2, WINDOW, -1)
 
 
-def rule(outline: Outline, low: ArrayLike, high: ArrayLike, *, discrete: bool, refine: Function | None = None) -> Rule:
+def rule(
+    outline: Outline, low: ArrayLike, high: ArrayLike, *, discrete: bool, refine: OfResponse | None = None
+) -> Rule:
     """A quadrature rule adapted to one density. Its only derivatives are those that follow the roots of the switches.
 
     Parameters

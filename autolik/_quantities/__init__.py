@@ -1,0 +1,1 @@
+"""Functions of the parameters that users derive, bound or profile."""

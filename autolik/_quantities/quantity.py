@@ -13,14 +13,15 @@ import numpy as np
 from autolik._arrays import in_groups, join, take
 from autolik._backend.hangs import without_hangs
 from autolik._backend.settings import own_settings
-from autolik._compiler import general, graph
-from autolik._compiler.density import Density, trace
+from autolik._compiler import graph
+from autolik._compiler.columns import Argument, Row
+from autolik._compiler.density import Density
 from autolik._compiler.graph import Node
-from autolik._compiler.tracing import Argument, Row
-from autolik._declaration.declaration import arguments, by_name
+from autolik._compiler.tracing import trace
 from autolik._parameters.domains import Domain
 from autolik._parameters.layout import Layout
 from autolik._quantities.slicing import one_row
+from autolik._signatures import arguments, by_name
 from autolik._types import Floats, Ints, Shape
 
 _FLAT, _ENTRY, _TARGET, _SLACK = "<flat>", "<entry>", "<target>", "<slack>"
@@ -113,17 +114,18 @@ class Quantity:
         nodes = graph.walk([self.density.output])
         return max((math.prod(node.shape) for node in nodes if node.args and node.depends_on(varying)), default=1)
 
-    def penalty(self, layout: Layout, prior: Density | None) -> Density:
-        """The prior, less a square that pulls one case to a target. It takes the values of `pulled`."""
+    def penalty(self, layout: Layout) -> Density:
+        """Minus half a square that pulls one case to a target. It takes the values of `pulled`."""
         params = {name: graph.named(name, (at.stop - at.start,) if d.shape else ()) for name, d, at in layout}
         data = {**self.density.data, _TARGET: graph.named(_TARGET, ()), _SLACK: graph.named(_SLACK, ())}
 
         def pull(parts: list[jax.Array], given: Row) -> jax.Array:
             point = jnp.concatenate([jnp.ravel(part) for part in parts])
-            miss = (self.density(layout.from_box(point), given) - given[_TARGET]) / given[_SLACK]
-            return (prior(point, {}) if prior else 0.0) - miss**2 / 2
+            miss = (guarded(layout.from_box(point), given) - given[_TARGET]) / given[_SLACK]
+            return -(miss**2) / 2
 
         with own_settings():
+            guarded = self.density.guarding_extremes()
             output = graph.call(pull, list(params.values()), data)
             large = {data.pop(name): graph.constant(v) for name, v in self.shared.items() if v.size > _LARGE}
             return _first_equal(Density(graph.substitute([output], large)[0], params, data))
@@ -154,7 +156,8 @@ def traced(function: Callable[..., Any], layout: Layout, given: Mapping[str, Sha
 
     wanted = [Argument(_ENTRY, ()), *(Argument(name, shape) for name, shape in given.items())]
     with own_settings():
-        density = trace(as_scalar, "the function", Layout((_FLAT,), (Domain((layout.size,)),)), wanted)
+        flat = Layout((_FLAT,), (Domain((layout.size,)),))
+        density = trace(as_scalar, "the function", flat, wanted).in_box(flat)
     marked = (node for node in graph.walk([density.output]) if node.op == "max" and density.data[_ENTRY] in node.inputs)
     return replace(density, output=next(marked).args[0])
 
@@ -191,7 +194,7 @@ def _one_entry(whole: Node, entry: Node) -> Node:
 
 
 def _with_gradient(density: Density, point: jax.Array, given: Row) -> tuple[jax.Array, jax.Array]:
-    return density(point, given), general.gradient(density)(density)(point, given)
+    return density(point, given), density.gradient(density)(point, given)
 
 
 def _with_forward_gradient(density: Density, point: jax.Array, given: Row) -> tuple[jax.Array, jax.Array]:

@@ -6,14 +6,13 @@ import numpy as np
 
 from autolik._data.axes import Axes
 from autolik._data.batch import FREQUENCY
+from autolik._declaration.response import Response
 from autolik._fitting.diagnosis.examination import MOST_EVOLVED
-from autolik._fitting.estimates import Estimates
-from autolik._inference.bias import response_for
-from autolik._inference.sample import Sample
-from autolik._law.response import Response
+from autolik._fitting.estimates import Estimates, Status
+from autolik._fitting.firth import response_for
 from autolik._parameters.domains import Ordered
 from autolik._parameters.layout import Layout
-from autolik._search.outcome import Status
+from autolik._problem.problem import Problem
 from autolik._types import Floats, Mask
 
 STATUS_NAMES = np.array([status.name.lower() for status in Status])
@@ -24,17 +23,17 @@ def tally(estimates: Estimates) -> str:
     return ", ".join(f"{count:,} {name}" for name, count in zip(STATUS_NAMES, counts, strict=True) if count)
 
 
-def explain_batch(estimates: Estimates, layout: Layout, sample: Sample | None, axes: Axes) -> str:
+def explain_batch(estimates: Estimates, layout: Layout, problem: Problem | None, axes: Axes) -> str:
     """The first dataset with each status stands for the others."""
     lines = [f"{len(estimates.status):,} fits: {tally(estimates)}."]
     for status, first, count in zip(*np.unique(estimates.status, return_index=True, return_counts=True), strict=True):
         if status != Status.CONVERGED:
             place = ", ".join(map(str, np.unravel_index(first, axes.shape)))
-            lines.append(f"fits[{place}], the first of {count:,}: {explain(estimates, int(first), layout, sample)}")
+            lines.append(f"fits[{place}], the first of {count:,}: {explain(estimates, int(first), layout, problem)}")
     return "\n\n".join(lines)
 
 
-def explain(estimates: Estimates, dataset: int, layout: Layout, sample: Sample | None) -> str:
+def explain(estimates: Estimates, dataset: int, layout: Layout, problem: Problem | None) -> str:
     status, last = Status(estimates.status[dataset]), estimates.last[dataset]
     lost, flagged = estimates.no_estimate[dataset], estimates.no_error[dataset]
 
@@ -60,7 +59,7 @@ def explain(estimates: Estimates, dataset: int, layout: Layout, sample: Sample |
         case Status.NONREGULAR:
             text = (
                 "the maximum is at a kink or at the edge of the support. The estimates stand, but the Cramér-Rao bound "
-                f"does not apply in {names(flagged)}.{_without_errors(sample)}"
+                f"does not apply in {names(flagged)}.{_without_errors(problem)}"
             )
         case Status.SINGULAR:
             text = (
@@ -71,13 +70,13 @@ def explain(estimates: Estimates, dataset: int, layout: Layout, sample: Sample |
             text = (
                 f"the likelihood grows without limit, and the search stopped at {names(lost, last)}. A scale may be "
                 "shrinking onto equal values, or an edge of the support closing on an observation. Check the data, or "
-                f"keep that parameter away with al.interval, fixed= or {_prior(sample)}."
+                f"keep that parameter away with al.interval, fixed= or {_prior(problem)}."
             )
         case Status.NO_MAXIMUM:
             text = (
                 f"the likelihood keeps rising as the search runs away in {names(lost)}, so a limiting, simpler model "
-                f"fits best.{_against_runaway(lost, layout, sample)} You can hold what is concerned with fixed=, or "
-                f"with {_prior(sample)}."
+                f"fits best.{_against_runaway(lost, layout, problem)} You can hold what is concerned with fixed=, or "
+                f"with {_prior(problem)}."
             )
         case Status.NOT_CONVERGED:
             text = (
@@ -95,34 +94,38 @@ def explain(estimates: Estimates, dataset: int, layout: Layout, sample: Sample |
                 "point tried. Check that every observation is inside the density's support, or give a start=."
             )
         case Status.INVALID_DATA:
-            text = f"{sample.complaint(dataset) if sample else 'the data have a missing or unusable value'}."
+            text = f"{complaint(problem, dataset) if problem else 'the data have a missing or unusable value'}."
     return f"{STATUS_NAMES[status]}: {text}"
 
 
-def _prior(sample: Sample | None) -> str:
-    return "a stronger log_prior" if sample and sample.specification.log_prior else "a log_prior"
+def complaint(problem: Problem, dataset: int) -> str:
+    return problem.fault(dataset) or "it has an infinite value that the density cannot take"
 
 
-def _without_errors(sample: Sample | None) -> str:
-    if sample is None:
+def _prior(problem: Problem | None) -> str:
+    return "a stronger log_prior" if problem and problem.declaration.log_prior else "a log_prior"
+
+
+def _without_errors(problem: Problem | None) -> str:
+    if problem is None:
         return ""
-    method = "profile" if sample.specification.joint else "bootstrap"
+    method = "profile" if problem.declaration.joint else "bootstrap"
     advice = f" At a kink, ci(method={method!r}) gives intervals. At an edge or a jump it does not"
-    if FREQUENCY not in sample.batch.row_shapes and _allows(lambda: Response.of(sample.specification, "")):
+    if FREQUENCY not in problem.batch.row_shapes and _allows(lambda: Response.of(problem.declaration, "")):
         return f"{advice}, but bootstrap(kind='parametric') shows how the estimates vary."
     return f"{advice}: fit simulated datasets to see how the estimates vary."
 
 
-def _against_runaway(lost: Mask, layout: Layout, sample: Sample | None) -> str:
+def _against_runaway(lost: Mask, layout: Layout, problem: Problem | None) -> str:
     if any(isinstance(domain, Ordered) and lost[span].any() for _, domain, span in layout):
         return " If these are the cuts between categories, merge any category that was never seen with its neighbour."
-    if sample is None or layout.bounds.bounded[lost].any():
+    if problem is None or layout.bounds.bounded[lost].any():
         return ""
-    model = sample.specification
-    if _allows(lambda: response_for(sample, "")):
+    model = problem.declaration
+    if _allows(lambda: response_for(problem, "")):
         discrete = all(domain.discrete for domain in model.response.values())
         return " In a regression this is separation, which firth=True overcomes." if discrete else ""
-    if sample.is_plain and not (model.joint or model.censored):
+    if problem.is_plain and not (model.joint or model.censored):
         return " In a regression this is separation, which firth=True overcomes once the model has a response=."
     return ""
 

@@ -6,7 +6,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from autolik._data.axes import Axes
-from autolik._inference.analysis import Analysis
+from autolik._fitting.estimates import Estimates
+from autolik._inference.method import Method
+from autolik._matrices import diagonal
+from autolik._parameters.layout import Layout
 from autolik._report.explanation import STATUS_NAMES
 from autolik._types import Floats
 
@@ -45,30 +48,32 @@ def on_axes(axes: Axes, variables: Mapping[Any, tuple[Sequence[Any], Any]], coor
     )
 
 
-def fit_frame(analysis: Analysis, axes: Axes) -> "pd.DataFrame":
+def fit_frame(estimates: Estimates, layout: Layout, method: Method, axes: Axes) -> "pd.DataFrame":
     import pandas as pd
 
-    count, size = analysis.estimates.estimate.shape
+    count, size = estimates.estimate.shape
     columns = {
-        "parameter": pd.Categorical.from_codes(np.tile(np.arange(size), count), pd.Index(analysis.layout.labels)),
-        **{name: values.flatten() for name, values in _by_parameter(analysis).items()},
-        "status": pd.Categorical.from_codes(np.repeat(analysis.estimates.status, size), pd.Index(STATUS_NAMES)),
+        "parameter": pd.Categorical.from_codes(np.tile(np.arange(size), count), pd.Index(layout.labels)),
+        **{name: values.flatten() for name, values in _by_parameter(estimates, method).items()},
+        "status": pd.Categorical.from_codes(np.repeat(estimates.status, size), pd.Index(STATUS_NAMES)),
     }
     return to_frame(axes, columns, size)
 
 
-def fit_dataset(analysis: Analysis, axes: Axes) -> "xr.Dataset":
-    estimates, labels, square = analysis.estimates, list(analysis.layout.labels), ("parameter", "parameter_2")
+def fit_dataset(estimates: Estimates, layout: Layout, method: Method, axes: Axes) -> "xr.Dataset":
+    labels, square = list(layout.labels), ("parameter", "parameter_2")
     fields = {
         "loglik": estimates.loglik,
-        "aic": analysis.aic,
-        "bic": analysis.bic,
+        **method.criteria(estimates),
         "n": estimates.observations,
         "iterations": estimates.steps,
         "status": STATUS_NAMES[estimates.status],
     }
     variables: dict[str, tuple[Sequence[str], Any]] = {
-        **{name: (square[:1], values) for name, values in (_by_parameter(analysis) | {"last": estimates.last}).items()},
+        **{
+            name: (square[:1], values)
+            for name, values in (_by_parameter(estimates, method) | {"last": estimates.last}).items()
+        },
         "cov": (square, estimates.masked(estimates.covariance)),
         "information": (square, estimates.information),
         **{name: ((), values.copy()) for name, values in fields.items()},
@@ -76,8 +81,6 @@ def fit_dataset(analysis: Analysis, axes: Axes) -> "xr.Dataset":
     return to_xarray(axes, variables, parameter=labels, parameter_2=labels)
 
 
-def _by_parameter(analysis: Analysis) -> dict[str, Floats]:
-    estimates = analysis.estimates
-    bounds = np.diagonal(estimates.inverse_information, axis1=1, axis2=2)
-    bounds = np.where(estimates.no_error | analysis.weighted, np.nan, bounds)
+def _by_parameter(estimates: Estimates, method: Method) -> dict[str, Floats]:
+    bounds = np.where(estimates.no_error | method.weighted, np.nan, diagonal(estimates.bound))
     return {"estimate": estimates.shown, "se": estimates.errors, "crlb": bounds}

@@ -6,15 +6,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from autolik._data.axes import Axes
-from autolik._fitting.estimates import Estimates
-from autolik._inference.analysis import Analysis
+from autolik._fitting.estimates import Estimates, Status
 from autolik._inference.covariance import UNSEEN, unseen
 from autolik._inference.intervals import wald
+from autolik._inference.method import Method
 from autolik._parameters.domains import Simplex
 from autolik._parameters.layout import Layout
 from autolik._report.explanation import STATUS_NAMES, tally
 from autolik._report.table import Measured, Table
-from autolik._search.outcome import Status
 from autolik._types import Floats, Mask
 
 _MOST_ROWS = 40
@@ -50,14 +49,13 @@ class _Entries(NamedTuple):
         return cls(labels, *arrays)
 
 
-def notes(analysis: Analysis) -> list[str]:
+def notes(estimates: Estimates, method: Method) -> list[str]:
     """How these are not plain maximum-likelihood estimates and errors."""
     remarks = {
-        f"These are {analysis.method} estimates.": analysis.method != "maximum likelihood",
-        "Estimates and errors include the log_prior.": analysis.penalised,
-        f"Standard errors are from the {analysis.covariance_kind} covariance.": analysis.covariance_kind != "observed",
-        f"Some are NaN, since {UNSEEN}.": analysis.covariance_kind in ("sandwich", "clustered")
-        and unseen(analysis.estimates).any(),
+        f"These are {method.estimator} estimates.": method.estimator != "maximum likelihood",
+        "Estimates and errors include the log_prior.": method.penalised,
+        f"Standard errors are from the {method.covariance} covariance.": method.covariance != "observed",
+        f"Some are NaN, since {UNSEEN}.": method.is_robust and unseen(estimates).any(),
     }
     return [remark for remark, holds in remarks.items() if holds]
 

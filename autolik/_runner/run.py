@@ -19,59 +19,49 @@ from autolik._backend.fusion import once
 from autolik._backend.hangs import without_hangs
 from autolik._backend.settings import own_settings
 from autolik._backend.staging import stage
-from autolik._compiler.likelihood import Likelihood, Objective
-from autolik._core.rows import Tile
+from autolik._compiler.likelihood import Likelihood
+from autolik._core.rows import Rows
+from autolik._core.tile import Tile
 from autolik._data.batch import Batch, as_slice
 from autolik._data.resident import Resident
+from autolik._recent import recall
 from autolik._runner import workers
 from autolik._runner.checksums import RECORDING, Checksums
 from autolik._runner.packing import Packing, pack
 from autolik._runner.progress import progress
 from autolik._runner.tiling import Tiling, plan
-from autolik._snapshot import snapshot
 from autolik._types import Floats, Ints
 
-# The blocks keep the cores busy already, so XLA is not to split its loops among threads as well.
-_CPU_OPTIONS = {"xla_cpu_prefer_vector_width": 512, "xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
-if jax.__version_info__ < (0, 11):  # its older code generator is then the quicker, to compile and to run
-    _CPU_OPTIONS["xla_cpu_use_fusion_emitters"] = False
-_MOST_PROGRAMS = 32  # for each likelihood
 _MOST_MAPPED = 2**24  # values that are read from a memory-mapped file before their pages are let go
 
 
 def run(
     kernel: Callable[..., Any], likelihood: Likelihood, batch: Batch, *args: Any, narrow: bool = False, **options: Any
 ) -> Any:
-    """`kernel(objective, *args, **options)` on each tile of the batch.
+    """`kernel(tile, *args, **options)` on each tile of the batch.
 
     `args` and the result are pytrees of NumPy arrays with a leading dataset axis. `options` are compiled in.
     """
-    if not likelihood.is_guarded:
+    if not likelihood.has_met_extremes:
         with suppress(_ExtremesError):
-            program = _program(kernel, likelihood, options)
-            if program.is_new and likelihood.may_meet_extremes:  # look before compiling what may be of no use
-                _run(_program(_nothing, likelihood, {}), likelihood, batch, (), narrow)
+            program = _program(kernel, likelihood, args, options)
+            if program.is_new and program.may_meet_extremes:  # look before compiling what may be of no use
+                _run(_program(_nothing, likelihood, (), {}), likelihood, batch, (), narrow)
             return _run(program, likelihood, batch, args, narrow)
-    return _run(_program(kernel, likelihood.guarded, options), likelihood.guarded, batch, args, narrow)
+    return _run(_program(kernel, likelihood.guarded, args, options), likelihood.guarded, batch, args, narrow)
 
 
 class _ExtremesError(Exception):
     """A block has zeros or infinities that need the guarded likelihood."""
 
 
-def _nothing(objective: Objective) -> None:
+def _nothing(tile: Tile) -> None:
     """A kernel that leaves only the test for extremes."""
 
 
-def _program(kernel: Callable[..., Any], likelihood: Likelihood, options: Mapping[str, Any]) -> "_Program":
-    # A start function, a sampler or a schedule is traced as a part of the kernel, with the values that it then reads.
-    plain = all(option is None or isinstance(option, int | type) for option in options.values())
-    key = (kernel, *options.items(), None if plain else snapshot(*options.values()))
-    if program := likelihood.compiled.get(key):
-        return program
-    for stale in list(likelihood.compiled)[:-_MOST_PROGRAMS]:  # an Optax optimizer may be new each time
-        likelihood.compiled.pop(stale, None)
-    return likelihood.compiled.setdefault(key, _Program(partial(kernel, **options), likelihood))
+def _program(kernel: Callable[..., Any], likelihood: Likelihood, args: Any, options: Mapping[str, Any]) -> "_Program":
+    key = (kernel, jax.tree.structure(args), *options.items())
+    return recall(likelihood.compiled, key, lambda: _Program(partial(kernel, **options), likelihood))
 
 
 def _run(program: "_Program", likelihood: Likelihood, batch: Batch, args: Any, narrow: bool) -> Any:
@@ -114,15 +104,14 @@ class _Program:
 
     def __init__(self, kernel: Callable[..., Any], likelihood: Likelihood) -> None:
         @jax.jit  # so that it is traced once for its shapes and its use
-        def of_tile(tile: Tile, packing: Packing, packed: jax.Array) -> tuple[Packing, jax.Array]:
-            given, length, args = packing.unpack(packed)
-            objective = Objective(likelihood, replace(tile, given=given, length=length))
-            found = kernel(objective, *args)
-            return Packing.of(found), pack([*jax.tree.leaves(found), objective.meets_extremes], jnp)
+        def of_tile(rows: Rows, packing: Packing, packed: jax.Array) -> tuple[Packing, jax.Array]:
+            length, args = packing.unpack(packed)
+            found = kernel(tile := Tile(likelihood, replace(rows, length=length)), *args)
+            return Packing.of(found), pack([*jax.tree.leaves(found), tile.meets_extremes], jnp)
 
-        options = _CPU_OPTIONS if jax.default_backend() == "cpu" else None
-        of_block = without_hangs(partial(_over_tiles, of_tile), may_integrate=likelihood.density.is_reverse_only)
-        self._of_block, self.is_new = Retained(of_block, compiler_options=options), True
+        with own_settings():
+            self.is_new, self.may_meet_extremes = True, not likelihood.density.extreme.equals(False)
+        self._of_block = Retained(without_hangs(partial(_over_tiles, of_tile), likelihood.density.is_reverse_only))
 
     def __call__(
         self,
@@ -138,7 +127,7 @@ class _Program:
         filled = datasets.take(np.arange(tiles * tiling.width), mode="clip")
         at = as_slice(filled)
         lengths = batch.lengths[at]
-        small = (dict(batch.given), batch.lengths if tiling.padded else None, args)
+        small = (batch.lengths if tiling.padded else None, args)
         with stage() as room, own_settings():
             read = {name: c.read(filled, lengths) for name, c in batch.own.items() if not isinstance(c, Resident)}
             own: Any = {
@@ -153,7 +142,7 @@ class _Program:
                 name: room.place(c[None, : tiling.rows], 1, tiling.rows)[0] for name, c in batch.shared.items()
             }
             packed = room.place(pack([leaf[at] for leaf in jax.tree.leaves(small)] or [lengths], np), size)
-            block = Tile(own, shared, {}, None, tiling.width, tiling.rows, tiling.chunk)
+            block = Rows(own, shared, tiling.width, tiling.rows, tiling.chunk)
             call = (tiles, block, Packing.of(small), packed)
             if jax.local_devices() != [device]:  # placing takes time, which a lone device can spare
                 call = jax.device_put(call, device)
@@ -166,7 +155,7 @@ class _Program:
         return datasets
 
 
-def _over_tiles(of_tile: Callable[..., Any], count: jax.Array, block: Tile, packing: Packing, packed: jax.Array) -> Any:
+def _over_tiles(of_tile: Callable[..., Any], count: jax.Array, block: Rows, packing: Packing, packed: jax.Array) -> Any:
     """The first `count` tiles of a block. The count is not compiled in, so neither is the size of the batch."""
     width = block.width
     if len(packed) == width:

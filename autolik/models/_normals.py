@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.scipy.linalg import solve_triangular
 
-from autolik._fitting.starts.proposals import provisional
+from autolik._fitting.starts.functions import provisional
 from autolik._model import Model
 from autolik._parameters.domains import covariance, positive, real, simplex
 from autolik.models._formulas import HALF_LOG_TWO_PI, Guess, normal_logpdf

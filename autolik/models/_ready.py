@@ -18,9 +18,9 @@ def ready(build: Callable[_Arguments, Model]) -> Callable[_Arguments, Model]:
     @cache
     def built(*args: Any, **options: Any) -> Model:
         model = build(*args, **options)
-        specification, again = model._specification, partial(get, *args, **options)
-        parts = {name: _Part(part, again, name) for name in _FUNCTIONS if (part := getattr(specification, name))}
-        return model._with(replace(specification, **parts))  # type: ignore[arg-type]
+        declaration, again = model._declaration, partial(get, *args, **options)
+        parts = {name: _Findable(part, again, name) for name in _FUNCTIONS if (part := getattr(declaration, name))}
+        return model._with(replace(declaration, **parts))  # type: ignore[arg-type]
 
     @wraps(build)
     def get(*args: _Arguments.args, **options: _Arguments.kwargs) -> Model:
@@ -29,7 +29,7 @@ def ready(build: Callable[_Arguments, Model]) -> Callable[_Arguments, Model]:
     return get
 
 
-class _Part:
+class _Findable:
     """A function of a ready model. Its pickle says where to find it again."""
 
     def __init__(self, function: Callable[..., Any], model: Callable[[], Model], name: str) -> None:
@@ -44,4 +44,4 @@ class _Part:
 
 
 def _find(model: Callable[[], Model], name: str) -> Any:
-    return getattr(model()._specification, name)
+    return getattr(model()._declaration, name)

@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 from jax import Array
 
-from autolik._fitting.starts.proposals import provisional
+from autolik._fitting.starts.functions import provisional
 from autolik._model import Model
 from autolik._parameters.domains import counts, positive, real
 from autolik.models._formulas import Guess, poisson_logcdf, poisson_logpdf, poisson_logsf, poisson_sample

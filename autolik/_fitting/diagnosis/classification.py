@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from autolik._search.outcome import Outcome, Status
+from autolik._fitting.estimates import Estimates, Status
 from autolik._types import Ints, Mask
 
 
@@ -25,20 +25,20 @@ class Evidence(NamedTuple):
         return cls(*np.zeros((2, len(free)), bool), *np.zeros((4, *free.shape), bool))
 
     @classmethod
-    def behind(cls, outcome: Outcome) -> "Evidence":
+    def behind(cls, estimates: Estimates) -> "Evidence":
         """What a smooth search has established, for an examination to add to."""
         return cls(
-            pole=outcome.unbounded,
-            settled=outcome.status < Status.NOT_CONVERGED,
-            to_infinity=outcome.no_estimate & (outcome.status == Status.NO_MAXIMUM)[:, None],
-            to_bound=outcome.no_error & ~outcome.no_estimate,
-            unidentified=outcome.no_estimate,
-            rough=np.zeros_like(outcome.no_error),
+            pole=estimates.unbounded,
+            settled=estimates.status < Status.NOT_CONVERGED,
+            to_infinity=estimates.no_estimate & (estimates.status == Status.NO_MAXIMUM)[:, None],
+            to_bound=estimates.no_error & ~estimates.no_estimate,
+            unidentified=estimates.no_estimate,
+            rough=np.zeros_like(estimates.no_error),
         )
 
 
 class Verdict(NamedTuple):
-    """The fields of an `Outcome` that the evidence decides."""
+    """The fields of an `Estimates` that the evidence decides."""
 
     status: Ints
     unbounded: Mask
@@ -63,5 +63,5 @@ def classify(evidence: Evidence, free: Mask) -> Verdict:
     return Verdict(status.astype(np.int8), pole, no_estimate, no_error)
 
 
-def judged(outcome: Outcome, evidence: Evidence, free: Mask) -> Outcome:
-    return outcome._replace(**classify(evidence, free)._asdict())
+def judged(estimates: Estimates, evidence: Evidence, free: Mask) -> Estimates:
+    return estimates._replace(**classify(evidence, free)._asdict())

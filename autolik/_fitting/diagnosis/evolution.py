@@ -1,7 +1,7 @@
 """Climbs to a maximum at a kink or a wall, where derivatives do not lead.
 
-This is the matrix-adaptation evolution strategy of Beyer and Sendhoff. It goes by the ranks of values alone, so it is
-indifferent to units, and a point outside the support simply ranks last.
+This is the matrix-adaptation evolution strategy of Beyer and Sendhoff (2017). It goes by the ranks of values alone,
+so it is indifferent to units, and a point outside the support simply ranks last.
 """
 
 import numpy as np

@@ -8,15 +8,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from autolik._arrays import eigh, put, take
+from autolik._arrays import put, take
 from autolik._fitting.diagnosis import thresholds as limit
 from autolik._fitting.diagnosis.classification import Evidence, judged
 from autolik._fitting.diagnosis.evolution import evolve
 from autolik._fitting.diagnosis.pursuit import pursue
-from autolik._fitting.diagnosis.quadratic import Survey, survey
+from autolik._fitting.diagnosis.quadratic import Quadratic, quadratic_at
 from autolik._fitting.diagnosis.scan import scan
-from autolik._problem.problem import Problem, begin
-from autolik._search.outcome import Outcome, Status
+from autolik._fitting.estimates import Estimates, Status
+from autolik._matrices import diagonal, pairs, whiten
+from autolik._problem.problem import Problem
 from autolik._types import Floats, Ints, Mask
 
 MOST_EVOLVED = 32  # coordinates
@@ -29,27 +30,27 @@ _NUDGES = (1, 0.1, 0.01, 0.001)  # a small ridge, such as a circle, ends within 
 
 class Finding(NamedTuple):
     datasets: Ints  # those that were worth examining
-    outcome: Outcome
+    estimates: Estimates
     evidence: Evidence
 
 
-def examine(problem: Problem, outcome: Outcome) -> Outcome:
-    size, outcome = problem.free.shape[1], take(outcome, np.arange(len(problem)))
+def examine(problem: Problem, estimates: Estimates) -> Estimates:
+    size, estimates = problem.free.shape[1], take(estimates, np.arange(len(problem)))
 
     def stuck() -> Ints:
-        return np.flatnonzero((outcome.status == Status.NOT_CONVERGED) & np.isfinite(outcome.value))
+        return np.flatnonzero((estimates.status == Status.NOT_CONVERGED) & np.isfinite(estimates.value))
 
-    def replace(datasets: Ints, found: Outcome) -> None:
-        put(outcome, datasets, found._replace(steps=np.maximum(found.steps, outcome.steps[datasets])))
+    def replace(datasets: Ints, found: Estimates) -> None:
+        put(estimates, datasets, found._replace(steps=np.maximum(found.steps, estimates.steps[datasets])))
 
-    def search(further: Callable[[Problem, Outcome], Outcome]) -> None:
+    def search(further: Callable[[Problem, Estimates], Estimates]) -> None:
         if len(left := stuck()):
-            replace(left, further(problem[left], take(outcome, left)))
+            replace(left, further(problem[left], take(estimates, left)))
 
-    def test(gather: Callable[[Problem, Outcome], Finding | None]) -> None:
-        if len(left := stuck()) and (finding := gather(problem[left], take(outcome, left))):
+    def test(gather: Callable[[Problem, Estimates], Finding | None]) -> None:
+        if len(left := stuck()) and (finding := gather(problem[left], take(estimates, left))):
             left = left[finding.datasets]
-            found = judged(finding.outcome, finding.evidence, problem.free[left])
+            found = judged(finding.estimates, finding.evidence, problem.free[left])
             explained = found.status != Status.NOT_CONVERGED
             replace(left[explained], take(found, explained))
 
@@ -60,34 +61,34 @@ def examine(problem: Problem, outcome: Outcome) -> Outcome:
     if size <= _MOST_SCANNED:
         test(_open_end)
     if size <= MOST_EVOLVED and len(left := stuck()):
-        point, at_rest = _evolved(problem[left], outcome.last[left])
+        point, at_rest = _evolved(problem[left], estimates.last[left])
         replace(left, pursue(problem[left], point))
         reached = np.isin(left, stuck())
         test(lambda some, _: _kink(some, point[reached], at_rest[reached]))
-    return outcome
+    return estimates
 
 
 # Searching further, by values alone
 
 
-def _leave_plateau(problem: Problem, outcome: Outcome) -> Outcome:
+def _leave_plateau(problem: Problem, estimates: Estimates) -> Estimates:
     datasets = np.arange(len(problem))
     for _ in range(_MOST_PLATEAUS):
-        step, gain = scan(problem[datasets], outcome.last[datasets]).best_step()
+        step, gain = scan(problem[datasets], estimates.last[datasets]).best_step()
         if not len(datasets := datasets[(higher := gain > limit.FAINT_FALL)]):
             break
         some = problem[datasets]
-        put(outcome, datasets, pursue(some, some.move(outcome.last[datasets], step[higher])))
-        if not len(datasets := datasets[outcome.status[datasets] == Status.NOT_CONVERGED]):
+        put(estimates, datasets, pursue(some, some.move(estimates.last[datasets], step[higher])))
+        if not len(datasets := datasets[estimates.status[datasets] == Status.NOT_CONVERGED]):
             break
-    return outcome
+    return estimates
 
 
 def _evolved(problem: Problem, start: Floats) -> tuple[Floats, Mask]:
     point, at_rest = evolve(problem, start, scan(problem, start).widths(limit.NEIGHBOURHOOD))
     # The solver's arithmetic may round to the other side of a wall.
     for share in (1e-9, 1e-6, 1e-3, 1):
-        outside = ~np.isfinite(problem.climb(begin(point), 0)[0].derivatives.value)
+        outside = ~np.isfinite(problem.derivatives(point).value)
         point[outside] = (point * (1 - share) + start * share)[outside]
     return point, at_rest
 
@@ -95,40 +96,38 @@ def _evolved(problem: Problem, start: Floats) -> tuple[Floats, Mask]:
 # Gathering evidence
 
 
-def _ray(problem: Problem, outcome: Outcome) -> Finding:
+def _ray(problem: Problem, estimates: Estimates) -> Finding:
     """Complete separation, where overflow has stopped the search: the real coordinates can all grow for ever."""
     growing = problem.free & ~problem.box.bounded
-    values, noise = problem.values(outcome.last[:, None] * np.where(growing[:, None], _RAY[:, None], 1.0))
-    shrunk, doubt = (part[:, 0] for part in problem.values(np.where(growing, 0.0, outcome.last)[:, None]))
-    endless = (values - noise > outcome.value[:, None] - limit.SAME).all(1)
-    endless &= (shrunk < outcome.value - limit.SEPARATED) & np.isfinite(doubt)
+    values, noise = problem.values(estimates.last[:, None] * np.where(growing[:, None], _RAY[:, None], 1.0))
+    shrunk, doubt = (part[:, 0] for part in problem.values(np.where(growing, 0.0, estimates.last)[:, None]))
+    endless = (values - noise > estimates.value[:, None] - limit.SAME).all(1)
+    endless &= (shrunk < estimates.value - limit.SEPARATED) & np.isfinite(doubt)
     evidence = Evidence.none(problem.free)._replace(settled=endless, to_infinity=problem.free)
-    return Finding(np.arange(len(problem)), outcome._replace(value=values[:, -1]), evidence)
+    return Finding(np.arange(len(problem)), estimates._replace(value=values[:, -1]), evidence)
 
 
-def _ridge(problem: Problem, outcome: Outcome) -> Finding | None:
+def _ridge(problem: Problem, estimates: Estimates) -> Finding | None:
     """Some coordinates can be moved either way, and the others make up for it exactly."""
     # Even the solver's jitter away from a curved ridge gives it a curvature, so step back onto it.
-    here = survey(problem, outcome.last)
+    here = quadratic_at(problem, estimates.last)
     for _ in range(_STEPS_ONTO_RIDGE):
-        here = survey(problem, problem.move(here.point, here.newton_across(limit.ACROSS)))
-    held = _leading_coordinates(here) | here.dead
+        here = quadratic_at(problem, problem.move(here.point, here.newton_across(limit.ACROSS)))
+    held = _leading_coordinates(here) | here.uncurved
     suspect = held.any(1) & (here.eigenvalues > -limit.WEAK).all(1)
     suspect &= (here.noise < limit.NEAR_TOP) & (here.gain < limit.NEAR_TOP)
-    if problem.free.shape[1] <= _MOST_SCANNED and (check := suspect & here.dead.any(1)).any():
+    if problem.free.shape[1] <= _MOST_SCANNED and (check := suspect & here.uncurved.any(1)).any():
         absent = scan(problem[check], here.point[check]).level_sides().all(-1)
-        suspect[check] = (absent | ~here.dead[check]).all(1)
+        suspect[check] = (absent | ~here.uncurved[check]).all(1)
     if not suspect.any():
         return None
 
     some, here, held = problem[suspect], take(here, suspect), held[suspect]
     uneven = 0.5 + 0.5 * np.sin(np.arange(1.0, held.shape[1] + 1)) ** 2  # so that the moves cannot cancel
     longest = np.where(problem.box.bounded, limit.LOG_NUDGE, np.inf)
-    nudge = (held & ~here.dead) * uneven * np.minimum(limit.NUDGE / here.scale, longest)
+    nudge = (held & ~here.uncurved) * uneven * np.minimum(limit.NUDGE / here.scale, longest)
     middle = pursue(some.holding(held), here.point)
-    unmoved = (limit.UNMOVED + limit.DOUBT * here.resolution[:, None]) * np.sqrt(
-        np.diagonal(middle.covariance, axis1=1, axis2=2)
-    )
+    unmoved = (limit.UNMOVED + limit.DOUBT * here.resolution[:, None]) * np.sqrt(diagonal(middle.covariance))
     level, loose, untried = np.zeros(len(some), bool), held | here.unidentified, middle.is_maximum
     for share in _NUDGES:
         if not len(left := np.flatnonzero(untried)):
@@ -144,7 +143,7 @@ def _ridge(problem: Problem, outcome: Outcome) -> Finding | None:
     return Finding(np.flatnonzero(suspect), middle, evidence)
 
 
-def _leading_coordinates(here: Survey) -> Mask:
+def _leading_coordinates(here: Quadratic) -> Mask:
     """One coordinate for each direction of little or no curvature, such that holding them pins those directions."""
     weak = np.where(here.null.any(1, keepdims=True), here.null, abs(here.eigenvalues) < limit.WEAK)
     # Several columns of the basis can share one such direction.
@@ -165,22 +164,22 @@ def _leading_coordinates(here: Survey) -> Mask:
     return held
 
 
-def _open_end(problem: Problem, outcome: Outcome) -> Finding | None:
+def _open_end(problem: Problem, estimates: Estimates) -> Finding | None:
     """A drift that has already gone so far that no slope is left: the value holds all the way on one side."""
-    view = scan(problem, outcome.last)
+    view = scan(problem, estimates.last)
     level = view.level_sides() & problem.free[..., None]
     suspect = (level.sum(-1) == 1).any(1) & (view.best_step()[1] < limit.SAME)
     suspect &= ~(view.blind_sides() & problem.free[..., None]).any((1, 2))
     if not suspect.any():
         return None
     some, level = problem[suspect], level[suspect]
-    rest = pursue(some.holding(level.any(-1)), outcome.last[suspect])
+    rest = pursue(some.holding(level.any(-1)), estimates.last[suspect])
     known, one_sided = Evidence.behind(rest), level.sum(-1) == 1
     bound = some.bound_towards(np.where(level[..., 0], -1.0, 1.0))
     to_infinity = known.to_infinity | (one_sided & np.isinf(bound))
     to_bound = one_sided & ~to_infinity.any(1, keepdims=True)
     evidence = known._replace(
-        settled=known.settled & (rest.value - outcome.value[suspect] < limit.SAME + rest.noise),
+        settled=known.settled & (rest.value - estimates.value[suspect] < limit.SAME + rest.noise),
         to_infinity=to_infinity,
         to_bound=known.to_bound | to_bound,
         unidentified=known.unidentified | (level.any(-1) & ~to_bound),
@@ -190,9 +189,9 @@ def _open_end(problem: Problem, outcome: Outcome) -> Finding | None:
 
 def _kink(problem: Problem, point: Floats, at_rest: Mask) -> Finding:
     """No point nearby is higher, and along some axes the value does not fall as a parabola."""
-    view, here, free = scan(problem, point), survey(problem, point), problem.free
-    slope = problem.box.slope(point.T).T
-    rough = view.rough(np.diagonal(here.curvature, axis1=1, axis2=2) * slope**2) & free
+    view, here, free = scan(problem, point), quadratic_at(problem, point), problem.free
+    slope = problem.slope(point)
+    rough = view.rough(diagonal(here.curvature) * slope**2) & free
     absent = view.level_sides().all(-1) & free
     rest = pursue(problem.holding(rough | absent), point)
     seen = ~(view.blind_sides() & free[..., None]).any((1, 2)) & ~here.overflowing.any(1)
@@ -201,11 +200,11 @@ def _kink(problem: Problem, point: Floats, at_rest: Mask) -> Finding:
 
     # At a weak pole the slope dwarfs what it is a short way off, which no kink or wall does.
     score = np.where(free & np.isfinite(here.score), abs(here.score), 0.0)
-    steep = (score * slope * view.widths(1.0) > limit.STEEP) & (score * np.spacing(abs(point)) > limit.STEEP_GRAIN)
+    steep = (score * slope * view.widths(1.0) > limit.STEEP) & (score * np.spacing(abs(point)) > limit.STEEP_ROUNDING)
 
     # The place of a wall is known far better than the smooth coordinates are, but that of a kink is not.
     kinks, smooth, steps = rough & ~view.walls(), free & ~rough & ~absent & ~rest.no_error, view.standard_steps()
-    whole, curved = _whole_covariance(rest.curvature, kinks, smooth, np.ptp(steps, axis=2) / 2 * slope)
+    whole, curved = _whole_covariance(rest.information, kinks, smooth, np.ptp(steps, axis=2) / 2 * slope)
     swayed = _swayed(problem, rest, kinks & ~curved[:, None], steps) & smooth
     covariance = np.where(curved[:, None, None], whole, rest.covariance)
     evidence = Evidence.behind(rest)._replace(
@@ -222,19 +221,19 @@ def _whole_covariance(curvature: Floats, kinks: Mask, smooth: Mask, errors: Floa
 
     It does where the curvature accounts for the `errors` that the values show at each kink, as in a broken line.
     """
-    own, both = np.diagonal(curvature, axis1=1, axis2=2), (smooth | kinks)[:, None] & (smooth | kinks)[..., None]
-    unscale = 1 / np.sqrt(own)[:, None] / np.sqrt(own)[..., None]
-    eigenvalues, vectors = eigh(np.where(both, curvature * unscale, np.eye(own.shape[1])))
-    applies = kinks.any(1) & (eigenvalues > limit.WEAK).all(1) & (~kinks | (own * errors**2 > limit.CURVED)).all(1)
-    return np.where(both, (vectors / eigenvalues[:, None]) @ vectors.mT * unscale, 0.0), applies
+    both, own = smooth | kinks, diagonal(curvature)
+    white = whiten(curvature, ~both)
+    explained = (~kinks | (own * errors**2 > limit.CURVED)).all(1)
+    applies = kinks.any(1) & (white.eigenvalues > limit.WEAK).all(1) & explained
+    return np.where(pairs(both), white.basis @ white.basis.mT, 0.0), applies
 
 
-def _swayed(problem: Problem, rest: Outcome, kinks: Mask, steps: Floats) -> Mask:
+def _swayed(problem: Problem, rest: Estimates, kinks: Mask, steps: Floats) -> Mask:
     """The coordinates that follow when the kinks move by their standard errors, so that their own are too small."""
     added, (datasets, axis) = np.zeros(kinks.shape), np.nonzero(kinks & rest.covariance.any((1, 2))[:, None])
     if len(datasets):
         some, moves = problem[datasets], steps[datasets, axis].T[..., None] * np.eye(kinks.shape[1])[axis]
-        below, above = (some.climb(begin(some.move(rest.last[datasets], move)), 0)[0].derivatives for move in moves)
+        below, above = (some.derivatives(some.move(rest.last[datasets], move)) for move in moves)
         pull = np.where(rest.covariance[datasets].any(1), above.score - below.score, 0.0) / 2
         np.add.at(added, datasets, np.einsum("dij,dj->di", rest.covariance[datasets], pull) ** 2)
-    return ~(added <= limit.NEGLIGIBLE * np.diagonal(rest.covariance, axis1=1, axis2=2))
+    return ~(added <= limit.NEGLIGIBLE * diagonal(rest.covariance))

@@ -2,9 +2,11 @@
 
 import numpy as np
 
+from autolik._core.newton import begin
 from autolik._fitting.diagnosis import thresholds as limit
-from autolik._fitting.diagnosis.quadratic import Survey
-from autolik._problem.problem import POINTS_PER_CALL, Problem, begin, conclude
+from autolik._fitting.diagnosis.quadratic import Quadratic
+from autolik._fitting.estimates import Estimates
+from autolik._problem.problem import POINTS_PER_CALL, Problem
 from autolik._types import Floats, Mask
 
 _MOST_STEPS = 30
@@ -14,7 +16,7 @@ _REAL_STRIDE = 2 ** (1 / 8) - 1  # of a real coordinate's size: it may be such a
 _MOST_RAYS = 2
 
 
-def falls_behind(problem: Problem, at: Survey, drifting: Mask) -> Mask:
+def falls_behind(problem: Problem, at: Quadratic, drifting: Mask) -> Mask:
     """Those of these coordinates for which the value is lower some way back along their drift.
 
     It is not on a level ridge that ends on a bound. Where there are several, each is also taken back alone, since one
@@ -27,7 +29,7 @@ def falls_behind(problem: Problem, at: Survey, drifting: Mask) -> Mask:
     # Far enough to leave no doubt, and only just beyond the noise, since a ridge may end in between.
     for aim, least in ((limit.CLEAR_FALL, np.maximum(gain, limit.SAME)), (limit.DOUBT * at.noise[datasets], gain)):
         start = some.move(at.point[datasets], -at.newton[datasets] * leaving * _steps_back(aim, gain)[:, None])
-        refitted = conclude(some.holding(drifting[datasets]).climb(begin(start), _MOST_STEPS)[0]).value
+        refitted = Estimates.of(some, some.holding(drifting[datasets]).solve(begin(start), _MOST_STEPS)).value
         np.logical_and.at(falls, datasets, (refitted < at.value[datasets] - least)[:, None] | ~leaving)
 
     if (many := count[:, 0] > _MOST_REFITTED).any():
@@ -42,13 +44,13 @@ def _steps_back(fall: float | Floats, gain: Floats) -> Floats:
     return np.maximum(np.log(fall / gain), 2)
 
 
-def rises_for_ever(problem: Problem, at: Survey) -> Mask:
+def rises_for_ever(problem: Problem, at: Quadratic) -> Mask:
     """Whether, along one of the steepest axes, the value keeps rising until float64 ends.
 
     This finds a pole at zero, where float64 is fine enough to follow until the derivatives overflow. Data in tiny units
     look just the same until then, but their value turns further on.
     """
-    box, distance = problem.box, problem.box.slope(at.point.T).T
+    box, distance = problem.box, problem.slope(at.point)
     slope = np.nan_to_num(at.score * np.where(box.bounded, distance, abs(at.point)))
     # Where the slope itself has overflowed, the way on is towards the end of the range.
     extreme = at.overflowing & box.bounded

@@ -1,25 +1,26 @@
-"""The shape of the objective around a point, however badly it is conditioned."""
+"""The quadratic model of the objective around a point, however badly it is conditioned."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from autolik._arrays import eigh
+from autolik._core.wrappers import rotated
 from autolik._fitting.diagnosis import thresholds as limit
-from autolik._problem.problem import Problem, begin
+from autolik._matrices import NULL, diagonal, pairs, whiten
+from autolik._problem.problem import Problem
 from autolik._types import Floats, Mask
 
 
-class Survey(NamedTuple):
+class Quadratic(NamedTuple):
     point: Floats
     value: Floats
     noise: Floats  # the rounding error of the value
-    grain: Floats  # that, and what the spacing of float64 at the point adds
+    rounding: Floats  # that, and what the spacing of float64 at the point adds
     resolution: Floats  # the spacing of float64 at the point, in standard errors
     score: Floats
     curvature: Floats  # both in box coordinates; the rest is in steps
     scale: Floats
-    dead: Mask  # coordinates with no curvature at all
+    uncurved: Mask  # coordinates with no curvature at all
     basis: Floats  # columns along which the curvature is plus or minus one, or null
     eigenvalues: Floats  # the scaled curvature along each column
     null: Mask  # columns with neither curvature nor slope
@@ -33,7 +34,7 @@ class Survey(NamedTuple):
     @property
     def least_gain(self) -> Floats:
         """The least that is worth following, and can be seen."""
-        return np.maximum(limit.NO_GAIN, self.grain)
+        return np.maximum(limit.NO_GAIN, self.rounding)
 
     @property
     def own_gain(self) -> Floats:
@@ -60,12 +61,12 @@ class Survey(NamedTuple):
 
     @property
     def _root(self) -> Floats:
-        return self.basis * ~self.null[:, None] * ~self.dead[..., None]
+        return self.basis * ~self.null[:, None] * ~self.uncurved[..., None]
 
     @property
     def unidentified(self) -> Mask:
         """The coordinates that have a part in some direction of no curvature."""
-        return self.dead | (np.linalg.norm(self.directions(self.null), axis=2) > limit.INVOLVED)
+        return self.uncurved | (np.linalg.norm(self.directions(self.null), axis=2) > limit.INVOLVED)
 
     def newton_across(self, least: float) -> Floats:
         """Newton's step within the directions whose eigenvalues are above this, if it is a short one."""
@@ -78,52 +79,47 @@ class Survey(NamedTuple):
         return scaled / np.linalg.norm(scaled, axis=1, keepdims=True) * columns[:, None]
 
 
-def survey(problem: Problem, point: Floats) -> Survey:
+def quadratic_at(problem: Problem, point: Floats) -> Quadratic:
     free, identity = problem.free, np.eye(point.shape[1])
-    value, box_score, box_curvature = problem.climb(begin(point), 0)[0].derivatives
+    value, box_score, box_curvature = problem.derivatives(point)
     score, curvature = (part.T for part in problem.box.to_steps(point.T, box_score.T, box_curvature.T))
-    score, curvature = np.where(free, score, 0.0), np.where(free[:, None] & free[..., None], curvature, identity)
-    bend = abs(np.diagonal(curvature, axis1=1, axis2=2))
-    dead = (curvature == 0).all(1)
+    score, curvature = np.where(free, score, 0.0), np.where(pairs(free), curvature, identity)
+    bend = abs(diagonal(curvature))
+    uncurved = (curvature == 0).all(1)
     scale = np.where(bend > 0, np.sqrt(bend), np.where(score == 0, 1.0, abs(score)))
 
-    # A ladder of values on the held coordinates keeps them from mixing with the others.
-    apart = identity * ((dead | ~free) * (len(identity) + np.arange(len(identity))))[:, None]
-    eigenvalues, vectors = eigh(curvature / scale[:, None] / scale[..., None] + apart)
-    basis = vectors / np.sqrt(np.maximum(abs(eigenvalues), limit.RESOLVED))[:, None] / scale[..., None]
+    white = whiten(curvature, uncurved | ~free, scale)
+    eigenvalues, basis, null = white.eigenvalues, white.basis, np.zeros_like(free)
     slopes = np.einsum("di,dia->da", score, basis)
-    null = np.zeros_like(free)
 
-    ill = abs(eigenvalues).min(1) < limit.ILL_CONDITIONED
-    ill &= np.isfinite(basis).all((1, 2)) & np.isfinite(curvature).all((1, 2))
+    ill = (abs(eigenvalues).min(1) < limit.ILL_CONDITIONED) & np.isfinite(basis).all((1, 2))
     if ill.any():
-        moving = basis[ill] * free[ill, :, None]
-        _, slope, refined = problem[ill].climb(begin(point[ill]), 0, basis=moving)[0].derivatives
-        inert = (basis[ill] ** 2 * (dead | ~free)[ill, :, None] * scale[ill, :, None] ** 2).sum(1) * eigenvalues[ill]
-        bends, turn = eigh(refined + identity * (inert * eigenvalues[ill])[:, None])
-        turned, slope = basis[ill] @ turn, np.einsum("da,dab->db", slope, turn)
-        lengths = np.linalg.norm(turned * scale[ill, :, None], axis=1)
-        eigenvalues[ill] = bends / lengths**2
+        turned = problem[ill].wrapped(rotated, costly=True, basis=basis[ill] * free[ill, :, None])
+        _, slope, along = turned.derivatives(point[ill])
+        white, change = white.of(ill).refined(along)
+        eigenvalues[ill], basis[ill], slopes[ill] = (
+            white.eigenvalues,
+            white.basis,
+            np.einsum("da,dab->db", slope, change),
+        )
         steepness = np.maximum(np.linalg.norm(score / scale, axis=1, keepdims=True)[ill], 1)
-        null[ill] = (abs(eigenvalues[ill]) < limit.NULL) & (abs(slope) / lengths < limit.NULL_SLOPE * steepness)
-        root = np.sqrt(np.maximum(abs(bends), limit.NULL * lengths**2))
-        basis[ill], slopes[ill] = turned / root[:, None], slope / root
+        null[ill] = (abs(white.eigenvalues) < NULL) & (abs(slopes[ill]) * NULL**0.5 < limit.NULL_SLOPE * steepness)
 
     slopes = np.where(null, 0.0, slopes)
     spacing = np.where(free, np.spacing(abs(point)), 0.0)
-    rounding = spacing * np.sqrt(abs(np.diagonal(box_curvature, axis1=1, axis2=2)))
-    distance = problem.box.slope(point.T).T
+    rounding = spacing * np.sqrt(abs(diagonal(box_curvature)))
+    distance = problem.slope(point)
     noise = problem.values(point[:, None])[1][:, 0]
-    return Survey(
+    return Quadratic(
         point=point,
         value=value,
         noise=noise,
-        grain=noise + np.nansum(spacing * abs(box_score), 1),
+        rounding=noise + np.nansum(spacing * abs(box_score), 1),
         resolution=np.sqrt(np.nansum(rounding**2, 1)),
         score=box_score,
         curvature=box_curvature,
         scale=scale,
-        dead=dead,
+        uncurved=uncurved,
         basis=basis,
         eigenvalues=eigenvalues,
         null=null,

@@ -47,8 +47,6 @@ FIRM = 1e-3  # of the curvature of an ordering's firmest entry; one with less ma
 ACROSS = 1e-3  # a direction that is certainly no ridge
 WEAK = 1e-6  # a direction that may be a ridge
 ILL_CONDITIONED = 1e-7  # below it, rounding would reach the errors, and derivatives are taken in a better basis
-RESOLVED = 1e-14  # how small an eigenvalue can be seen without that basis
-NULL = 1e-24  # and with it
 NULL_SLOPE = 1e-9  # of the whole score: what rounding leaves along a null direction
 INVOLVED = 1e-7  # a coordinate's least part in a null direction; rounding gives the others far less
 
@@ -61,4 +59,4 @@ PARABOLA = 0.2  # how far a smooth fall may differ from one; a kink's is off by 
 NEGLIGIBLE = 0.1  # of a variance: a kink that would add less to it is taken as known
 CURVED = 0.25  # the least share of the fall from a kink that its curvature explains, if that is to give errors
 STEEP = 1e5  # the slope at a weak pole, over that a standard error away; at a kink or a wall they are alike
-STEEP_GRAIN = 1e-6  # and the gain from one float64 to the next there
+STEEP_ROUNDING = 1e-6  # and the gain from one float64 to the next there

@@ -5,15 +5,15 @@ from typing import NamedTuple
 import numpy as np
 
 from autolik._fitting.diagnosis import thresholds as limit
-from autolik._fitting.diagnosis.quadratic import Survey
+from autolik._fitting.diagnosis.quadratic import Quadratic
 from autolik._types import Floats, Ints, Mask
 
 MOST_WATCHED_STEPS = 8
 
 
 class Trend(NamedTuple):
-    before: Survey
-    after: Survey
+    before: Quadratic
+    after: Quadratic
 
     def running(self, steps: Ints) -> Mask:
         """The coordinates whose variance keeps growing while their steps keep their length and direction."""
@@ -38,7 +38,7 @@ class Trend(NamedTuple):
     def worth_going_on(self, interrupted: Mask) -> Mask:
         """`interrupted` says that the solver ran out of steps, and did not stop by itself."""
         before, after = self
-        risen = after.value - before.value > np.maximum(after.grain, limit.NO_GAIN / 10)
+        risen = after.value - before.value > np.maximum(after.rounding, limit.NO_GAIN / 10)
         nearer = (after.gain < before.gain / 2) & (after.gain > limit.JITTER_GAIN / 10)
         waiting = interrupted & (after.point == before.point).all(1) & (after.gain > after.least_gain)
         swamped = _outgrows(after.resolution, before.resolution) | _outgrows(after.noise, before.noise)
@@ -49,12 +49,12 @@ def _outgrows(after: Floats, before: Floats) -> Mask:
     return after > np.maximum(2 * before, limit.SWAMPED)
 
 
-def too_sharp(at: Survey, rows: Ints) -> Mask:
+def too_sharp(at: Quadratic, rows: Ints) -> Mask:
     """Whether the search has climbed to where float64 cannot follow, with no peak in sight: the sign of a pole.
 
     Many rows can also sharpen a true peak beyond float64, but each of them alone is then still resolved.
     """
-    blurred = (at.resolution > limit.BLUR) | (at.grain > limit.BLUR)
+    blurred = (at.resolution > limit.BLUR) | (at.rounding > limit.BLUR)
     resolved = at.resolution < limit.BLUR * np.maximum(np.sqrt(rows), limit.DOUBT)
     peaked = at.concave & resolved & (at.gain < limit.SMALL_GAIN + at.resolution**2)
     return blurred & at.computed & ~peaked & (at.value > -limit.FAR_BELOW * rows)

@@ -4,20 +4,20 @@ It goes in rounds. Each draws a few sets of guesses and climbs from the best of 
 sets move one component of the best point so far. A dataset's rounds depend on its own data alone.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from autolik._arrays import in_groups, join, put, take
-from autolik._core.newton import Climb, Stop
+from autolik._core.newton import Solution, Stop, begin
+from autolik._fitting.optimizers import iterate
 from autolik._fitting.starts import guesses
 from autolik._fitting.starts.landmarks import Landmarks, room_for
 from autolik._fitting.starts.reading import Part, Roles, roles_of
-from autolik._problem.problem import Problem, begin
+from autolik._matrices import diagonal
+from autolik._problem.problem import Problem
 from autolik._types import Floats, Ints, Mask
-
-Climber = Callable[[Problem, Floats], Climb]
 
 _VALUES_AT_ONCE = 2**19  # datasets times rows, or times the coordinates of their guesses
 _MOST_ROUNDS = 12
@@ -31,7 +31,7 @@ _MISFIT = 2  # see `Landmarks.lack_of_fit`. A mixture of the right form exceeds 
 _COLLAPSE = 1e-4  # a component of a mixture that has shrunk so far is on its way to a pole
 
 
-class Summit(NamedTuple):
+class Candidate(NamedTuple):
     """Where a climb ended."""
 
     origin: Floats
@@ -42,12 +42,12 @@ class Summit(NamedTuple):
 
 
 class Explored(NamedTuple):
-    highest: Summit
-    regular: Summit  # the highest that converged. Its value is minus infinity if none did
+    highest: Candidate
+    regular: Candidate  # the highest that converged. Its value is minus infinity if none did
     steps: Ints
 
 
-class Latitude(NamedTuple):
+class OpenStart(NamedTuple):
     """How much of a start is ours to change."""
 
     guessed: Mask  # (datasets, coordinates): the user gave no value
@@ -72,26 +72,28 @@ def _is_lone(roles: Roles) -> bool:
     return len(roles.components) == 1 and not roles.mixture
 
 
-def summit(problem: Problem, origin: Floats, climb: Climb) -> Summit:
-    roles, converged = roles_of(problem.likelihood), climb.stop == Stop.CONVERGED
-    point = np.where(converged[:, None], climb.estimate, climb.search.point)
-    value = np.where(np.isfinite(climb.derivatives.value), climb.derivatives.value, -np.inf)
-    slope = problem.box.slope(point.T).T
-    errors = np.sqrt(np.diagonal(climb.covariance, axis1=1, axis2=2)) / slope
+def candidate(problem: Problem, origin: Floats, solution: Solution) -> Candidate:
+    roles, converged = roles_of(problem.likelihood), solution.stop == Stop.CONVERGED
+    point = np.where(converged[:, None], solution.estimate, solution.search.point)
+    value = np.where(np.isfinite(solution.derivatives.value), solution.derivatives.value, -np.inf)
+    slope = problem.slope(point)
+    errors = np.sqrt(diagonal(solution.covariance)) / slope
     shaping = np.ones(len(slope.T), bool)
     shaping[list(roles.curve.baseline if roles.curve else ())] = False
     # A baseline alone may be on its way to a bound, as under a spot in the dark.
-    clear = converged | ((climb.stop == Stop.DRIFTING) & (errors[:, shaping & problem.box.bounded] < 2 * _VAGUE).all(1))
+    clear = converged | (
+        (solution.stop == Stop.DRIFTING) & (errors[:, shaping & problem.box.bounded] < 2 * _VAGUE).all(1)
+    )
     for at in filter(shaping.item, roles.playing(Part.SIZE)):
         role = roles.of[at]
         relative = problem.box.bounded[at] or role.logarithmic or not role.extents
         clear &= errors[:, at] <= _VAGUE * (1 if role.extents else 2) * (1 if relative else abs(point[:, at]))
         if roles.mixture and role.extents and role.component is not None:
             value[~converged & (abs(point[:, at]) < _COLLAPSE * abs(origin[:, at]))] = -np.inf
-    return Summit(origin, point, value, converged, clear)
+    return Candidate(origin, point, value, converged, clear)
 
 
-def may_be_lost(problem: Problem, first: Summit) -> Mask:
+def may_be_lost(problem: Problem, first: Candidate) -> Mask:
     """Where a climb from our own start may have missed a maximum that the data's landmarks would lead to."""
     roles = roles_of(problem.likelihood)
     if is_rugged(problem):
@@ -99,11 +101,11 @@ def may_be_lost(problem: Problem, first: Summit) -> Mask:
     return ~first.converged & has_location(problem)
 
 
-def explore(problem: Problem, first: Summit, guessed: Mask, climb: Climber) -> Explored:
+def explore(problem: Problem, first: Candidate, guessed: Mask) -> Explored:
     """From where a first climb ended. Only the `guessed` coordinates of its origin are varied."""
     found = take(Explored(first, _regular(first), np.zeros(len(problem), int)), np.arange(len(problem)))
     for some in _groups(problem):
-        put(found, some, _explore(problem[some], take(found, some), guessed[some], climb))
+        put(found, some, _explore(problem[some], take(found, some), guessed[some]))
     return found
 
 
@@ -124,7 +126,7 @@ def _groups(problem: Problem) -> Iterator[Ints]:
         yield from in_groups(np.flatnonzero(rooms == room), most)
 
 
-def _explore(problem: Problem, found: Explored, guessed: Mask, climb: Climber) -> Explored:
+def _explore(problem: Problem, found: Explored, guessed: Mask) -> Explored:
     roles, rugged, first = roles_of(problem.likelihood), is_rugged(problem), found.highest
     places, lone = roles.playing(Part.LOCATION, Part.FREQUENCY), _is_lone(roles)
     meant = ~guessed[:, places].any(1) & bool(places)  # starts for all the locations say which maximum is meant
@@ -140,8 +142,8 @@ def _explore(problem: Problem, found: Explored, guessed: Mask, climb: Climber) -
         before = take(found.highest, going)
         origins = _origins(problem[going], marks, usual[going], guessed[going], before.point, turn, several)
         tries = problem[going].repeated(len(origins) // len(going))
-        climbed = climb(tries, origins)
-        put(found, going, _merged(take(found, going), summit(tries, origins, climbed), climbed.search.steps))
+        solution = iterate(tries, begin(origins))
+        put(found, going, _merged(take(found, going), candidate(tries, origins, solution), solution.search.steps))
 
         now = take(found.highest, going)
         stale[going] = np.where((now.value > before.value + _GAIN) | (turn == 0), 0, stale[going] + 1)
@@ -178,39 +180,39 @@ def _origins(
     return guesses.best_of(problem.repeated(len(sets)), np.concatenate(sets), np.tile(guessed, (len(sets), 1)))
 
 
-def _in_order(problem: Problem, summits: Summit) -> Summit:
+def _in_order(problem: Problem, candidates: Candidate) -> Candidate:
     """With the components in order of their locations, where those form an array and the order makes no difference."""
     layout, places = problem.likelihood.layout, set(roles_of(problem.likelihood).playing(Part.LOCATION))
     arrays = [
         name for name, domain, span in layout if len(domain.shape) == 1 and places >= set(range(span.start, span.stop))
     ]
     if not arrays:
-        return summits
-    order = np.argsort(layout.unflatten(layout.from_box(summits.point))[arrays[0]])
+        return candidates
+    order = np.argsort(layout.unflatten(layout.from_box(candidates.point))[arrays[0]])
 
     def arranged(point: Floats) -> Floats:
         values = layout.unflatten(layout.from_box(point))
         alike = {name: np.take_along_axis(v, order, 1) for name, v in values.items() if v.shape == order.shape}
         return layout.to_box(layout.flatten(values | alike))
 
-    point = arranged(summits.point)
-    same = abs(problem.climb(begin(point), 0)[0].derivatives.value - summits.value) < _TIE
-    put((summits.point, summits.origin), same, (point[same], arranged(summits.origin)[same]))
-    return summits
+    point = arranged(candidates.point)
+    same = abs(problem.derivatives(point).value - candidates.value) < _TIE
+    put((candidates.point, candidates.origin), same, (point[same], arranged(candidates.origin)[same]))
+    return candidates
 
 
-def _regular(summits: Summit) -> Summit:
-    return summits._replace(value=np.where(summits.converged, summits.value, -np.inf))
+def _regular(candidates: Candidate) -> Candidate:
+    return candidates._replace(value=np.where(candidates.converged, candidates.value, -np.inf))
 
 
-def _merged(old: Explored, tries: Summit, steps: Ints) -> Explored:
+def _merged(old: Explored, tries: Candidate, steps: Ints) -> Explored:
     """With tries that are stacked one whole batch after another. Of those that tie, the first that converged stands."""
     count = len(old.steps)
 
-    def highest(summits: Summit) -> Summit:
-        values = summits.value.reshape(-1, count)
-        rank = (values >= values.max(0) - _TIE) * (1 + summits.converged.reshape(-1, count))
-        return take(summits, rank.argmax(0) * count + np.arange(count))
+    def highest(candidates: Candidate) -> Candidate:
+        values = candidates.value.reshape(-1, count)
+        rank = (values >= values.max(0) - _TIE) * (1 + candidates.converged.reshape(-1, count))
+        return take(candidates, rank.argmax(0) * count + np.arange(count))
 
     return Explored(
         highest(join(old.highest, tries)),

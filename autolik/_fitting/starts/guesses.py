@@ -7,11 +7,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from autolik._compiler import general
-from autolik._compiler.density import Density
-from autolik._compiler.likelihood import Objective
-from autolik._compiler.tracing import Row
+from autolik._compiler.columns import Row
 from autolik._core.linalg import invert
+from autolik._core.row_sums import penalised
+from autolik._core.tile import Tile
 from autolik._fitting.starts.landmarks import Landmarks
 from autolik._fitting.starts.reading import Curve, Extent, Part, Role, Roles, roles_of
 from autolik._parameters.box import Box
@@ -146,22 +145,19 @@ def best_of(problem: Problem, points: Floats, guessed: Mask) -> Floats:
     return problem.run(_best_of, points, guessed, narrow=True)
 
 
-def _best_of(objective: Objective, points: jax.Array, guessed: jax.Array) -> jax.Array:
-    roles, box = roles_of(objective.likelihood), objective.likelihood.layout.box
+def _best_of(tile: Tile, points: jax.Array, guessed: jax.Array) -> jax.Array:
+    roles, box = roles_of(tile.likelihood), tile.likelihood.layout.box
     if roles.curve:
-        points = _with_amplitudes(objective, roles, roles.curve, points, guessed)
+        points = _with_amplitudes(tile, roles, roles.curve, points, guessed)
 
-    def of_chunk(density: Density, columns: Row, weight: jax.Array, points: jax.Array) -> jax.Array:
-        return jax.vmap(lambda point: general.summed(density, point, columns, weight))(points)
-
-    values = objective.summarised().total(of_chunk, points)
+    values = penalised(tile).total(lambda term, points: jax.vmap(term.value)(points), points)
     usable = jnp.isfinite(values) & ((box.low <= points) & (points <= box.high)).all(-1)
     return points[jnp.arange(len(points)), jnp.argmax(jnp.where(usable, values, -np.inf), 1)]
 
 
-def _with_amplitudes(objective: Objective, roles: Roles, curve: Curve, points: jax.Array, guessed: jax.Array) -> Any:
-    """Variable projection (Golub and Pereyra): least squares in the parameters that enter the residuals linearly."""
-    box, symbols = objective.likelihood.layout.box, list(curve.amplitudes)
+def _with_amplitudes(tile: Tile, roles: Roles, curve: Curve, points: jax.Array, guessed: jax.Array) -> Any:
+    """Variable projection (Golub and Pereyra, 1973): least squares in what enters the residuals linearly."""
+    box, symbols = tile.likelihood.layout.box, list(curve.amplitudes)
     ways_back = [pair for symbol in symbols for pair in curve.amplitudes[symbol]]
     positions, ends = np.array([at for at, _ in ways_back], int), np.cumsum([len(curve.amplitudes[s]) for s in symbols])
 
@@ -204,7 +200,7 @@ def _with_amplitudes(objective: Objective, roles: Roles, curve: Curve, points: j
             )
         return point
 
-    sums = objective.rows.sum_datasets(jax.vmap(products, (None, None, 0)), points)
+    sums = tile.rows.sum_datasets(jax.vmap(products, (None, None, 0)), points)
     return jax.vmap(jax.vmap(fit, (0, 0, None)))(sums, points, guessed)
 
 

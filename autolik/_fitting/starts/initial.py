@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from autolik._fitting.starts.exploration import Latitude
-from autolik._fitting.starts.proposals import from_data, is_provisional
-from autolik._inference.sample import Sample
+from autolik._fitting.starts.exploration import OpenStart
+from autolik._fitting.starts.functions import from_data, is_provisional
 from autolik._parameters.layout import Layout
 from autolik._parameters.values import Values, read_values, require_inside
+from autolik._problem.problem import Problem
+from autolik._snapshot import snapshot
 from autolik._types import Floats, Ints, Mask
 
 
@@ -48,16 +49,16 @@ class Initial:
         usable = self.usable[datasets] if len(self.usable) > 1 else self.usable
         return Initial(part(self.fixed), tuple(map(part, self.sources)), usable)
 
-    def start(self, sample: Sample) -> tuple[Floats, Latitude | None]:
+    def start(self, problem: Problem) -> tuple[Floats, OpenStart | None]:
         """Each dataset's flat start, NaN if it was given a bad one, and what the user has left open of it."""
-        layout, count, known = sample.layout, len(sample.batch), self.fixed.given
+        layout, count, known = problem.layout, len(problem.batch), self.fixed.given
         start = np.full((count, layout.size), layout.centre)
         computed, ours = np.zeros((2, *start.shape), bool)
         for source in self.sources:
             if isinstance(source, Values):
                 start, known = np.where(source.given & ~known & ~computed, source.flat, start), known | source.given
                 continue
-            values = sample.run(from_data, function=source)
+            values = problem.flat.run(from_data, function=source, state=snapshot(source))
             inside = layout.contains(values, strictly=True)
             for _, _, span in layout:
                 good = inside[:, span].all(1, keepdims=True) & ~known[span] & ~computed[:, span]
@@ -68,5 +69,5 @@ class Initial:
 
         start = layout.complete(np.where(self.fixed.given, self.fixed.flat, start), known)
         guessed = ours | ~(known | computed)
-        latitude = Latitude(guessed, informed=any(map(is_provisional, self.sources))) if guessed.any() else None
-        return start if self.usable.all() else np.where(self.usable[:, None], start, np.nan), latitude
+        open_start = OpenStart(guessed, informed=any(map(is_provisional, self.sources))) if guessed.any() else None
+        return start if self.usable.all() else np.where(self.usable[:, None], start, np.nan), open_start

@@ -10,9 +10,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from autolik._compiler.columns import Row
 from autolik._compiler.graph import Node
-from autolik._compiler.likelihood import Objective
-from autolik._compiler.tracing import Row
+from autolik._core.tile import Tile
 from autolik._fitting.starts.reading import Extent, Part, Roles, roles_of
 from autolik._problem.problem import Problem
 from autolik._types import Floats, Ints, Mask
@@ -249,9 +249,9 @@ def _nodes(roles: Roles) -> list[Node]:
     return [*dict.fromkeys(columns), roles.curve.residual if roles.curve else roles.density.output]
 
 
-def _tabulate(objective: Objective, point: jax.Array, *, room: int) -> jax.Array:
+def _tabulate(tile: Tile, point: jax.Array, *, room: int) -> jax.Array:
     """The weights, the columns and the misfit: (datasets, 2 + columns, room). A row may have several entries."""
-    roles = roles_of(objective.likelihood)
+    roles = roles_of(tile.likelihood)
     nodes = _nodes(roles)
     shape = max((node.shape for node in nodes), key=math.prod)
 
@@ -261,7 +261,7 @@ def _tabulate(objective: Objective, point: jax.Array, *, room: int) -> jax.Array
         )
         return (jnp.broadcast_to if fits else jnp.resize)(value.astype(float), shape).ravel()
 
-    def of_dataset(alone: Objective, point: jax.Array) -> jax.Array:
+    def of_dataset(alone: Tile, point: jax.Array) -> jax.Array:
         def of_row(row: Row) -> list[jax.Array]:
             return [spread(value) for value in roles.evaluate(nodes, point, row)]
 
@@ -270,4 +270,4 @@ def _tabulate(objective: Objective, point: jax.Array, *, room: int) -> jax.Array
         table = jnp.where((weights > 0) & jnp.isfinite(table), table, np.nan)[:, :room]
         return jnp.pad(table, [(0, 0), (0, room - table.shape[1])], constant_values=np.nan)
 
-    return objective.each_dataset(of_dataset, point)
+    return tile.each_dataset(of_dataset, point)

@@ -1,23 +1,13 @@
 """Starting points, for a search that has none or needs others."""
 
-from collections.abc import Callable, Mapping
-from itertools import chain, combinations
-from typing import Any, TypeVar
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from autolik._compiler.likelihood import Objective
-from autolik._compiler.tracing import explain
-from autolik._declaration.declaration import by_name
+from autolik._core.tile import Tile
 from autolik._parameters.box import Box
-from autolik._parameters.layout import Layout
 from autolik._problem.problem import POINTS_PER_CALL, Problem
-from autolik._snapshot import snapshot
 from autolik._types import Floats, Ints, Mask
-
-StartFunction = TypeVar("StartFunction", bound=Callable[..., Any])
 
 _MOST_GENERATIONS = 12
 _KINDS = 13  # of guess
@@ -86,9 +76,9 @@ def _value(kind: Ints, *ingredients: Floats) -> Floats:
     )
 
 
-def _summarise(objective: Objective) -> jax.Array:
+def _summarise(tile: Tile) -> jax.Array:
     """The mean, spread, least and greatest finite value of each column: (datasets, 4, columns)."""
-    rows = objective.table
+    rows = tile.table
     counts = rows.weights() > 0
 
     def summary(column: jax.Array) -> jax.Array:
@@ -97,55 +87,3 @@ def _summarise(objective: Objective) -> jax.Array:
         return jnp.stack([reduce(column, (1, 2)) for reduce in (jnp.nanmean, jnp.nanstd, jnp.nanmin, jnp.nanmax)], 1)
 
     return jnp.stack([summary(column) for column in rows.each(dict).values()], -1)
-
-
-def provisional(function: StartFunction) -> StartFunction:
-    """Marks a ready model's start as a first guess, which the search may abandon for a higher maximum."""
-    function.provisional = True  # type: ignore[attr-defined]
-    return function
-
-
-def is_provisional(source: Any) -> bool:
-    return getattr(source, "provisional", False)
-
-
-def from_data(objective: Objective, *, function: Callable[..., Any]) -> jax.Array:
-    """A kernel for the flat start that a user's function of the columns gives, with NaN where it gives none.
-
-    Where a dataset is padded or has rows dropped, the function sees the other rows repeated in their place.
-    """
-    rows, layout = objective.table, objective.likelihood.layout
-
-    def of_dataset(columns: Mapping[str, jax.Array], counts: jax.Array) -> Any:
-        if rows.weight is not None:
-            kept = jnp.flatnonzero(counts, size=len(counts))[jnp.arange(len(counts)) % counts.sum()]
-            columns = {name: column[kept] for name, column in columns.items()}
-        # As for the density, a column of width one loses that axis, unless the function needs it.
-        designs, failures = {domain.like for domain in layout.domains}, []
-        thin = [name for name, column in columns.items() if column.shape[1:][-1:] == (1,) and name not in designs]
-        for whole in chain.from_iterable(combinations(thin, count) for count in range(len(thin) + 1)):
-            given = {name: c[..., 0] if name in thin and name not in whole else c for name, c in columns.items()}
-            try:
-                with snapshot(function).tracing():
-                    return flatten_returned(by_name(function, "start", list(given))(**given), "start", layout)
-            except (TypeError, ValueError, IndexError) as error:
-                failures.append(error)
-        if isinstance(failures[0], TypeError):
-            shapes = {name: column.shape for name, column in columns.items()}
-            raise explain(failures[0], "start", shapes) from failures[0]
-        raise failures[0]
-
-    return jax.vmap(of_dataset)(rows.each(dict), rows.weights() > 0)
-
-
-def flatten_returned(values: Any, role: str, layout: Layout) -> jax.Array:
-    """What a user's function returned for some of the parameters, with NaN for the others."""
-    if not isinstance(values, Mapping) or not set(values) <= set(layout.names):
-        raise ValueError(f"{role} must return a dict of values for some of {', '.join(layout.names)}")
-    whole = {}
-    for name, domain, _ in layout:
-        value = jnp.asarray(values.get(name, np.nan), float)
-        if value.shape not in ((), domain.shape):
-            raise ValueError(f"{role} returned shape {value.shape} for {name}, which has shape {domain.shape}")
-        whole[name] = jnp.broadcast_to(value, domain.shape)
-    return layout.flatten(whole)

@@ -21,12 +21,12 @@ import numpy as np
 
 from autolik._backend.settings import own_settings
 from autolik._compiler import graph
+from autolik._compiler.columns import Row
 from autolik._compiler.density import Density
 from autolik._compiler.entries import write_out
 from autolik._compiler.exactness import unmarked
 from autolik._compiler.graph import Node
 from autolik._compiler.likelihood import Likelihood
-from autolik._compiler.tracing import Row
 from autolik._parameters.domains import Ordered
 from autolik._parameters.layout import Layout
 from autolik._types import NumpyOrJax
@@ -147,8 +147,7 @@ def roles_of(likelihood: Likelihood) -> Roles:
 
 def _open_log_sums(node: Node) -> Node:
     """`logsumexp` may bring derivatives of its own, which hide its sum."""
-    bodies = graph.bodies(node.args[0].params) if node.op == "result" else ()
-    shifts = any(eqn.primitive.name == "reduce_max" for body in bodies for eqn in body.eqns)
+    shifts = node.op == "result" and "reduce_max" in graph.inner_operations(node.args[0])
     return graph.open_custom_rule(node) if shifts else node
 
 

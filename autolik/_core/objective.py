@@ -1,0 +1,93 @@
+"""What the solver maximises, and the ways in which one objective is made from another."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from autolik._parameters.box import Box
+from autolik._types import NumpyOrJax
+
+
+class Derivatives(NamedTuple):
+    value: NumpyOrJax
+    score: NumpyOrJax
+    curvature: NumpyOrJax  # minus the Hessian, or what stands in for it
+
+
+Evaluator = Callable[[jax.Array], Derivatives]  # with the dataset axis last, as the solver has it
+
+
+class Term(NamedTuple):
+    """A part of one dataset's objective, as a function of a point."""
+
+    value: Callable[[jax.Array], jax.Array]
+    with_noise: Callable[[jax.Array], tuple[jax.Array, jax.Array]] | None = None  # also gives its rounding error
+    gradient: Callable[..., Any] = jax.jacrev
+    reverse_only: bool = False
+
+    def value_and_noise(self, point: jax.Array) -> tuple[jax.Array, jax.Array]:
+        if self.with_noise:
+            return self.with_noise(point)
+        return (value := self.value(point)), np.finfo(float).eps * abs(value)
+
+    def value_and_score(self, point: jax.Array) -> tuple[jax.Array, jax.Array]:
+        return self.gradient(lambda at: (self.value(at),) * 2, has_aux=True)(point)[::-1]
+
+    def derivatives(self, point: jax.Array) -> Derivatives:
+        def slope(at: jax.Array) -> Any:
+            value, score = self.value_and_score(at)
+            return score, (value, score)
+
+        hessian, (value, score) = (jax.jacrev if self.reverse_only else jax.jacfwd)(slope, has_aux=True)(point)
+        return Derivatives(value, score, -(hessian + hessian.T) / 2)
+
+
+class Objective(NamedTuple):
+    """A sum of terms for each dataset of a tile, as a function of box coordinates.
+
+    `total(function, *args)` adds up `function(term, *args)` over the terms. Its arguments and results have a leading
+    dataset axis. Values, derivatives and rounding errors all follow from it, so it is all that a new objective needs.
+    """
+
+    box: Box
+    total: Callable[..., Any]
+    unit: NumpyOrJax = 1.0  # the log-likelihood that one unit of the objective stands for
+    shortcut: Callable[[Any], Evaluator | None] = lambda dtype: None  # in place of differentiating each term
+    basis: jax.Array | None = None  # (datasets, coordinates, directions), along which derivatives are then taken
+    on_host: bool = False  # it cannot be traced
+
+    def evaluator(self, dtype: Any = np.float64) -> Evaluator:
+        """Work that needs no point is done here, once. A shortcut may do its work on the rows in `dtype`."""
+        return self.shortcut(dtype) or (lambda point: transposed(self.total(Term.derivatives, point.T)))
+
+
+def add(objective: Objective, other: Objective) -> Objective:
+    """In the units of the first."""
+    share = other.unit / objective.unit
+
+    def total(function: Callable[..., Any], *args: Any) -> Any:
+        first, second = objective.total(function, *args), other.total(function, *args)
+        return jax.tree.map(lambda part, more: part + (more.T * share).T, first, second)
+
+    def shortcut(dtype: Any) -> Evaluator:
+        first, second = objective.evaluator(dtype), other.evaluator(dtype)
+        return lambda point: jax.tree.map(lambda part, more: part + more * share, first(point), second(point))
+
+    return objective._replace(total=total, shortcut=shortcut)
+
+
+def with_curvature(objective: Objective, curvature: Callable[[jax.Array], jax.Array]) -> Objective:
+    """With a stand-in for minus the Hessian, as a function of points with a leading dataset axis."""
+
+    def shortcut(dtype: Any) -> Evaluator:
+        exact = objective.evaluator(dtype)
+        return lambda point: exact(point)._replace(curvature=curvature(point.T).T)
+
+    return objective._replace(shortcut=shortcut)
+
+
+def transposed(tree: Any) -> Any:
+    """Moves the dataset axis of vectors and of symmetric matrices to the other end."""
+    return jax.tree.map(lambda array: array.T, tree)

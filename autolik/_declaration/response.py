@@ -1,0 +1,103 @@
+"""Which data are random, and how they are drawn."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from autolik._backend.settings import own_settings
+from autolik._compiler.columns import Argument, Row, call_on
+from autolik._compiler.likelihood import Likelihood
+from autolik._data.batch import Batch
+from autolik._declaration.declaration import Declaration
+from autolik._law.law import Law
+from autolik._parameters.domains import Domain
+from autolik._parameters.layout import Layout
+from autolik._signatures import Function, arguments, call_by_name
+from autolik._snapshot import Snapshot, snapshot
+from autolik._types import Shape
+
+
+@dataclass(frozen=True)
+class Response:
+    declaration: Declaration
+    names: tuple[str, ...]
+    state: Snapshot  # of the functions that are traced with a kernel, and not with the density
+
+    @classmethod
+    def of(cls, declaration: Declaration, feature: str) -> "Response":
+        """`feature` is what needs it, for the message if there is none."""
+        declaration.require_rows(feature)
+        declaration.require_present(feature)
+        if declaration.censored:
+            raise ValueError(f"{feature} needs to know how data come to be censored, which a censored model does not")
+        names = tuple(declaration.response)
+        if not names and declaration.sample:
+            taken = arguments(declaration.sample, "sample")[0]
+            names = tuple(name for name in declaration.wanted.required if name not in taken)
+        response = cls(declaration, names, snapshot(declaration.sample, declaration.logcdf, declaration.logsf))
+        if not names or not (response.is_scalar or declaration.sample):
+            raise ValueError(
+                f"{feature} needs to know which data are random. Give the model a response, as in "
+                "response={'x': al.positive()}, and also a sample function if that is not one number"
+            )
+        return response
+
+    @property
+    def is_scalar(self) -> bool:
+        return self.declaration.has_scalar_response
+
+    @property
+    def support(self) -> Domain:
+        return self.declaration.response[self.names[0]]
+
+    def law(self, likelihood: Likelihood, point: jax.Array, row: Row) -> Law:
+        """That of a scalar response in one row, with the traced density as its own."""
+        layout, density = likelihood.layout, likelihood.density
+
+        def call(function: Function, role: str, response: Row) -> Any:
+            if role == "logpdf":
+                return density(point, {**row, **response})
+            tail = partial(call_by_name, function, role, **layout.unflatten(point))
+            with self.state.tracing():
+                return call_on(tail, role, {**row, **response}, density.arguments, layout.designs)
+
+        return self.declaration.law(call)
+
+    def samples_from(self, columns: Iterable[str]) -> bool:
+        """Whether the model's `sample` takes each of these columns that the density takes as a covariate."""
+        assert self.declaration.sample
+        taken, takes_any = arguments(self.declaration.sample, "sample")
+        covariates = {name for names in self.declaration.wanted for name in names} - set(self.names)
+        return takes_any or covariates.intersection(columns) <= taken.keys()
+
+    def draw(self, key: jax.Array, params: Row, row: Row, columns: Sequence[Argument]) -> dict[str, jax.Array]:
+        """One observation's response, by the model's `sample`."""
+        sampler = self.declaration.sample
+        assert sampler
+        key_name = next(iter(arguments(sampler, "sample")[0]), "key")
+        covariates = {name: value for name, value in row.items() if name not in self.names}
+        sample = partial(call_by_name, sampler, "sample", **{key_name: key}, **params)
+        with self.state.tracing():
+            drawn = call_on(sample, "sample", covariates, columns, vectors=covariates)
+        drawn = drawn if isinstance(drawn, Mapping) else {self.names[0]: drawn}
+        if set(drawn) != set(self.names):
+            raise ValueError(f"sample must return a dict with a value for each of {', '.join(self.names)}")
+        return {name: jnp.asarray(value, float) for name, value in drawn.items()}
+
+    def shapes(self, layout: Layout, covariates: Batch) -> dict[str, Shape]:
+        if self.is_scalar:
+            return {self.names[0]: ()}
+        row: Any = {name: np.zeros(shape) for name, shape in covariates.row_shapes.items()}
+        with own_settings():
+            drawn = jax.eval_shape(
+                partial(self.draw, columns=self.declaration.columns(covariates)),
+                jax.random.key(0),
+                layout.unflatten(layout.centre),
+                row,
+            )
+        return {name: value.shape for name, value in drawn.items()}

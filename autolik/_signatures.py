@@ -1,0 +1,34 @@
+"""Users' functions are called by keyword, with the arguments that they name."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any
+
+Function = Callable[..., Any]
+
+
+def by_name(function: Function, role: str, offered: Sequence[str]) -> Function:
+    """A function that takes all that is offered, by keyword, and passes on what this one asks for."""
+    named, takes_any = arguments(function, role)
+    if unknown := [name for name, required in named.items() if required and name not in offered]:
+        raise ValueError(
+            f"{role} takes {unknown[0]!r}, but its arguments must be among {', '.join(map(repr, offered))}"
+        )
+    return lambda **values: function(**{name: value for name, value in values.items() if takes_any or name in named})
+
+
+def call_by_name(function: Function, role: str, /, **offered: Any) -> Any:
+    return by_name(function, role, list(offered))(**offered)
+
+
+def arguments(function: Function, role: str) -> tuple[dict[str, bool], bool]:
+    """Whether each named argument is required, and whether any keyword is accepted."""
+    if not callable(function):
+        raise ValueError(f"{role} must be a function, not a {type(function).__name__}")
+    found = inspect.signature(function).parameters.values()
+    if by_position := [arg.name for arg in found if arg.kind is arg.POSITIONAL_ONLY and arg.default is arg.empty]:
+        raise ValueError(f"{role} is called by keyword, but its argument {by_position[0]!r} is positional only")
+    named = {
+        arg.name: arg.default is arg.empty for arg in found if arg.kind in (arg.POSITIONAL_OR_KEYWORD, arg.KEYWORD_ONLY)
+    }
+    return named, any(arg.kind is arg.VAR_KEYWORD for arg in found)
