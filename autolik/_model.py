@@ -72,7 +72,7 @@ class Model:
         *,
         start: ByName | Callable[..., ByName] | None = None,
         response: Mapping[str, Domain] | None = None,
-        problem: Callable[..., Any] | None = None,
+        sample: Callable[..., Any] | None = None,
         log_prior: Callable[..., Any] | None = None,
         joint: bool = False,
         normalize: bool = False,
@@ -80,7 +80,7 @@ class Model:
         logsf: Callable[..., Any] | None = None,
     ) -> None:
         params = dict(params) if isinstance(params, Mapping) else params
-        declaration = Declaration(logpdf, params, start, response or {}, problem, log_prior, joint, logcdf, logsf)
+        declaration = Declaration(logpdf, params, start, response or {}, sample, log_prior, joint, logcdf, logsf)
         self._declaration = conditioning.normalized(declaration) if normalize else declaration
 
     @property

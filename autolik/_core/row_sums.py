@@ -44,7 +44,7 @@ def log_likelihood(tile: Tile) -> Objective:
         rows = rows.with_one_row(binding.sum_rows(addends, likelihood.density.data, rows))
 
     def shortcut(dtype: Any) -> Evaluator | None:
-        return likelihood.tuned and binding.bind(likelihood.tuned, rows, dtype)
+        return binding.bind(likelihood.tuned, rows, dtype) if likelihood.tuned else None
 
     return row_sum(tile, density, rows)._replace(unit=tile.unit, shortcut=shortcut)
 

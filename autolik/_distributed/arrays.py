@@ -62,7 +62,7 @@ class ChunkedGrid:
 
     def lazy(self) -> "xr.Dataset":
         """Each task gives one record for each of its cells, and each variable is a field of those records."""
-        template = _dataset(self._job, self._job.template.estimates)
+        template = _dataset(self._job, self._job.template._estimates)
         dtype = np.dtype([(name, part.dtype, part.shape[1:]) for name, part in template.items()])
         nested = np.empty(len(self._blocks), object)
         for i, (task, block) in enumerate(zip(self._tasks(_records, dtype), self._blocks, strict=True)):

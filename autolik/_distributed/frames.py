@@ -74,7 +74,7 @@ class PartitionedFrame:
 
     def _read_whole(self) -> Batch:
         """Matched by label, since Dask need not put the categories of a key in the same order twice."""
-        conventions = replace(self._source.conventions, encoding=self._job.template.layout.encoding)
+        conventions = replace(self._source.conventions, encoding=self._job.template._layout.encoding)
         batch, axes = replace(self._source, conventions=conventions).read()
         return batch.rearranged(positions(_index(axes), _index(self.axes), "data", "the key"))
 
@@ -130,11 +130,11 @@ def _read(common: Inputs, part: pd.DataFrame, by: list[Any], index: Any) -> tupl
 
 
 def _fit(job: Job, batch: Batch | None, datasets: Ints) -> tuple[Ints, Estimates]:
-    return datasets, job.template.estimates if batch is None else job.fit(batch, datasets)
+    return datasets, job.template._estimates if batch is None else job.fit(batch, datasets)
 
 
 def _table(job: Job, batch: Batch | None, datasets: Ints, keys: pd.DataFrame) -> pd.DataFrame:
     """The keys come straight from the data, so that every partition has them in the same types."""
     table = job.result(_fit(job, batch, datasets)[1], Axes()).to_frame()
-    keys = keys.iloc[np.repeat(np.arange(len(keys)), job.template.layout.size)].reset_index(drop=True)
+    keys = keys.iloc[np.repeat(np.arange(len(keys)), job.template._layout.size)].reset_index(drop=True)
     return pd.concat([keys.rename(columns={name: f"{name}_" for name in table}), table], axis=1)

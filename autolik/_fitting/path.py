@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from autolik._compiler.graph import evaluate
 from autolik._core.newton import off_zero
 from autolik._fitting.estimates import Estimates
 from autolik._problem.problem import Problem
@@ -33,5 +32,5 @@ def evaluate_path(problem: Problem, path: Sequence[tuple[Floats, Ints]], estimat
     points[abs(points) == off_zero(np.zeros(1))] = 0
     count, length, size = points.shape
     repeated = problem[np.repeat(np.arange(count), length)]
-    loglik, score = (evaluate(repeated, points.reshape(-1, size), order)[0] for order in (0, 1))
+    loglik, score = (repeated.evaluate(points.reshape(-1, size), order) for order in (0, 1))
     return Trace(points, loglik.reshape(count, length), score.reshape(points.shape))

@@ -29,7 +29,7 @@ class Method(NamedTuple):
 
     def criteria(self, estimates: Estimates) -> dict[str, Floats]:
         """-2 loglik + c k for k free parameters, where c is 2 (Akaike, 1974) or log n (Schwarz, 1978)."""
-        costs = {"aic": 2.0, "bic": np.log(np.maximum(estimates.n, 1e-300))}
+        costs = {"aic": np.array(2.0), "bic": np.log(np.maximum(estimates.n, 1e-300))}
         return {
             name: self.unless_weighted(c * estimates.free.sum(1) - 2 * estimates.loglik) for name, c in costs.items()
         }

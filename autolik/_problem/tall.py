@@ -42,7 +42,7 @@ def solve(likelihood: Likelihood, batch: Batch, wrappers: Sequence[Wrapper], sea
     rows, length = int(batch.lengths[0]), piece_rows(batch)
     first = np.arange(0, rows, length)
     own = {name: Ragged(batch.column(name)[0, :rows], first) for name in batch.row_shapes}
-    pieces, seen = Batch(own, {}, np.minimum(length, rows - first), pieces=True), {}
+    pieces, seen = Batch(own, {}, np.minimum(length, rows - first), pieces=True), dict[str, Any]()
 
     def total(function: Callable[..., Any], *args: Any) -> Any:
         args = jax.tree.map(lambda array: np.broadcast_to(np.array(array), (len(pieces), *array.shape[1:])), args)
