@@ -255,6 +255,27 @@ def test_clusters_of_a_table_that_has_changed_are_refused(frame, convert, edit, 
         fit.with_covariance("sandwich", "pair")
 
 
+@pytest.mark.parametrize(
+    "convert",
+    [
+        dict,
+        lambda columns: pd.DataFrame(columns, copy=False),
+        lambda columns: xr.Dataset({name: ("row", values) for name, values in columns.items()}),
+        lambda columns: np.rec.fromarrays(columns.values(), names=list(columns)),
+    ],
+)
+def test_clusters_that_are_overwritten_in_a_large_table_are_refused(frame, convert, monkeypatch):
+    monkeypatch.setattr("autolik._data.later._MOST_COPIED", 1)
+    pair = np.array(frame.pair)
+    table = convert({"x": np.array(frame.y), "pair": pair})
+    fit = NORMAL.fit(table)
+    close(fit.with_covariance("sandwich", "pair").se["mu"], clustered(frame))
+    (table["pair"] if isinstance(table, np.ndarray) else pair)[:] = np.roll(pair, 1)
+    for infer in (lambda: fit.with_covariance("sandwich", "pair"), lambda: fit.bootstrap(2, cluster="pair")):
+        with pytest.raises(ValueError, match="changed"):
+            infer()
+
+
 def test_clusters_may_be_added_later_but_not_to_rows_that_have_moved(frame):
     table = frame.drop(columns="pair")
     fit = NORMAL.fit(table, columns={"x": "y"})

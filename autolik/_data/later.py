@@ -2,18 +2,26 @@
 
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
+from copy import deepcopy
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from xxhash import xxh3_64
 
 from autolik._data.batch import Batch
 from autolik._data.tables import column_names, is_a
 
-# A table up to this size is copied, which takes about a millisecond. Of a larger one, the columns are only held.
-_MOST_COPIED = 2**20
+_MOST_COPIED = 2**20  # a pandas table up to this size is quicker to copy than to take apart
+
+
+class _Held(NamedTuple):
+    """A column that is not copied, since it may be large."""
+
+    column: Any
+    checksum: int
 
 
 def watched(batch: Batch, read: Callable[[], Batch], tables: Sequence[Any], fitted: Collection[Any]) -> Batch:
@@ -45,6 +53,8 @@ def _read_clusters(batch: Batch, read: Callable[[], Batch], earlier: Sequence[An
 
 def _differs(clusters: Batch, batch: Batch, labels: Any) -> bool:
     assert batch.read_clusters
+    if isinstance(labels, _Held):
+        return _checksum(labels.column) != labels.checksum or _differs(clusters, batch, labels.column)
     with suppress(ValueError):
         return bool(_changes(clusters, batch.read_clusters(labels)))
     return True
@@ -64,17 +74,30 @@ def _same_memory(one: Any, other: Any) -> bool:
 
 def _snapshot(table: Any, fitted: Collection[Any]) -> Any:
     """Of the columns that might hold cluster labels."""
-    if is_a(table, "pandas", "DataFrame"):
-        return table.copy(deep=table.size <= _MOST_COPIED)
+    if is_a(table, "pandas", "DataFrame") and table.size <= _MOST_COPIED:
+        return table.copy()
     if is_a(table, "polars", "DataFrame"):
         return table.clone()
-    if isinstance(table, np.ndarray):
-        return table.copy() if table.dtype.names and table.size <= _MOST_COPIED else None
-    if not (isinstance(table, dict) or is_a(table, "xarray", "Dataset")):  # another mapping may read files
-        return None
-    columns = {name: table[name] for name in table if name not in fitted}
-    editable = {name: column for name, column in columns.items() if isinstance(column, np.ndarray | list)}
-    editable |= {name: column for name, column in columns.items() if is_a(column, "pandas", "Series")}
-    if sum(len(column) if isinstance(column, list) else column.size for column in editable.values()) > _MOST_COPIED:
-        return columns
-    return columns | {name: column.copy() for name, column in editable.items()}
+    if isinstance(table, dict | np.ndarray) or is_a(table, "pandas", "DataFrame") or is_a(table, "xarray", "Dataset"):
+        return {name: _kept(table[name]) for name in column_names(table) or () if name not in fitted}
+    return None  # another mapping may read files
+
+
+def _kept(column: Any) -> Any:
+    if isinstance(column, list):
+        return deepcopy(column) if column and not np.isscalar(column[0]) else column.copy()
+    if is_a(column, "polars", "Series"):
+        return column.clone()
+    loaded = is_a(column, "xarray", "DataArray") and getattr(column.variable, "_in_memory", False)
+    editable = isinstance(column, np.ndarray) and getattr(column, "mode", None) != "r"  # unlike such a memory map
+    if not (loaded or editable or is_a(column, "pandas", "Series")):
+        return column
+    flat = isinstance(column.dtype, np.dtype) and not column.dtype.hasobject
+    return _Held(column, _checksum(column)) if flat else column.copy()
+
+
+def _checksum(column: Any) -> int:
+    found = xxh3_64()
+    for piece in np.nditer(np.asarray(column), ["external_loop", "buffered", "zerosize_ok"], buffersize=2**14):
+        found.update(np.ascontiguousarray(piece).view(np.uint8).data)
+    return found.intdigest()
