@@ -14,6 +14,7 @@ import pytest
 import xarray as xr
 from densities import close
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import stats
 
 import autolik as al
 from autolik._data.inputs import Wanted
@@ -314,3 +315,28 @@ def test_what_new_rows_cannot_be_coded_for(table):
     one, other = (LINEAR.fit(rows, columns={"x": "~ center(t)"}) for rows in (table[:40], table[40:]))
     with pytest.raises(ValueError, match=r"coded center\(t\) differently"):
         one.test(other.params)
+
+
+def test_labels_that_a_start_function_returns_are_not_ignored(table):
+    columns = {"x": ["t", "u"]}
+    fitted = LINEAR.fit(table, columns={"x": ["u", "t"]}).params["beta"]
+    for beta in (pd.Series({"u": 1.0, "t": 2.0}), {"u": 1.0, "t": 2.0}, fitted):
+        with pytest.raises(ValueError, match="returned labelled values for beta"):
+            LINEAR.fit(table, columns=columns, start=lambda y, beta=beta: {"beta": beta})
+
+
+def test_estimates_whose_fit_kept_no_coding_are_refused(table):
+    columns = {"x": "~ center(t)"}
+    fit = LINEAR.fit({"y": table.y, "x": pd.DataFrame(formulaic.model_matrix(columns["x"], table))})
+    with pytest.raises(ValueError, match=r"does not know how center\(t\) was coded"):
+        LINEAR.loglik(fit.params, table[:9], columns=columns)
+    close(LINEAR.loglik({"beta": np.array(fit.params["beta"])}, table, columns=columns), fit.loglik)
+
+
+def test_estimates_that_are_rounded_or_stacked_keep_their_coding(table):
+    columns, new = {"x": "~ center(t)"}, table[:9]
+    beta = LINEAR.fit(table, columns=columns).params["beta"]
+    expected = stats.norm.logpdf(new.y, beta[0] + beta[1] * (new.t - table.t.mean())).sum()
+    median = np.median(np.stack([0 * beta, beta, 2 * beta]), 0)
+    for same in (beta.round(12), np.round(beta, 12), beta.astype(float), beta[:], np.nan_to_num(beta), median):
+        close(LINEAR.loglik({"beta": same}, new, columns=columns), expected)

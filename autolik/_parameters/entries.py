@@ -7,7 +7,7 @@ from typing import Any
 
 from autolik._data.alignment import is_default
 from autolik._data.given import Given, rank
-from autolik._data.tables import listed
+from autolik._data.tables import is_a, listed
 from autolik._parameters.fitted import Origin, origin_of
 from autolik._parameters.layout import Layout
 from autolik._types import Shape
@@ -34,6 +34,14 @@ def by_entry(key: str, value: Any, shape: Shape, layout: Layout, role: str) -> d
     if entries := _unless_numbered(layout.column_labels.get(key)):
         return _along_columns(key, given, labels, entries, name, hint)
     return _along_axes(key, given, labels[-len(shape) :], shape, layout, name)
+
+
+def has_labels(value: Any) -> bool:
+    """Whether to read it by position would be to ignore them."""
+    if is_a(value, "pandas", "Series", "DataFrame") or is_a(value, "xarray", "DataArray"):
+        return any(_spelled(index, "") for index in Given.of(value, "a value").labels)
+    origin = origin_of(value)
+    return isinstance(value, Mapping) or bool(origin and _unless_numbered(origin.labels))
 
 
 def _for_an_array(key: str, given: Given, shape: Shape, layout: Layout, name: str) -> Any:
@@ -130,6 +138,14 @@ def _require_same_encoding(origin: Origin, layout: Layout, name: str) -> None:
     cure = "Use np.array(...) to take its numbers as they are"
     if factor := origin.encoding.conflict(layout.encoding):
         raise ValueError(f"{name} is from a fit that coded {factor} differently, from other rows. {cure}")
+    for argument, codings in layout.encoding.codings.items():
+        for factor in codings.keys() - origin.encoding.codings.get(argument, {}).keys():
+            learnt = codings[factor].statistics or codings[factor].rows
+            if learnt and any(factor in label for label in origin.labels or ()):
+                raise ValueError(
+                    f"{name} is from a fit that does not know how {factor} was coded, and these rows may code it "
+                    f"otherwise. {cure}, or fit again with the formula in columns="
+                )
     like = {domain.like for domain in layout.domains}  # their coefficients go by label
     for argument, labels in layout.encoding.labels.items():
         then, now = map(_unless_numbered, (origin.encoding.labels.get(argument), labels))

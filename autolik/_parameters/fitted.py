@@ -6,9 +6,16 @@ It is the values that remember, not their dict: `dict(fit.params)` and `fit.para
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from autolik._data.encoding import Encoding
+
+# Like arithmetic, these leave each entry the coefficient that it was, if they leave the entries' shape.
+_BY_ENTRY = {
+    "astype", "average", "broadcast_to", "copy", "median", "nan_to_num", "nanmean", "nanmedian", "round", "stack",
+    "tile", "vstack", "where",
+}  # fmt: skip
 
 
 class Origin(NamedTuple):
@@ -29,11 +36,30 @@ class FittedArray(np.ndarray[Any, Any]):
         plain = array.view(np.ndarray)
         return plain[()] if return_scalar else remembering(plain, self.origin if kept else None)
 
+    def __array_function__(self, func: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        found = super().__array_function__(func, types, args, kwargs)
+        if func.__name__ not in _BY_ENTRY or not (origin := self.origin):
+            return found
+        others = filter(None, map(origin_of, jax.tree.leaves(args)))
+        alike = all(one.labels == origin.labels and not one.encoding.conflict(origin.encoding) for one in others)
+        return self._passed_to(found) if alike else found
+
+    def round(self, *args: Any, **options: Any) -> Any:
+        return self._passed_to(self.view(np.ndarray).round(*args, **options))
+
+    def astype(self, *args: Any, **options: Any) -> Any:
+        return self._passed_to(self.view(np.ndarray).astype(*args, **options))
+
+    def _passed_to(self, found: Any) -> Any:
+        kept = isinstance(found, np.ndarray) and found.dtype.kind == "f" and self._has_entries(found)
+        return remembering(found, self.origin) if kept else found
+
     def __getitem__(self, key: Any) -> Any:
         found, parts = self.view(np.ndarray)[key], key if isinstance(key, tuple) else (key,)
         used = sum(np.ndim(part) if np.asarray(part).dtype == bool else part is not None for part in parts)
         of_datasets = self.origin and used <= self.ndim - self.origin.rank and not any(part is ... for part in parts)
-        return remembering(found, self.origin if of_datasets else None)
+        whole = all(part is ... or (isinstance(part, slice) and part == slice(None)) for part in parts)
+        return remembering(found, self.origin if of_datasets or whole else None)
 
     def copy(self, *args: Any, **options: Any) -> Any:
         return remembering(self.view(np.ndarray).copy(*args, **options), self.origin)

@@ -11,6 +11,7 @@ import numpy as np
 from autolik._compiler.likelihood import Objective
 from autolik._compiler.tracing import explain
 from autolik._parameters.box import Box
+from autolik._parameters.entries import has_labels
 from autolik._parameters.layout import Layout
 from autolik._reach import snapshot
 from autolik._search.problem import POINTS_PER_CALL, Problem
@@ -144,6 +145,11 @@ def flatten_returned(values: Any, role: str, layout: Layout) -> jax.Array:
         raise ValueError(f"{role} must return a dict of values for some of {', '.join(layout.names)}")
     whole = {}
     for name, domain, _ in layout:
+        if domain.shape and has_labels(values.get(name)):
+            raise ValueError(
+                f"{role} returned labelled values for {name}, but a function's results go by position. Return "
+                "np.array(...) in the order of fit.names. A start that is a dict, not a function, goes by label"
+            )
         value = jnp.asarray(values.get(name, np.nan), float)
         if value.shape not in ((), domain.shape):
             raise ValueError(f"{role} returned shape {value.shape} for {name}, which has shape {domain.shape}")
