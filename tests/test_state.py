@@ -103,6 +103,19 @@ def test_a_density_follows_what_it_reads(way):
         assert model.loglik({"mu": 1}, X) == (X - shift).sum()
 
 
+def test_a_density_follows_an_earlier_fit():
+    line = al.Model(lambda y, x, beta: -((y - x @ beta) ** 2), {"beta": al.real(like="x")})
+    whole = al.Model(lambda x, mu: mu * (x - fit.params["beta"][0]), MU)
+    part = al.Model(lambda x, mu: mu * (x - params["beta"][0]), MU)
+    for shift in range(3):
+        fit = line.fit({"y": X + shift}, columns={"x": "~ 1"})
+        params = fit.params
+        close([model.loglik({"mu": 1}, X) for model in (whole, part)], -3 * shift)
+    params["beta"] = params["beta"].copy()
+    for params["beta"][0] in (1, 2):
+        close(part.loglik({"mu": 1}, X), 9 - 3 * params["beta"][0])
+
+
 def test_a_change_that_has_no_bearing_compiles_nothing(caplog):
     log = {"fits": [], "lock": threading.Lock(), "scale": 2.0}
     model = al.Model(lambda x, mu: lax.cond(x > 0, lambda: -log["scale"] * (x - mu) ** 2, lambda: mu), MU)
