@@ -34,7 +34,8 @@ def compare(*fits: Fit, **named: Fit) -> Comparison:
             raise ValueError(
                 f"fits can be compared only on the same data, but {name} has other labels or another order"
             )
-    unchecked = _require_same_response(models)
+    if len(models) > 1 and first._axes.size:
+        _require_same_response(models)
     columns: dict[str, Any] = {"parameters": np.stack([fit._estimates.free.sum(1) for fit in models.values()], 1)}
     for field in ("loglik", "aic", "bic"):
         columns[field] = np.stack([np.ravel(getattr(fit, field)) for fit in models.values()], 1)
@@ -44,19 +45,22 @@ def compare(*fits: Fit, **named: Fit) -> Comparison:
     warn_of_nan("the distance from the best model", {SWAMPED: swamped})
     columns |= {f"delta_{name}": np.where(swamped[:, None], np.nan, delta) for name, delta in deltas.items()}
     axes = replace(first._axes, labels={**first._axes.labels, "model": np.array(list(models))})
-    title = "Lower AIC and BIC are better" + (f", if {unchecked[0]} is of the same response" if unchecked else "")
-    return Comparison(title, axes, {name: column.ravel() for name, column in columns.items()})
+    return Comparison("Lower AIC and BIC are better", axes, {name: column.ravel() for name, column in columns.items()})
 
 
-def _require_same_response(models: Mapping[str, Fit]) -> list[str]:
-    """Returns the fits that could not be checked, since they keep nothing of their data here."""
+def _require_same_response(models: Mapping[str, Fit]) -> None:
     digests = {name: digest for name, fit in models.items() if (digest := fit._analysis.digest())}
+    if unknown := [name for name in models if name not in digests]:
+        raise ValueError(
+            f"fits can be compared only on the same data, but {unknown[0]} keeps no record of its response: it was "
+            "pickled by autolik 0.2.0, or after its data had changed. Fit it again, or read its aic and bic yourself"
+        )
     for one, other in combinations(digests, 2):
         fitted = np.isfinite(np.ravel(models[one].loglik + models[other].loglik))
         if (fitted & digests[one].left_out_other_rows(digests[other])).any():
             raise ValueError(
                 f"fits can be compared only on the same data, but {one} and {other} left out different rows. "
-                "Drop the rows that either lacks before fitting"
+                "Drop the rows that either lacks before fitting, and give bootstraps one seed"
             )
         if (fitted & ~digests[one].same_response(digests[other])).any():
             raise ValueError(
@@ -64,7 +68,6 @@ def _require_same_response(models: Mapping[str, Fit]) -> list[str]:
                 "Write a transformation of the response into the density, with its Jacobian. "
                 "If only covariates differ, name the response in the model's response="
             )
-    return [name for name in models if name not in digests and len(models) > 1]
 
 
 def _rounding_error(fit: Fit) -> Floats:

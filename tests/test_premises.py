@@ -207,6 +207,24 @@ def test_only_fits_to_one_response_are_compared(rng):
                 al.compare(*fits)
 
 
+def test_only_refits_to_the_same_resamples_are_compared(rng):
+    y = rng.lognormal(size=30)
+    refits = MEAN.fit(y).bootstrap(4, seed=0)
+    table = al.compare(refits, MEAN.fit(y, fixed={"mu": 0}).bootstrap(4, seed=0))
+    assert_allclose(table.loglik[:, 0] - table.loglik[:, 1], 15 * refits.params["mu"] ** 2)
+    for other in (MEAN.fit(np.log(y)).bootstrap(4, seed=0), MEAN.fit(y).bootstrap(4, seed=1)):
+        with pytest.raises(ValueError, match="only on the same data"):
+            al.compare(refits, other)
+
+
+def test_a_fit_that_keeps_nothing_of_its_response_is_not_compared(rng):
+    y = rng.normal(size=30)
+    fit = MEAN.fit(y)
+    y += 1
+    with pytest.raises(ValueError, match="keeps no record"):
+        al.compare(MEAN.fit(y), pickle.loads(pickle.dumps(fit)))
+
+
 def test_censored_and_plain_fits_are_compared(rng):
     x, model = rng.exponential(size=30), al.models.exponential()
     table = al.compare(model.fit(x), model.censored().fit({"low": x, "high": x}))

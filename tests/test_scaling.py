@@ -1,5 +1,6 @@
 """Slabs, memory-mapped files, several devices, the progress bar, and Dask."""
 
+import importlib
 import io
 import os
 import subprocess
@@ -221,6 +222,16 @@ def test_a_dask_fit_allows_further_inference(xs, long):
         close(fits.test({"mu": 0}, "lr").statistic, ratio, 1e-9)
 
 
+def test_dask_fits_are_compared_only_on_one_response(xs, long):
+    here = NORMAL.fit_many(xs)
+    close(al.compare(here, NORMAL.fit_many(da.from_array(xs, (7, -1)))).aic[:, 1], here.aic)
+    fits = NORMAL.fit_many(dd.from_pandas(long, 40), by="site")
+    close(al.compare(here[5], fits[5]).aic, here.aic[5])
+    for pair in [(here[5], fits[6]), (here, NORMAL.fit_many(da.from_array(2 * xs, (7, -1))))]:
+        with pytest.raises(ValueError, match="different responses"):
+            al.compare(*pair)
+
+
 def test_bad_datasets_in_dask(xs, long):
     xs[8, 3] = xs[14:21] = np.nan
     with pytest.warns(al.FitWarning, match="16 converged, 8 invalid_data") as caught:
@@ -236,6 +247,12 @@ def test_a_time_series_keeps_its_order_through_the_shuffle(xs, long):
     with dask.config.set({"dataframe.shuffle.method": "disk"}):
         fits = model.fit_many(dd.from_pandas(long, 40), by="site")  # more partitions than groups
     close(fits.params["phi"], (xs[:, 1:] * xs[:, :-1]).sum(1) / (xs[:, :-1] ** 2).sum(1), 1e-9)
+
+
+def test_a_density_that_needs_booleans_is_traced_for_them(xs):
+    model = al.Model(lambda x, low, mu: -((x - mu) ** 2) * ~low, {"mu": al.real()})
+    x = da.from_array(xs, (12, -1))
+    close(model.fit_many({"x": x, "low": x < 2}, start={"mu": 0}).params["mu"], xs.mean(1, where=xs >= 2))
 
 
 def test_a_formula_has_one_coding_in_all_blocks(xs, long, field):
@@ -318,7 +335,43 @@ def test_each_worker_traces_the_model_once(client, traced, xs, long):
     assert_same(model.fit_many(dd.from_pandas(long, 6), by="site"), NORMAL.fit_many(xs))
     pids = list(map(int, log.read_text().split()))
     assert len(pids) == len(set(pids))
-    assert set(pids) <= set(client.run(os.getpid).values())
+    assert set(pids) <= {os.getpid(), *client.run(os.getpid).values()}
+
+
+INSTRUMENT = """
+import jax
+
+SHIFT, PENALTY, SIDE = 1.7e9, 0.0, 1.0
+
+def density(x, mu):
+    return -(((x + 1.7e9) - SHIFT - mu) ** 2) / 2
+
+def series(x, mu):
+    return jax.lax.scan(lambda total, one: (total + density(one, mu), None), 0.0, x)[0]
+
+def prior(mu):
+    return -PENALTY * mu**2
+
+def start(x):
+    return {"mu": SIDE * x.mean()}
+"""
+
+
+@pytest.mark.parametrize(("name", "joint"), [("SHIFT", False), ("SHIFT", True), ("PENALTY", False), ("SIDE", False)])
+def test_workers_that_import_other_values_refuse(client, xs, long, tmp_path, monkeypatch, name, joint):
+    (tmp_path / "instrument.py").write_text(INSTRUMENT)
+    monkeypatch.syspath_prepend(tmp_path)
+    client.run(lambda: sys.path.append(str(tmp_path)))
+    module = importlib.import_module("instrument")
+    options = {"log_prior": module.prior, "start": module.start, "joint": joint}
+    model = al.Model(module.series if joint else module.density, {"mu": al.real()}, **options)
+    data, by = (dd.from_pandas(long, 2), "site") if joint else (da.from_array(xs), None)
+    if name == "SHIFT":
+        close(model.fit_many(data, by=by).params["mu"], xs.mean(1), 1e-5)
+    monkeypatch.setattr(module, name, getattr(module, name) + 1)
+    for lazy in (False, True):
+        with pytest.raises(ValueError, match="reads other values on a Dask worker"):
+            dask.compute(model.fit_many(data, by=by, lazy=lazy))
 
 
 @pytest.mark.filterwarnings("ignore:.*Zarr (V3 specification|format 3)")
@@ -349,5 +402,9 @@ def test_killing_a_worker_changes_no_number(client, traced, xs, tmp_path):
 
 
 def test_the_bound_leaves_out_a_prior_on_dask(rng):
-    model = al.Model(lambda x, mu: -((x - mu) ** 2) / 2, {"mu": al.real()}, log_prior=lambda mu: -50 * mu**2)
-    close(model.fit_many(da.from_array(rng.normal(size=(4, 10)), (2, 10))).crlb["mu"], 0.1)
+    penalty = 50
+    model = al.Model(lambda x, mu: -((x - mu) ** 2) / 2, {"mu": al.real()}, log_prior=lambda mu: -penalty * mu**2)
+    fits = model.fit_many(da.from_array(rng.normal(size=(4, 10)), (2, 10)))
+    close(fits.crlb["mu"], 0.1)
+    penalty = 0  # the fits keep their own
+    close(fits.test({"mu": 1}, "lr").statistic, 110 * (fits.params["mu"] - 1) ** 2)

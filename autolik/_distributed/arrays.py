@@ -17,7 +17,7 @@ from autolik._data.grids import Grid, cells
 from autolik._data.inputs import Inputs
 from autolik._data.reading import arrange_many, outline, read_many
 from autolik._data.tables import Labelled, is_dask, plain
-from autolik._distributed.job import Job, sent_once, settle_formulas
+from autolik._distributed.job import Fitted, Job, sent_once, settle_formulas
 from autolik._inference.analysis import Analysis
 from autolik._inference.estimates import Estimates
 from autolik._inference.fitting import Options
@@ -25,7 +25,7 @@ from autolik._inference.sample import Sample
 from autolik._report import export
 from autolik._report.export import fit_dataset
 from autolik._search.specification import Specification
-from autolik._types import Ints, Shape
+from autolik._types import Shape
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -55,8 +55,8 @@ class ChunkedGrid:
         inputs = settle_formulas(inputs, list(map(delayed(arrange_many), blocks_of(inputs))))
         self._grid = replace(grid, inputs=replace(grid.inputs, recipes=inputs.recipes))
         sample = Sample.of(specification, outline(inputs), missing)
-        self._job = Job.of(sample, options.along(self.axes), self.axes.size)
         self._batches = [delayed(read_many)(block) for block in blocks_of(inputs)]
+        self._job = Job.of(sample, options.along(self.axes), self.axes.size, self._batches[:1])
 
     def fit(self) -> Analysis:
         return self._job.gather(compute(*self._tasks(_fit)), self._batches, self._grid.read)
@@ -111,14 +111,14 @@ def _inputs(common: Inputs, arrays: Mapping[Any, Any], shape: Shape, rows: int) 
     return cells(replace(common, own=own), shape, rows)
 
 
-def _fit(job: Job, batch: Batch, block: Block, shape: Shape) -> tuple[Ints, Estimates]:
+def _fit(job: Job, batch: Batch, block: Block, shape: Shape, lazy: bool = False) -> Fitted:
     datasets = np.ravel_multi_index(np.ix_(*(range(at.start, at.stop) for at in block)), shape).ravel()
-    return datasets, job.fit(batch, datasets)
+    return job.fit(batch, datasets, lazy)
 
 
 def _records(job: Job, batch: Batch, block: Block, shape: Shape, dtype: np.dtype[Any]) -> NDArray[Any]:
     records = np.empty(len(batch), dtype)
-    for name, values in _dataset(job, _fit(job, batch, block, shape)[1]).items():
+    for name, values in _dataset(job, _fit(job, batch, block, shape, lazy=True)[1]).items():
         records[str(name)] = values
     return records.reshape(_shape(block))
 

@@ -18,9 +18,8 @@ from autolik._data.keys import Groups
 from autolik._data.reading import arrange_groups, arrange_rows, outline, read_keys
 from autolik._data.source import Source
 from autolik._data.tables import is_dask
-from autolik._distributed.job import Job, sent_once, settle_formulas
+from autolik._distributed.job import Fitted, Job, sent_once, settle_formulas
 from autolik._inference.analysis import Analysis
-from autolik._inference.estimates import Estimates
 from autolik._inference.fitting import Options
 from autolik._inference.sample import Sample
 from autolik._report.export import fit_frame
@@ -60,15 +59,16 @@ class PartitionedFrame:
             blocks, by = (parts, self._by) if grouped else (frame.to_delayed(), None)
             inputs = settle_formulas(inputs, [delayed(_arranged)(common, block, by) for block in blocks])
         sample = Sample.of(specification, outline(inputs), missing)
-        self._job = Job.of(sample, options.along(self.axes), None if index is None else self.axes.size)
 
         common, read = sent_once(inputs), delayed(_read, nout=3)
         self._parts = [read(common, part, self._by, index) for part in parts]
+        self._batches = [batch for batch, _, _ in self._parts]
+        self._job = Job.of(sample, options.along(self.axes), None if index is None else self.axes.size, self._batches)
 
     def fit(self) -> Analysis:
         job, task = sent_once(self._job), delayed(_fit)
         fitted = compute(*(task(job, batch, datasets) for batch, datasets, _ in self._parts))
-        return self._job.gather(fitted, [batch for batch, _, _ in self._parts], self._read_whole)
+        return self._job.gather(fitted, self._batches, self._read_whole)
 
     def lazy(self) -> Any:
         job, task = sent_once(self._job), delayed(_table)
@@ -132,12 +132,12 @@ def _read(common: Inputs, part: pd.DataFrame, by: list[Any], index: Any) -> tupl
     return with_matrices(*arrange_groups(_inputs(common, part), groups)), datasets, part[by].iloc[groups.first]
 
 
-def _fit(job: Job, batch: Batch | None, datasets: Ints) -> tuple[Ints, Estimates]:
-    return datasets, job.template.estimates if batch is None else job.fit(batch, datasets)
+def _fit(job: Job, batch: Batch | None, datasets: Ints, lazy: bool = False) -> Fitted:
+    return (datasets, job.template.estimates, None) if batch is None else job.fit(batch, datasets, lazy)
 
 
 def _table(job: Job, batch: Batch | None, datasets: Ints, keys: pd.DataFrame) -> pd.DataFrame:
     """The keys come straight from the data, so that every partition has them in the same types."""
-    table = fit_frame(job.analysis(_fit(job, batch, datasets)[1]), Axes())
+    table = fit_frame(job.analysis(_fit(job, batch, datasets, lazy=True)[1]), Axes())
     keys = keys.iloc[np.repeat(np.arange(len(keys)), job.template.layout.size)].reset_index(drop=True)
     return pd.concat([keys.rename(columns={name: f"{name}_" for name in table}), table], axis=1)

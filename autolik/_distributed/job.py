@@ -1,6 +1,7 @@
 """What every task needs besides its block of data, and what becomes of the tasks' results."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from threading import Event, Lock
@@ -11,20 +12,26 @@ import numpy as np
 from dask.base import compute
 from dask.delayed import delayed
 
-from autolik._arrays import put
+from autolik._arrays import join, put, take
 from autolik._data.batch import Batch
 from autolik._data.designs import designs
 from autolik._data.formulas import Design
 from autolik._data.inputs import Inputs
 from autolik._distributed.absent import Absent, Remote
+from autolik._distributed.fingerprint import Fingerprint
 from autolik._inference import covariance, fitting
 from autolik._inference.analysis import Analysis
+from autolik._inference.digest import Digest, digest
 from autolik._inference.estimates import Estimates
 from autolik._inference.fitting import Options
 from autolik._inference.initial import Initial
 from autolik._inference.sample import Sample
+from autolik._reach import snapshot
 from autolik._runner.workers import IN_TASK
+from autolik._search.specification import Columns
 from autolik._types import Ints
+
+Fitted = tuple[Ints, Estimates, Digest | None]  # of a block: its datasets' positions first
 
 _KEPT = 32  # models, starts and optimizers on each worker
 _REVIVING = Lock()
@@ -60,10 +67,11 @@ class Job:
     options: Options
     drop_missing: bool
     template: Analysis  # of no datasets
+    fingerprint: Fingerprint | None  # the client's, if any of the code is the user's
 
     @classmethod
-    def of(cls, outline: Sample, options: Options, count: int | None) -> "Job":
-        """The options are checked here, once, on a sample with no data."""
+    def of(cls, outline: Sample, options: Options, count: int | None, blocks: Sequence[Any]) -> "Job":
+        """The options are checked here, once, on a sample with no data. `blocks` are some delayed batches."""
         if options.trace:
             raise ValueError("trace=True does not work on Dask collections: trace a part of the data in memory")
         initial = options.checked(outline, count)
@@ -77,10 +85,11 @@ class Job:
             Options(restarts=options.restarts, firth=options.firth),
             outline.drop_missing,
             replace(template, source=None),
+            _fingerprint(outline, initial.sources, blocks),
         )
 
-    def fit(self, batch: Batch, datasets: Ints) -> Estimates:
-        """On a worker. `datasets` are the block's positions in the whole batch."""
+    def fit(self, batch: Batch, datasets: Ints, lazy: bool) -> Fitted:
+        """On a worker. `datasets` are the block's positions in the whole batch. A lazy fit needs no digest."""
         sample = Sample.of(self.model.value, batch, "drop" if self.drop_missing else "raise")
         if sample.layout != self.template.layout:
             raise ValueError("a column of lists has no shape that Dask knows: give its entries as columns=[...]")
@@ -88,8 +97,11 @@ class Job:
         initial = replace(self.initial, sources=starts)[datasets]
         options = replace(self.options, optimizer=self.optimizer.value)
 
-        def fit() -> Estimates:
-            return covariance.without_prior(sample, fitting.fit(sample, options, initial).estimates)
+        def fit() -> Fitted:
+            if self.fingerprint:
+                self.fingerprint.require_same(self.model.value, starts, sample.layout)
+            estimates = covariance.without_prior(sample, fitting.fit(sample, options, initial).estimates)
+            return datasets, estimates, None if lazy else digest(sample)
 
         token = IN_TASK.set(True)
         try:
@@ -104,17 +116,40 @@ class Job:
     def analysis(self, estimates: Estimates) -> Analysis:
         return replace(self.template, estimates=estimates)
 
-    def gather(
-        self, parts: Sequence[tuple[Ints, Estimates]], blocks: Sequence[Any], read: Callable[[], Batch]
-    ) -> Analysis:
-        """On the client. Each part is the positions and estimates of one of the delayed batches in `blocks`."""
-        places = [datasets for datasets, _ in parts]
+    def gather(self, parts: Sequence[Fitted], blocks: Sequence[Any], read: Callable[[], Batch]) -> Analysis:
+        """On the client. Each part is from one of the delayed batches in `blocks`."""
+        places = [datasets for datasets, _, _ in parts]
         whole = fitting.unfitted(sum(map(len, places)), self.initial.free)
-        for datasets, estimates in parts:
+        for datasets, estimates, _ in parts:
             put(whole, datasets, estimates)
         batch = cast(Batch, Absent(Remote(blocks, places, read), np.arange(len(whole.status))))
         sample = Sample(self.model.value, self.template.layout, batch, self.drop_missing)
-        return replace(self.analysis(whole), source=sample)
+        if self.fingerprint:  # so that the fit keeps the values that it was made with
+            columns = self.fingerprint.columns
+            sample.traces[columns] = sample.specification.traced(sample.layout, columns)
+        digests = [found for _, _, found in parts if found]
+        stored = take(join(*digests), np.argsort(np.concatenate(places))) if digests else None
+        return replace(self.analysis(whole), source=sample, stored_digest=stored)
+
+
+def _fingerprint(outline: Sample, starts: Sequence[Any], blocks: Sequence[Any]) -> Fingerprint | None:
+    """The blocks are read only if the trace needs what the outline lacks: a number of rows, or booleans."""
+    model, layout = outline.specification, outline.layout
+    if not snapshot(model.logpdf, model.log_prior, *filter(callable, starts)).has_users_code:
+        return None
+    if not model.joint:
+        with suppress(ValueError):
+            return Fingerprint.of(model, starts, layout, model.columns(outline.batch))
+    sent = sent_once(PerProcess(model))
+    found = [columns for columns in compute(*(delayed(_columns)(sent, block) for block in blocks)) if columns]
+    if not found:
+        raise ValueError("data has no rows")
+    return Fingerprint.of(model, starts, layout, max(found, key=lambda columns: columns[0].shape))
+
+
+def _columns(model: PerProcess, batch: Batch | None) -> Columns | None:
+    """Of the longest dataset."""
+    return None if batch is None else model.value.columns(batch[batch.lengths.argmax(keepdims=True)])
 
 
 def sent_once(value: Any) -> Any:

@@ -42,7 +42,7 @@ class Analysis(Opaque):  # to pickle it takes a snapshot of the model, which may
     source: Sample | None = None
     observed: Estimates | None = None  # as they were fitted, while the estimates hold another covariance
     clustered: Sample | None = None  # with the clusters of a sandwich
-    stored_digest: Digest | None = None  # of the data, in a pickle
+    stored_digest: Digest | None = None  # of data that are not at hand
 
     @classmethod
     def of(cls, sample: Sample, estimates: Estimates, firth: bool) -> "Analysis":
@@ -173,8 +173,10 @@ class Analysis(Opaque):  # to pickle it takes a snapshot of the model, which may
 
     def bootstrap(self, replicates: int, kind: str | None, cluster: Any, seed: Any) -> "Analysis":
         sample, kind = self._resampled(replicates, kind, cluster)
+        digests: list[Digest] = []
 
         def refit(sample: Sample, start: Floats) -> Estimates:
+            digests.append(digest(sample))
             return covariance.without_prior(sample, self._refit(sample, start))
 
         found = bootstrap.refits(sample, self.estimates, refit, replicates, kind == "parametric", generator(seed))[0]
@@ -185,7 +187,8 @@ class Analysis(Opaque):  # to pickle it takes a snapshot of the model, which may
             warn_of_nan("an estimate of the refits", {AT_EDGE: edge.any(1)})
             found = found._replace(no_estimate=found.no_estimate | np.repeat(edge, replicates, 0))
         name = "sandwich" if self.weighted else "observed"
-        return Analysis(found, self.layout, self.weighted, self.method, name, self.penalised)
+        stored = take(join(*digests), np.arange(len(found.status)).reshape(replicates, -1).T.ravel())
+        return Analysis(found, self.layout, self.weighted, self.method, name, self.penalised, stored_digest=stored)
 
     def bootstrap_limits(
         self,
