@@ -56,7 +56,7 @@ def _require_same_response(models: Mapping[str, Fit]) -> list[str]:
         if (fitted & digests[one].left_out_other_rows(digests[other])).any():
             raise ValueError(
                 f"fits can be compared only on the same data, but {one} and {other} left out different rows. "
-                "Drop the rows that either lacks before fitting"
+                "Drop the rows that either lacks before fitting, and give bootstraps one seed"
             )
         if (fitted & ~digests[one].same_response(digests[other])).any():
             raise ValueError(

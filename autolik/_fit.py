@@ -245,9 +245,9 @@ class Fit(Opaque):
         self, replicates: int = 2000, kind: str | None = None, *, cluster: Any = None, seed: Any = None
     ) -> "Fit":
         """Refits, along a new last batch axis: to resampled ``"rows"`` or ``"clusters"``, or ``"parametric"``."""
-        plan, axes = self._bootstrap(replicates, kind, cluster, seed), self._axes
+        found, digests = self._bootstrap(replicates, kind, cluster, seed).fits()
         method = self._method._replace(covariance="sandwich" if self._method.weighted else "observed")
-        return Fit(plan.fits(), self._layout, method, axes.extended("replicate", replicates))
+        return Fit(found, self._layout, method, self._axes.extended("replicate", replicates), _stored_digest=digests)
 
     def bias_corrected(self) -> "Fit":
         """The estimates less their first-order bias, by Cox and Snell. The covariance stays as it is."""

@@ -18,13 +18,13 @@ from autolik._data.inputs import Inputs
 from autolik._data.reading import arrange_many, outline, read_many
 from autolik._data.tables import Labelled, is_dask, plain
 from autolik._declaration.declaration import Declaration
-from autolik._distributed.job import Job, sent_once, settle_formulas
+from autolik._distributed.job import Fitted, Job, sent_once, settle_formulas
 from autolik._fit import Fit
 from autolik._fitting.estimates import Estimates
 from autolik._fitting.fit import Options
 from autolik._problem.problem import Problem
 from autolik._report import export
-from autolik._types import Ints, Shape
+from autolik._types import Shape
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -54,8 +54,8 @@ class ChunkedGrid:
         inputs = settle_formulas(inputs, list(map(delayed(arrange_many), blocks_of(inputs))))
         self._grid = replace(grid, inputs=replace(grid.inputs, recipes=inputs.recipes))
         problem = Problem.of(declaration, outline(inputs), missing)
-        self._job = Job.of(problem, options.along(self.axes), self.axes.size)
         self._batches = [delayed(read_many)(block) for block in blocks_of(inputs)]
+        self._job = Job.of(problem, options.along(self.axes), self.axes.size, self._batches[:1])
 
     def fit(self) -> Fit:
         return self._job.gather(compute(*self._tasks(_fit)), self._batches, self._grid.read, self.axes)
@@ -110,14 +110,14 @@ def _inputs(common: Inputs, arrays: Mapping[Any, Any], shape: Shape, rows: int) 
     return cells(replace(common, own=own), shape, rows)
 
 
-def _fit(job: Job, batch: Batch, block: Block, shape: Shape) -> tuple[Ints, Estimates]:
+def _fit(job: Job, batch: Batch, block: Block, shape: Shape, lazy: bool = False) -> Fitted:
     datasets = np.ravel_multi_index(np.ix_(*(range(at.start, at.stop) for at in block)), shape).ravel()
-    return datasets, job.fit(batch, datasets)
+    return job.fit(batch, datasets, lazy)
 
 
 def _records(job: Job, batch: Batch, block: Block, shape: Shape, dtype: np.dtype[Any]) -> NDArray[Any]:
     records = np.empty(len(batch), dtype)
-    for name, values in _dataset(job, _fit(job, batch, block, shape)[1]).items():
+    for name, values in _dataset(job, _fit(job, batch, block, shape, lazy=True)[1]).items():
         records[str(name)] = values
     return records.reshape(_shape(block))
 

@@ -19,9 +19,8 @@ from autolik._data.reading import arrange_groups, arrange_rows, outline, read_ke
 from autolik._data.source import Source
 from autolik._data.tables import is_dask
 from autolik._declaration.declaration import Declaration
-from autolik._distributed.job import Job, sent_once, settle_formulas
+from autolik._distributed.job import Fitted, Job, sent_once, settle_formulas
 from autolik._fit import Fit
-from autolik._fitting.estimates import Estimates
 from autolik._fitting.fit import Options
 from autolik._problem.problem import Problem
 from autolik._types import Ints
@@ -57,15 +56,16 @@ class PartitionedFrame:
             blocks, by = (parts, self._by) if grouped else (frame.to_delayed(), None)
             inputs = settle_formulas(inputs, [delayed(_arranged)(common, block, by) for block in blocks])
         problem = Problem.of(declaration, outline(inputs), missing)
-        self._job = Job.of(problem, options.along(self.axes), None if index is None else self.axes.size)
 
         common, read = sent_once(inputs), delayed(_read, nout=3)
         self._parts = [read(common, part, self._by, index) for part in parts]
+        self._batches = [batch for batch, _, _ in self._parts]
+        self._job = Job.of(problem, options.along(self.axes), None if index is None else self.axes.size, self._batches)
 
     def fit(self) -> Fit:
         job, task = sent_once(self._job), delayed(_fit)
         fitted = compute(*(task(job, batch, datasets) for batch, datasets, _ in self._parts))
-        return self._job.gather(fitted, [batch for batch, _, _ in self._parts], self._read_whole, self.axes)
+        return self._job.gather(fitted, self._batches, self._read_whole, self.axes)
 
     def lazy(self) -> Any:
         job, task = sent_once(self._job), delayed(_table)
@@ -129,12 +129,12 @@ def _read(common: Inputs, part: pd.DataFrame, by: list[Any], index: Any) -> tupl
     return with_matrices(*arrange_groups(_inputs(common, part), groups)), datasets, part[by].iloc[groups.first]
 
 
-def _fit(job: Job, batch: Batch | None, datasets: Ints) -> tuple[Ints, Estimates]:
-    return datasets, job.template._estimates if batch is None else job.fit(batch, datasets)
+def _fit(job: Job, batch: Batch | None, datasets: Ints, lazy: bool = False) -> Fitted:
+    return (datasets, job.template._estimates, None) if batch is None else job.fit(batch, datasets, lazy)
 
 
 def _table(job: Job, batch: Batch | None, datasets: Ints, keys: pd.DataFrame) -> pd.DataFrame:
     """The keys come straight from the data, so that every partition has them in the same types."""
-    table = job.result(_fit(job, batch, datasets)[1], Axes()).to_frame()
+    table = job.result(_fit(job, batch, datasets, lazy=True)[1], Axes()).to_frame()
     keys = keys.iloc[np.repeat(np.arange(len(keys)), job.template._layout.size)].reset_index(drop=True)
     return pd.concat([keys.rename(columns={name: f"{name}_" for name in table}), table], axis=1)

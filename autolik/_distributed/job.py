@@ -1,6 +1,7 @@
 """What every task needs besides its block of data, and what becomes of the tasks' results."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from threading import Event, Lock
@@ -17,15 +18,21 @@ from autolik._data.batch import Batch
 from autolik._data.designs import designs
 from autolik._data.formulas import Design
 from autolik._data.inputs import Inputs
+from autolik._declaration.declaration import Columns
 from autolik._distributed.absent import Absent, Remote
+from autolik._distributed.fingerprint import Fingerprint
 from autolik._fit import Fit
 from autolik._fitting.estimates import Estimates
 from autolik._fitting.fit import Options, fit
 from autolik._fitting.starts.initial import Initial
 from autolik._inference import covariance
+from autolik._inference.digest import Digest, digest
 from autolik._problem.problem import Problem
 from autolik._runner.workers import IN_TASK
+from autolik._snapshot import snapshot
 from autolik._types import Ints
+
+Fitted = tuple[Ints, Estimates, Digest | None]  # of a block: its datasets' positions first
 
 _KEPT = 32  # models, starts and optimizers on each worker
 _REVIVING = Lock()
@@ -61,10 +68,11 @@ class Job:
     options: Options
     drop_missing: bool
     template: Fit  # of no datasets
+    fingerprint: Fingerprint | None  # the client's, if any of the code is the user's
 
     @classmethod
-    def of(cls, outline: Problem, options: Options, count: int | None) -> "Job":
-        """The options are checked here, once, on a sample with no data."""
+    def of(cls, outline: Problem, options: Options, count: int | None, blocks: Sequence[Any]) -> "Job":
+        """The options are checked here, once, on a sample with no data. `blocks` are some delayed batches."""
         if options.trace:
             raise ValueError("trace=True does not work on Dask collections: trace a part of the data in memory")
         initial = options.checked(outline, count)
@@ -78,10 +86,11 @@ class Job:
             Options(restarts=options.restarts, firth=options.firth),
             outline.drop_missing,
             replace(template, _source=None),
+            _fingerprint(outline, initial.sources, blocks),
         )
 
-    def fit(self, batch: Batch, datasets: Ints) -> Estimates:
-        """On a worker. `datasets` are the block's positions in the whole batch."""
+    def fit(self, batch: Batch, datasets: Ints, lazy: bool) -> Fitted:
+        """On a worker. `datasets` are the block's positions in the whole batch. A lazy fit needs no digest."""
         problem = Problem.of(self.model.value, batch, "drop" if self.drop_missing else "raise")
         if problem.layout != self.template._layout:
             raise ValueError("a column of lists has no shape that Dask knows: give its entries as columns=[...]")
@@ -89,8 +98,11 @@ class Job:
         initial = replace(self.initial, sources=starts)[datasets]
         options = replace(self.options, optimizer=self.optimizer.value)
 
-        def estimates() -> Estimates:
-            return covariance.by_default(problem, fit(problem, options, initial)[0])
+        def estimates() -> Fitted:
+            if self.fingerprint:
+                self.fingerprint.require_same(self.model.value, starts, problem.layout)
+            found = covariance.by_default(problem, fit(problem, options, initial)[0])
+            return datasets, found, None if lazy else digest(problem)
 
         token = IN_TASK.set(True)
         try:
@@ -105,17 +117,36 @@ class Job:
     def result(self, estimates: Estimates, axes: Axes) -> Fit:
         return replace(self.template, _estimates=estimates, _axes=axes)
 
-    def gather(
-        self, parts: Sequence[tuple[Ints, Estimates]], blocks: Sequence[Any], read: Callable[[], Batch], axes: Axes
-    ) -> Fit:
-        """On the client. Each part is the positions and estimates of one of the delayed batches in `blocks`."""
-        places = [datasets for datasets, _ in parts]
-        whole = take(
-            join(*(estimates for datasets, estimates in parts if len(datasets))), np.argsort(np.concatenate(places))
-        )
+    def gather(self, parts: Sequence[Fitted], blocks: Sequence[Any], read: Callable[[], Batch], axes: Axes) -> Fit:
+        """On the client. Each part is from one of the delayed batches in `blocks`."""
+        places = [datasets for datasets, _, _ in parts]
+        whole, stored = take(join(*(part[1:] for part in parts if len(part[0]))), np.argsort(np.concatenate(places)))
         batch = cast(Batch, Absent(Remote(blocks, places, read), np.arange(len(whole.status))))
         problem = Problem(self.model.value, self.template._layout, batch, self.drop_missing)
-        return replace(self.result(whole, axes), _source=problem)
+        if self.fingerprint:  # so that the fit keeps the values that it was made with
+            columns = self.fingerprint.columns
+            problem.traces[columns] = problem.declaration.likelihood(problem.layout, columns)
+        return replace(self.result(whole, axes), _source=problem, _stored_digest=stored)
+
+
+def _fingerprint(outline: Problem, starts: Sequence[Any], blocks: Sequence[Any]) -> Fingerprint | None:
+    """The blocks are read only if the trace needs what the outline lacks: a number of rows, or booleans."""
+    model, layout = outline.declaration, outline.layout
+    if not snapshot(model.logpdf, model.log_prior, *filter(callable, starts)).has_users_code:
+        return None
+    if not model.joint:
+        with suppress(ValueError):
+            return Fingerprint.of(model, starts, layout, model.columns(outline.batch))
+    sent = sent_once(PerProcess(model))
+    found = [columns for columns in compute(*(delayed(_columns)(sent, block) for block in blocks)) if columns]
+    if not found:
+        raise ValueError("data has no rows")
+    return Fingerprint.of(model, starts, layout, max(found, key=lambda columns: columns[0].shape))
+
+
+def _columns(model: PerProcess, batch: Batch | None) -> Columns | None:
+    """Of the longest dataset."""
+    return None if batch is None else model.value.columns(batch[batch.lengths.argmax(keepdims=True)])
 
 
 def sent_once(value: Any) -> Any:

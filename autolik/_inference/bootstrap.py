@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
 import numpy as np
 
@@ -12,12 +13,15 @@ from autolik._fitting.estimates import Estimates, Status
 from autolik._fitting.fit import fit_from
 from autolik._inference import covariance
 from autolik._inference.bias import cox_snell
+from autolik._inference.digest import Digest, digest
 from autolik._inference.method import Method
 from autolik._inference.premises import AT_EDGE, at_edge
 from autolik._planning.simulation import draw
 from autolik._problem.problem import Problem
 from autolik._types import Floats, Ints
 from autolik._warning import warn_of_nan
+
+T = TypeVar("T")
 
 _VALUES_AT_ONCE = 2**23
 _MATRIX_ENTRIES = 2**24  # refits times the entries of a matrix, at once
@@ -40,19 +44,19 @@ class Bootstrap:
     def __getitem__(self, datasets: Ints) -> "Bootstrap":
         return replace(self, problem=self.problem[datasets], estimates=take(self.estimates, datasets))
 
-    def fits(self) -> Estimates:
-        """The refits, with only those numbers that hold."""
-        found = refits(self, covariance.by_default)[0]
+    def fits(self) -> tuple[Estimates, Digest]:
+        """The refits, with only those numbers that hold, and a digest of each resample."""
+        found, digests = refits(self, lambda problem, fits: (covariance.by_default(problem, fits), digest(problem)))[0]
         if self.kind == "clusters":  # a refit's own errors would take its rows to be independent
             found = found._replace(covariance=found.covariance * np.nan, inverse_information=found.bound)
         if self.kind == "parametric":
-            return found
+            return found, digests
         edge = at_edge(self.problem, self.estimates)
         warn_of_nan("an estimate of the refits", {AT_EDGE: edge.any(1)})
-        return found._replace(no_estimate=found.no_estimate | np.repeat(edge, self.replicates, 0))
+        return found._replace(no_estimate=found.no_estimate | np.repeat(edge, self.replicates, 0)), digests
 
 
-def refits(plan: Bootstrap, kept: Callable[[Problem, Estimates], Estimates]) -> tuple[Estimates, Floats]:
+def refits(plan: Bootstrap, kept: Callable[[Problem, Estimates], T]) -> tuple[T, Floats]:
     """What is kept of each dataset's replicates, one dataset after another, and how many units each draws from."""
     problem, estimates, rng, parametric = plan.problem, plan.estimates, plan.rng, plan.kind == "parametric"
     batch = problem.batch
