@@ -147,8 +147,8 @@ def check_paths(function, params, tile, weight, point, drop_missing=False):
         return [(part * objective.unit).T for part in objective.evaluator()(point.T)]
 
     @jax.jit
-    def all_three(tile, columns, point):
-        by_row = jax.vmap(jax.vmap(of_row, (None, 0)))(point, columns)
+    def all_three(tile, columns, point):  # each row has its own point, lest XLA divide by multiplying
+        by_row = jax.vmap(jax.vmap(of_row))(lax.optimization_barrier(point[:, None].repeat(tile.height, 1)), columns)
         return by_row, by_path(likelihood, tile, point), by_path(replace(likelihood, tune=False), tile, point)
 
     with jax.enable_x64(True):

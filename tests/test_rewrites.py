@@ -57,7 +57,7 @@ def assert_as_written(function, values, paths=(True,)):
 
 TIES = [
     lambda v: v["y"] / v["c"],
-    lambda v: v["y"] / 49,
+    lambda v: v["y"] / jnp.full_like(v["y"], 49),  # by a scalar, plain JAX 0.10 multiplies by the reciprocal
     lambda v: v["a"] / v["k"],
     lambda v: v["a"] * v["y"] - 1,
     lambda v: 0.1 * v["a"] * 10,

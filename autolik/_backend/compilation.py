@@ -19,8 +19,9 @@ CPU_OPTIONS: dict[str, Any] = {
     "xla_cpu_prefer_vector_width": 512,
     "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
 }
-if jax.__version_info__ < (0, 11):  # its older code generator is then the quicker, to compile and to run
-    CPU_OPTIONS["xla_cpu_use_fusion_emitters"] = False
+if jax.__version_info__ < (0, 11):
+    # Its older code generator is then the quicker, to compile and to run. Unoptimised, that gives wrong code.
+    CPU_OPTIONS |= {"xla_cpu_use_fusion_emitters": False, "xla_backend_optimization_level": 3}
 
 _KEPT: "WeakSet[Retained]" = WeakSet()
 _CHANGING, _CLOCK = Lock(), count()

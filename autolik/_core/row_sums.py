@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import partial
-from operator import add
 from typing import Any
 
 import jax
@@ -11,7 +10,7 @@ from autolik._compiler.columns import Row
 from autolik._compiler.density import Density
 from autolik._compiler.rounding import value_and_noise
 from autolik._core import binding
-from autolik._core.objective import Evaluator, Objective, Term
+from autolik._core.objective import Evaluator, Objective, Term, add
 from autolik._core.rows import Rows
 from autolik._core.sums import weighted
 from autolik._core.tile import Tile

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
-from operator import add
 from typing import Any
 
 import jax
@@ -13,7 +12,7 @@ import numpy as np
 from autolik._compiler.columns import Row
 from autolik._compiler.density import Density
 from autolik._core.moments import expectation, free_axes, moments
-from autolik._core.objective import Derivatives, Objective, Term, transposed, with_curvature
+from autolik._core.objective import Derivatives, Objective, Term, add, transposed, with_curvature
 from autolik._core.row_sums import penalised, penalty
 from autolik._core.tile import Tile
 from autolik._declaration.response import Response
