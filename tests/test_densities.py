@@ -136,6 +136,11 @@ def assert_derivatives(function, exact, points, rtol):
     np.testing.assert_allclose(found, expected, rtol=rtol)
 
 
+def test_an_empty_tail_keeps_its_slope():
+    model = al.Model(lambda x, a: special.gammainc(1.0, a * x), POSITIVE)  # 1 - exp(-a x)
+    assert model.score({"a": 0}, [0, 3])["a"] == 3
+
+
 def test_betaln_has_all_its_digits():
     points = [-2.5, -0.3, 1e-8, 2, 9, 1e4, 1e12]
     assert_derivatives(lambda a: special.betaln(a, 10.0), lambda a: mpmath.log(abs(mpmath.beta(a, 10))), points, 1e-12)

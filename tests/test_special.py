@@ -214,8 +214,35 @@ def test_out_of_range_is_nan(functions, points):
         assert np.isnan(reverse_jets(function, points)[:, 0]).all()
 
 
-def test_a_vanishing_shape_is_not_nan():
-    assert (np.exp(special.log_gammaincc(np.array([[1e-17], [1e-30]]), np.array([0.01, 0.2, 0.4]))) < 1e-14).all()
+def test_derivatives_at_an_end_where_the_density_does_not_vanish():
+    """The tails are exp(-x), (1 + x) exp(-x), x³ and x³ (4 - 3x). Those given as huge are infinite."""
+    gamma = reverse_jets(special.log_gammaincc, [(1, 0), (2, 0), (1.5, 0), (0.5, 0)])
+    assert np.isfinite(gamma).all()  # or else x = rate * 0 would have no derivatives
+    assert_array_equal(
+        np.where(abs(gamma) > 1e70, np.copysign(INF, gamma), gamma),
+        [[0, 0, -1, 0, INF, INF, 0], [0] * 6 + [-1], [0] * 6 + [-INF], [0, 0, -INF, 0, INF, INF, INF]],
+    )
+    beta = reverse_jets(special.log_betainc, [(3, 1, 1), (3, 2, 1)])
+    assert_array_equal(beta[:, [0, 3, 6, 12]], [[0, 3, 1, -3], [0, 0, 0, -12]])
+
+
+@pytest.mark.parametrize(
+    ("function", "points"),
+    [
+        (special.log_gammaincc, list(itertools.product([1e-7, 1e-12, 1e-30], [1e-100, 0.4, 3]))),
+        (special.log_betaincc, [(1e-12, 2, 0.1), (1e-30, 1e-12, 0.3), (1e-20, 1e6, 1e-9), (1e-20, 1e-20, 0.3)]),
+    ],
+)
+def test_tiny_shapes(function, points):
+    expected = np.array([exact_jet(CASES[function][0], point) for point in points])
+    assert_allclose(reverse_jets(function, points)[:, :2], expected[:, :2], rtol=2e-7)
+
+
+def test_a_tail_that_floats_cannot_resolve_is_nan():
+    gamma = reverse_jets(special.log_gammaincc, [(1e18, 1e18), (1e30, 1e30), (1e30, 2e30)])
+    assert_allclose(gamma[:, 0], [np.log(0.5), NAN, 1e30 * (np.log(2) - 1)], rtol=1e-6)
+    beta = reverse_jets(special.log_betainc, [(1e18, 1e18, 0.5), (1e30, 1e30, 0.5), (1, 1e30, 1e-30)])
+    assert_allclose(beta[:, 0], [np.log(0.5), NAN, np.log1p(-np.exp(-1))], rtol=1e-6)
 
 
 @pytest.mark.parametrize("function", [special.xlogy, special.xlog1py], ids=name)

@@ -15,6 +15,7 @@ from autolik._compiler.extremes import zero_times_infinity
 from autolik._compiler.graph import Node
 from autolik._compiler.library import is_weighted_logsumexp, replacement
 from autolik.special._gamma_ratios import log_abs_beta
+from autolik.special._tails import from_zero
 
 _INCOMPLETE = ("igamma", "igammac", "regularized_incomplete_beta")  # JAX cannot differentiate these twice
 _NUDGES = {"log": 1e-100, "log1p": 2.0**-53}
@@ -87,10 +88,18 @@ def _log_of_tail(p: Node, complement: bool) -> Node | None:
 
 def _replace_function(node: Node) -> Node:
     if node.op in _INCOMPLETE:
-        return _call(lambda *args: jnp.exp(_log_incomplete(*args, upper=node.op == "igammac")), node)
+        return _call(partial(_incomplete, upper=node.op == "igammac"), node)
     if node.op == "result" and (better := replacement(node.args[0].params)):
         return _call(better, node.args[0])
     return node
+
+
+def _incomplete(*args: jax.Array, upper: bool) -> jax.Array:
+    """The log of an empty tail has no slope to give, so at 0 that comes from the other tail."""
+    *shapes, x = args
+    tail = jnp.exp(_log_incomplete(*args, upper=upper))
+    at_zero = (x == 0) & (tail == 0) & (shapes[-1] < np.inf)
+    return tail if upper else jnp.where(at_zero, 1 - jnp.exp(from_zero(x, *shapes)), tail)
 
 
 def _log_incomplete(*args: jax.Array, upper: bool) -> jax.Array:

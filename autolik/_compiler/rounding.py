@@ -14,9 +14,7 @@ from autolik._compiler.density import Density
 from autolik._compiler.graph import Node
 from autolik._compiler.speedups import with_fast_gamma
 from autolik._compiler.tracing import Row
-
-# A NaN with bits of its own. As a side of a `where`, it stands for a value that exists but could not be computed.
-UNCOMPUTED = float(np.uint64(0x7FF8_0000_0000_0001).view(np.float64))
+from autolik.special._elementwise import UNCOMPUTED as UNCOMPUTED
 
 _ROUNDED = {"add", "sub", "mul", "div", "pow", "exp", "log", "log1p", "lgamma", "dot_general", "reduce_sum"}
 _GOLDEN_RATIO = (1 + 5**0.5) / 2

@@ -3,8 +3,12 @@
 from collections.abc import Sequence
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
+
+# A NaN with bits of its own. As a side of a `where`, it stands for a value that exists but could not be computed.
+UNCOMPUTED = float(np.uint64(0x7FF8_0000_0000_0001).view(np.float64))
 
 
 def as_floats(*arguments: ArrayLike) -> list[Array]:

@@ -10,9 +10,12 @@ from autolik.special._stirling import HALF_LOG_TWO_PI
 from autolik.special._tails import (
     SHAPE_SHIFT,
     complement_if,
+    from_zero,
     integrate_lower,
     jit_per_tail,
     log_quotient,
+    nan_if_unresolved,
+    raise_tiny,
     tail_integral,
     with_limits,
 )
@@ -41,12 +44,14 @@ def _log_tail(a: Array, b: Array, x: Array, *, upper: bool) -> Array:
     x = jnp.where(mirrored, 1 - x, x)
     wants_upper = mirrored != upper
     at_end = x == 0
+    near_end = from_zero(x, a, b)
     a, b, x = (jnp.where(valid & ~at_end, argument, 0.5) for argument in (a, b, x))
 
     lower = integrate_lower(a, (a + b) * x)
+    a, share = raise_tiny(a, lower & wants_upper, jnp.minimum(b, 1))
     log_integrated = _log_leading_term(a, b, x, lower) + _log_tail_over_leading_term(a, b, x, lower)
-    log_tail = complement_if(lower == wants_upper, log_integrated)
-    return with_limits(log_tail, empty=at_end & ~wants_upper, full=at_end & wants_upper, valid=valid)
+    log_tail = nan_if_unresolved(complement_if(lower == wants_upper, log_integrated, share), a, (a + b) * x)
+    return with_limits(log_tail, near_end, empty=at_end & ~wants_upper, full=at_end & wants_upper, valid=valid)
 
 
 def _log_leading_term(a: Array, b: Array, x: Array, lower: Array) -> Array:

@@ -10,9 +10,12 @@ from autolik.special._stirling import HALF_LOG_TWO_PI
 from autolik.special._tails import (
     SHAPE_SHIFT,
     complement_if,
+    from_zero,
     integrate_lower,
     jit_per_tail,
     log_quotient,
+    nan_if_unresolved,
+    raise_tiny,
     tail_integral,
     with_limits,
 )
@@ -39,11 +42,14 @@ def _log_tail(a: Array, x: Array, *, upper: bool) -> Array:
     valid = positive_and_finite(a) & (x >= 0)
     interior = valid & positive_and_finite(x)
     empty, full = swap_if(jnp.asarray(upper), x == 0, x == jnp.inf)
+    at_end = from_zero(x, a) if upper else jnp.zeros_like(x)
     a, x = jnp.where(interior, a, 1), jnp.where(interior, x, 1)
 
     lower = integrate_lower(a, x)
+    a, share = raise_tiny(a, lower & upper)
     log_integrated = _log_leading_term(a, x) + _log_tail_over_leading_term(a, x, lower)
-    return with_limits(complement_if(lower == upper, log_integrated), empty=empty, full=full, valid=valid)
+    log_tail = nan_if_unresolved(complement_if(lower == upper, log_integrated, share), a, x)
+    return with_limits(log_tail, at_end, empty=empty, full=full, valid=valid)
 
 
 def _log_leading_term(a: Array, x: Array) -> Array:

@@ -14,6 +14,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from autolik.special._elementwise import UNCOMPUTED
+
 SHAPE_SHIFT = 4
 """A small shape makes a tail too long for the rule, so integrals are taken at a shape this much larger."""
 
@@ -69,13 +71,39 @@ def log_quotient(x: Array, y: Array) -> Array:
     return jnp.where(close, jnp.log1p(jnp.where(close, x - y, 0) / y), jnp.log(x) - jnp.log(y))
 
 
-def complement_if(condition: Array, log_probability: Array) -> Array:
-    """Turn ``log p`` into ``log(1 - p)`` where `condition` holds."""
-    probability = jnp.exp(jnp.where(condition, log_probability, -1))
-    # Rounding can take the probability past 1 when a shape is below about 1e-15.
-    return jnp.where(condition, jnp.log1p(-jnp.minimum(probability, 1)), log_probability)
+def raise_tiny(shape: Array, where: Array, unit: Array | float = 1.0) -> tuple[Array, Array]:
+    """A shape at which the complement of the lower tail still has half its digits, and the given one's share of it."""
+    least = lax.stop_gradient(unit) * 2 * float(jnp.finfo(shape.dtype).eps) ** 0.5
+    raised = jnp.where(where & (shape < least), least, shape)
+    return raised, jnp.where(raised > shape, shape / lax.stop_gradient(raised), 1)
 
 
-def with_limits(log_tail: Array, *, empty: Array, full: Array, valid: Array) -> Array:
+def complement_if(condition: Array, log_probability: Array, share: Array) -> Array:
+    """Turn ``log p`` into ``log(1 - p)`` where `condition` holds. Below `raise_tiny`, ``log p`` goes as the shape."""
+    log_p = jnp.where(condition, log_probability, -1)
+    lowered = jnp.log(share) + (share - 1) * jnp.where(share < 1, log_p, 0) / 2
+    return jnp.where(condition, jnp.log1p(-jnp.exp(log_p)) + lowered, log_probability)
+
+
+def nan_if_unresolved(log_tail: Array, shape: Array, scaled_x: Array) -> Array:
+    """Near the mean of a huge shape, the spacing of floats leaves a tail under two fifths of its digits."""
+    blur = shape * float(jnp.finfo(shape.dtype).eps) ** 0.6
+    return jnp.where((blur * blur > shape) & (jnp.abs(scaled_x - shape) < blur), UNCOMPUTED, log_tail)
+
+
+def from_zero(x: Array, a: Array, b: Array | None = None) -> Array:
+    """The log of the gamma's upper tail at ``x = 0``, or with `b` the beta's: 0, with its derivatives from the right.
+
+    An infinite one is given as a huge number, which unlike infinity drops out of the chain rule in ``rate * 0``.
+    """
+    largest = float(jnp.finfo(x.dtype).max)
+    steep, x = largest**0.25, jnp.where(x == 0, x, 0)
+    slope_at_1, bend_at_1, bend_at_2 = (1, 0, 1) if b is None else (b, b, b * (b + 1))
+    slope = jnp.where(a > 1, 0, jnp.where(a == 1, slope_at_1, steep) - steep * (a - lax.stop_gradient(a)))
+    bend = jnp.where(a > 1, jnp.where(a == 2, bend_at_2, steep * (a < 2)), jnp.where(a == 1, bend_at_1, -steep))
+    return 0 - x * (slope + x * jnp.minimum(lax.stop_gradient(bend), largest) / 2)
+
+
+def with_limits(log_tail: Array, at_end: Array, *, empty: Array, full: Array, valid: Array) -> Array:
     """Fill in the ends of the support, where a tail holds nothing or everything, and invalid arguments."""
-    return jnp.where(valid, jnp.where(empty, -jnp.inf, jnp.where(full, 0, log_tail)), jnp.nan)
+    return jnp.where(valid, jnp.where(empty, -jnp.inf, jnp.where(full, at_end, log_tail)), jnp.nan)
