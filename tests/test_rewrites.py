@@ -15,6 +15,7 @@ from scipy import optimize
 from scipy.stats import gamma
 
 import autolik as al
+from autolik._compiler import hangs
 from autolik._compiler.density import trace
 from autolik._compiler.likelihood import Likelihood
 from autolik._compiler.tracing import Argument
@@ -196,6 +197,19 @@ def test_a_differential_equation(rng):
     close(fit.information, (t**2 * np.exp(-best * t) * (2 * np.exp(-best * t) - y)).sum() / 1e-4, 1e-4)
 
 
+@pytest.mark.filterwarnings("ignore::autolik.FitWarning")
+def test_where_odeint_gives_up_is_no_edge_of_the_support(monkeypatch):
+    monkeypatch.setattr(hangs, "_MOST_ODE_STEPS", 30)
+
+    def logpdf(y, a):
+        u = odeint(lambda u, t, a: -a * u, 1.0, jnp.array([0, 1.0]), a)[1]
+        return jnp.where(u > -1, -((y - a) ** 2) / 2e4, -np.inf)
+
+    model = al.Model(logpdf, REAL)
+    assert_allclose(model.loglik({"a": [1, 1e3]}, [1.0]), [0, np.nan])
+    assert model.fit([1e3], start={"a": 1}).status == "not_converged"
+
+
 # Indices
 
 MEANS, Y = {"mu": al.real(2)}, np.array([1.0, 2, 4])
@@ -217,6 +231,10 @@ OVERRUNS = {
     "get with no mode": lambda y, g, mu: y[2] * mu.at[g[2]].get() + y[:2] @ mu,
     "a scan": in_a_loop(lambda mu, g, t: mu[g[t]]),
     "a while loop": in_a_while_loop,
+    "an update": lambda y, g, mu: jnp.zeros(2).at[g].add(y) @ mu,
+    "segments": lambda y, g, mu: jax.ops.segment_sum(y, g, 2) @ mu,
+    "an update in a scan": in_a_loop(lambda mu, g, t: jnp.zeros(2).at[g[t]].set(1) @ mu),
+    "an updated slice": in_a_loop(lambda mu, g, t: lax.dynamic_update_index_in_dim(jnp.zeros(2), 1.0, g[t], 0) @ mu),
 }
 
 
@@ -248,6 +266,9 @@ ASKED = {
     "fill": (lambda g, mu: mu.at[g].get(mode="fill", fill_value=5), [0, 7], 6),
     "a where": (lambda g, mu: jnp.where(g > 0, mu[g - 1], 0), [0, 2], 10),
     "a mask": (lambda g, mu: (g > 0) * mu[g - 1], [0, 2], 10),
+    "drop": (lambda g, mu: jnp.zeros(2).at[g].add(1, mode="drop") @ mu, [1, 7], 10),
+    "drop segments": (lambda g, mu: jax.ops.segment_sum(mu[1:], g[None], 2, mode="drop").sum(), [-1, 1, 7], 10),
+    "padding": (lambda g, mu: mu[jnp.nonzero(jnp.arange(2) >= g, size=1)[0]], [0, 1], 11),
     "interp": (lambda g, mu: jnp.interp(g, jnp.array([0, 1.0]), mu), [-1, 7], 11),
 }
 

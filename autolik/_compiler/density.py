@@ -14,6 +14,7 @@ from autolik._compiler.branches import guard_branches
 from autolik._compiler.equivalence import structure
 from autolik._compiler.extremes import guard_extremes, meets_extremes
 from autolik._compiler.graph import Node
+from autolik._compiler.hangs import unless_given_up
 from autolik._compiler.indices import check_indices, overrun_faults
 from autolik._compiler.tracing import Argument, Reader, Row
 from autolik._parameters.layout import Layout
@@ -134,7 +135,7 @@ def trace_values(
         names = " or ".join(repr(name) for name, node in data.items() if node in culprits.inputs) or "a loop"
         message = (
             f"{names} indexes past the end of an array, or before its start. Indices count from 0, and pandas codes a "
-            "missing category as -1: make that NaN. To count from the end, write i % n"
+            "missing category as -1: make that NaN. To count from the end, write i % n; to skip an update, mode='drop'"
         )
         faults[message] = graph.call(jnp.logical_or, faults.get(message, bad), bad)
-    return Density(repairs.repair([checked], params.values())[0], params, data, faults)
+    return Density(repairs.repair([unless_given_up(checked)], params.values())[0], params, data, faults)

@@ -12,7 +12,7 @@ import numpy as np
 from jax.extend import core
 from jax.extend.core import primitives
 
-from autolik._compiler.library import asks_to_clip, replacement
+from autolik._compiler.library import asks_to_clip, drops_unasked, replacement
 from autolik._types import Shape
 
 
@@ -196,6 +196,8 @@ def splice(closed: Any, args: Sequence[Node], calls: Mapping[str, str] = _CALLS)
         operands, kinds = [read(var) for var in eqn.invars], [(var.aval.shape, var.aval.dtype) for var in eqn.outvars]
         if (asked := asks_to_clip(eqn)) is not None:
             eqn, operands = _with_mode_as_asked(eqn, operands, asked)
+        elif drops_unasked(eqn):
+            eqn = eqn.replace(params={**eqn.params, "mode": jax.lax.GatherScatterMode.PROMISE_IN_BOUNDS})
         if eqn.primitive.name in calls and not (eqn.primitive.name == "jit" and replacement(eqn.params)):
             outputs = splice(eqn.params[calls[eqn.primitive.name]], operands, calls)
         elif eqn.primitive.multiple_results:

@@ -16,7 +16,8 @@ import numpy as np
 from jax import lax
 from jax.extend import core
 
-from autolik._compiler.graph import bodies, is_float
+from autolik._compiler.graph import Node, bodies, call, is_float, walk
+from autolik.special._elementwise import UNCOMPUTED
 
 _LAPACK = {
     "cholesky", "eig", "eigh", "geqp3", "geqrf", "hessenberg", "householder_product", "lu", "ormqr", "qr", "schur",
@@ -37,6 +38,27 @@ def without_hangs(kernel: Callable[..., Any], may_integrate: bool) -> Callable[.
         return jax.tree.unflatten(jax.tree.structure(returned), outputs)
 
     return mended
+
+
+def unless_given_up(output: Node) -> Node:
+    """`UNCOMPUTED` wherever `odeint` gave up, even if the density goes on to hide its NaN.
+
+    Arithmetic keeps the bits of a NaN, which tells this one from those that the equation itself gives.
+    """
+    solutions = [
+        node
+        for node in walk([output])
+        if node.op == "result"
+        and node.dtype == np.float64
+        and any(_integrates(eqn) for body in bodies(node.args[0].params) for eqn in body.eqns)
+    ]
+
+    def marked(value: jax.Array, solutions: list[jax.Array]) -> jax.Array:
+        bits = lax.bitcast_convert_type(lax.stop_gradient(jnp.concatenate([*map(jnp.ravel, solutions)])), np.int64)
+        lost = (bits & np.iinfo(np.int64).max) == np.float64(UNCOMPUTED).view(np.int64)
+        return jnp.where(lost.any(), UNCOMPUTED, value)
+
+    return call(marked, output, solutions) if solutions else output
 
 
 def _mend(param: Any) -> Any:
@@ -73,8 +95,8 @@ def _one_matrix_at_a_time(eqn: Any, rank: int) -> Any:
             return eqn.primitive.bind(*operands, **eqn.params)
         return lax.map(lambda part: over(rank - 1, part), operands)
 
-    (call,) = jax.make_jaxpr(jax.jit(lambda *operands: over(rank, operands)))(*(var.aval for var in eqn.invars)).eqns
-    return call.replace(invars=eqn.invars, outvars=eqn.outvars)
+    (loop,) = jax.make_jaxpr(jax.jit(lambda *operands: over(rank, operands)))(*(var.aval for var in eqn.invars)).eqns
+    return loop.replace(invars=eqn.invars, outvars=eqn.outvars)
 
 
 def _integrates(eqn: Any) -> bool:
@@ -91,6 +113,6 @@ def _giving_up(body: Any) -> Any:
     def step(*state: jax.Array) -> list[jax.Array]:
         count, *rest = core.jaxpr_as_fun(body)(*state)
         lost = (count > _MOST_ODE_STEPS).any()
-        return [count, *(jnp.where(lost, np.nan, part) if is_float(part.dtype) else part for part in rest)]
+        return [count, *(jnp.where(lost, UNCOMPUTED, part) if is_float(part.dtype) else part for part in rest)]
 
     return jax.make_jaxpr(lambda *state: step(*state))(*body.in_avals)

@@ -1,4 +1,4 @@
-"""Notices an index that is out of range, where JAX would count from the end or take the nearest entry."""
+"""Notices an index that is out of range, where JAX would count from the end, take the nearest entry or drop it."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -10,6 +10,9 @@ from jax.lax import GatherScatterMode
 from autolik._compiler import graph
 from autolik._compiler.graph import Node
 
+_SCATTERS = {"scatter", "scatter-add", "scatter-sub", "scatter-mul", "scatter-min", "scatter-max"}
+_INDEXED = graph.LOOKUPS | _SCATTERS | {"dynamic_update_slice"}
+
 
 class Overrun(NamedTuple):
     happens: Node | None  # None inside control flow, where only its NaN tells
@@ -18,13 +21,13 @@ class Overrun(NamedTuple):
 
 
 def check_indices(outputs: Sequence[Node], params: Collection[Node]) -> tuple[list[Node], list[Overrun]]:
-    """Make a lookup out of range give NaN."""
+    """Make a lookup or an update out of range give NaN."""
     overruns: list[Overrun] = []
     spoilt: set[Node] = set()  # what such a NaN may reach
     live = graph.differentiable(outputs, params)
 
     def rule(old: Node, node: Node) -> Node:
-        looks_up = node.op in graph.CONTROL_FLOW and graph.LOOKUPS & graph.inner_operations(node)
+        looks_up = node.op in graph.CONTROL_FLOW and _INDEXED & graph.inner_operations(node)
         if looks_up and (old in live or not node.depends_on(params)):
             overruns.append(Overrun(None, True, node))
             return graph.rewrite_bodies(node, lambda body, inputs: check_indices(body, inputs)[0])
@@ -32,7 +35,8 @@ def check_indices(outputs: Sequence[Node], params: Collection[Node]) -> tuple[li
             overruns.append(
                 Overrun(graph.call(jnp.any, bad), node.op in graph.LOOKUPS and graph.is_float(node.dtype), bad)
             )
-            node = _spoil(node, bad)
+            # An update that the data put out of range is refused, and needs no NaN.
+            node = _spoil(node, bad) if node.op in graph.LOOKUPS or bad.depends_on(params) else node
         elif spoilt.isdisjoint(node.args):
             return node
         spoilt.add(node := _mask_first(node))
@@ -60,14 +64,17 @@ def _out_of_range(node: Node) -> Node | None:
     """For each slice that the node takes. None if it takes none, or its indices are constant or to be clipped."""
     if node.params.get("mode") == GatherScatterMode.CLIP:
         return None
-    if node.op.startswith("scatter"):  # dropping what lies past the end is how JAX pads
+    if node.op in _SCATTERS:
         index = _unwrapped(node.args[1])
-        return graph.call(lambda at: at < 0, index) if index is not node.args[1] else None
-    if node.op not in graph.LOOKUPS or not any(index.inputs for index in node.args[1:]):
+        if node.params["mode"] != GatherScatterMode.PROMISE_IN_BOUNDS:  # JAX wraps even where it is asked to drop
+            return graph.call(lambda at: at < 0, index) if index is not node.args[1] else None
+        sizes = np.array(node.args[0].shape, int)[list(node.params["dimension_numbers"].scatter_dims_to_operand_dims)]
+        return graph.call(lambda at: (at < 0) | (at >= sizes), index) if index.inputs else None
+    indices = node.args[1 + (node.op not in graph.LOOKUPS) :]
+    if node.op not in _INDEXED or not any(index.inputs for index in indices):
         return None
-    array, *indices = node.args
-    last = np.subtract(array.shape, node.params["slice_sizes"])
-    if node.op == "dynamic_slice":
+    last = np.subtract(node.args[0].shape, node.params.get("slice_sizes", node.args[1].shape))
+    if node.op != "gather":
         return graph.call(lambda at: ((jnp.stack(at) < 0) | (jnp.stack(at) > last)).any(), [*map(_unwrapped, indices)])
     last = last[list(node.params["dimension_numbers"].start_index_map)]
     fill = node.params["fill_value"]
@@ -89,10 +96,11 @@ def _unwrapped(index: Node) -> Node:
 
 def _spoil(node: Node, bad: Node) -> Node:
     """An integer becomes the least of its type, which is out of range as an index in turn."""
-    if node.op not in graph.LOOKUPS or node.dtype == bool or graph.is_key(node.dtype):
+    if node.dtype == bool or graph.is_key(node.dtype):
         return node
     spoilt = np.nan if jnp.issubdtype(node.dtype, jnp.inexact) else np.iinfo(node.dtype).min
     whole = node.params["dimension_numbers"].offset_dims if node.op == "gather" else ()
+    bad = bad if node.op == "gather" else graph.call(jnp.any, bad)
     return graph.call(lambda bad, found: jnp.where(jnp.expand_dims(bad, whole), spoilt, found), bad, node)
 
 

@@ -2,7 +2,8 @@
 
 import os
 from collections.abc import Callable, Mapping
-from itertools import pairwise
+from itertools import pairwise, takewhile
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -76,6 +77,23 @@ def asks_to_clip(eqn: Any) -> bool | None:
         called.co_qualname == "_IndexUpdateRef.get" and ("clip" in caller.co_consts or "CLIP" in caller.co_names)
         for called, caller in pairwise(frames)
     )
+
+
+def drops_unasked(eqn: Any) -> bool:
+    """Whether a scatter drops what is out of range only because that is JAX's default.
+
+    Again only the calling code shows it. JAX's own functions, such as `unique`, pad by dropping.
+    """
+    if eqn.params.get("mode") != jax.lax.GatherScatterMode.FILL_OR_DROP or not eqn.primitive.name.startswith("scatter"):
+        return False
+    frames = eqn.source_info.traceback.raw_frames()[0] if eqn.source_info.traceback else []
+    inner = [*takewhile(lambda frame: frame.co_filename.startswith(jax.__path__[0] + os.sep), frames)]
+    names = [frame.co_qualname for frame in inner if not frame.co_qualname.startswith("api_boundary")]
+    if not names or not (names[-1].startswith(("_IndexUpdateRef.", "scatter")) or "_segment_update" in names):
+        return False
+    caller = frames[len(inner)]
+    asks = "drop" in caller.co_consts or "fill" in caller.co_consts or "FILL_OR_DROP" in caller.co_names
+    return not asks and not Path(caller.co_filename).is_relative_to(Path(special.__path__[0]).parent)
 
 
 def _body(params: Mapping[str, Any]) -> Any:
