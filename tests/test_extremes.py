@@ -165,3 +165,10 @@ def test_the_unused_side_of_a_where_stays_out_of_a_wide_gradient():
     x, model = np.arange(-2.0, 18), al.Model(joint, {"a": al.positive(20)}, joint=True)
     close(model.score({"a": 4}, x)["a"], np.where(x > 0, np.sqrt(abs(x)) / 4, 8))
     close(model.information({"a": 4}, x), np.diag(np.where(x > 0, np.sqrt(abs(x)) / 32, -2)))
+
+
+@pytest.mark.filterwarnings("ignore::autolik.FitWarning")
+def test_a_profile_does_not_end_where_its_refits_lose_a_pole():
+    """SciPy's likelihood, maximised over the rest, has fallen by 1.92 at the lower end. Above, shapes pass -1."""
+    fit = al.models.gev().fit(laws.genextreme(0.75).rvs((2, 60), random_state=1)[1])
+    np.testing.assert_allclose(fit.ci(method="profile", names=["loc"])["loc"], [-0.1414, np.nan], atol=1e-4)

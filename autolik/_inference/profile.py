@@ -30,6 +30,7 @@ class _Visit(NamedTuple):
     certain: Mask  # the other parameters were maximised
     value: Floats  # of what is profiled
     point: Floats
+    unbounded: Mask
 
 
 class _Paths(NamedTuple):
@@ -169,9 +170,8 @@ def _seeds(
 
 def _visit(found: Estimates, peak: Floats, value: Floats) -> _Visit:
     fall = np.where(found.unbounded, 0.0, np.maximum(peak - found.reached, 0))
-    return _Visit(
-        np.nan_to_num(fall, nan=np.inf, posinf=np.inf), found.status != Status.NOT_CONVERGED, value, found.last
-    )
+    certain = found.status != Status.NOT_CONVERGED
+    return _Visit(np.nan_to_num(fall, nan=np.inf, posinf=np.inf), certain, value, found.last, found.unbounded)
 
 
 def _search(sample: Sample, visit: Visit, paths: _Paths, wanted: Mask, level: float) -> tuple[Floats, Mask, Floats]:
@@ -184,6 +184,7 @@ def _search(sample: Sample, visit: Visit, paths: _Paths, wanted: Mask, level: fl
     z, count = normal_quantile(level), len(step)
     value, is_open = np.full(count, np.nan), np.zeros(count, bool)
     inside, outside, sure_outside = np.zeros(count), np.full(count, np.inf), np.ones(count, bool)
+    at_pole, finite_outside = np.zeros(count, bool), np.zeros(count, bool)
     anchor, beyond, tangent = origin.copy(), origin.copy(), tangent.copy()
     before, root_before, rise_before = np.zeros(count), np.zeros(count), np.zeros(count)
     distance = np.where(logarithmic, np.minimum(z * step, 2.0), z * step)
@@ -202,6 +203,7 @@ def _search(sample: Sample, visit: Visit, paths: _Paths, wanted: Mask, level: fl
         tangent[moved] = ((found.point - anchor[left]) / (at - inside[left])[:, None])[within]
         anchor[moved], inside[moved] = found.point[within], at[within]
         outside[left[~within]], sure_outside[left[~within]] = at[~within], found.certain[~within]
+        at_pole[moved], finite_outside[left[~within]] = found.unbounded[within], np.isfinite(root[~within])
         beyond[left[~within]] = found.point[~within]
         low, high, rise = inside[left], outside[left], root**2 - root_before[left] ** 2
 
@@ -210,7 +212,8 @@ def _search(sample: Sample, visit: Visit, paths: _Paths, wanted: Mask, level: fl
         level_off = (abs(rise) < 1e-4 * (z**2 - root**2)) & (rise <= rise_before[left] + 1e-9) & (at > patience[left])
         endless = np.isinf(high) & ((level_off & (turn >= 2)) | (turn == _MOST_ROUNDS - 1))
         done = hit | narrow | endless
-        value[left] = np.where(hit | endless | (narrow & sure_outside[left]), found.value, np.nan)
+        sure = sure_outside[left] & ~(at_pole & finite_outside)[left]  # there the refits may only have lost the pole
+        value[left] = np.where(hit | endless | (narrow & sure), found.value, np.nan)
         is_open[left], anchor[left[hit]] = endless & ~hit, found.point[hit]
         beyond[left[hit | endless]] = found.point[hit | endless]
 
