@@ -14,9 +14,9 @@ from numpy.testing import assert_allclose
 from scipy import optimize, special, stats
 
 import autolik as al
-from autolik._compiler.rounding import UNCOMPUTED
 from autolik._data.reading import read_one
 from autolik._problem.problem import Problem
+from autolik.special._elementwise import UNCOMPUTED
 
 REAL, POSITIVE, NATURAL = al.real(), al.positive(), al.integers(1, inf)
 FAMILIES = {}

@@ -7,7 +7,7 @@ This concerns the solver's factorisations, and those in users' densities.
 `odeint` takes as many steps as it needs, which at the far values that a search tries may be trillions.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
@@ -16,8 +16,8 @@ import numpy as np
 from jax import lax
 from jax.extend import core
 
-from autolik._backend.jaxprs import bodies
-from autolik._compiler.graph import is_float
+from autolik._backend.jaxprs import bodies, source
+from autolik.special._elementwise import UNCOMPUTED
 
 _LAPACK = {
     "cholesky", "eig", "eigh", "geqp3", "geqrf", "hessenberg", "householder_product", "lu", "ormqr", "qr", "schur",
@@ -38,6 +38,17 @@ def without_hangs(kernel: Callable[..., Any], may_integrate: bool) -> Callable[.
         return jax.tree.unflatten(jax.tree.structure(returned), outputs)
 
     return mended
+
+
+def integrates(params: Mapping[str, Any]) -> bool:
+    """Whether there is an `odeint` within a call."""
+    return any(_integrates(eqn) for body in bodies(params) for eqn in body.eqns)
+
+
+def has_given_up(solution: jax.Array) -> jax.Array:
+    """Arithmetic keeps the bits of a NaN, which tells this one from those that the equation itself gives."""
+    bits = lax.bitcast_convert_type(lax.stop_gradient(solution), np.int64)
+    return ((bits & np.iinfo(np.int64).max) == np.float64(UNCOMPUTED).view(np.int64)).any()
 
 
 def _mend(param: Any) -> Any:
@@ -74,14 +85,12 @@ def _one_matrix_at_a_time(eqn: Any, rank: int) -> Any:
             return eqn.primitive.bind(*operands, **eqn.params)
         return lax.map(lambda part: over(rank - 1, part), operands)
 
-    (call,) = jax.make_jaxpr(jax.jit(lambda *operands: over(rank, operands)))(*(var.aval for var in eqn.invars)).eqns
-    return call.replace(invars=eqn.invars, outvars=eqn.outvars)
+    (loop,) = jax.make_jaxpr(jax.jit(lambda *operands: over(rank, operands)))(*(var.aval for var in eqn.invars)).eqns
+    return loop.replace(invars=eqn.invars, outvars=eqn.outvars)
 
 
 def _integrates(eqn: Any) -> bool:
-    if eqn.primitive.name != "while":
-        return False
-    place = eqn.params["body_jaxpr"].jaxpr.debug_info.func_src_info or ""
+    place = source(eqn.params["body_jaxpr"])[1] if eqn.primitive.name == "while" else ""
     return "jax/experimental/ode.py" in place.replace("\\", "/")
 
 
@@ -92,6 +101,6 @@ def _giving_up(body: Any) -> Any:
     def step(*state: jax.Array) -> list[jax.Array]:
         count, *rest = core.jaxpr_as_fun(body)(*state)
         lost = (count > _MOST_ODE_STEPS).any()
-        return [count, *(jnp.where(lost, np.nan, part) if is_float(part.dtype) else part for part in rest)]
+        return [count, *(jnp.where(lost, UNCOMPUTED, part) if part.dtype.kind == "f" else part for part in rest)]
 
     return jax.make_jaxpr(lambda *state: step(*state))(*body.in_avals)

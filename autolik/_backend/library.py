@@ -1,18 +1,19 @@
 """Recognises calls of those JAX functions for which there is a better one."""
 
 import os
-from collections.abc import Callable, Mapping
-from itertools import pairwise
+from collections.abc import Mapping
+from itertools import pairwise, takewhile
+from pathlib import Path
 from typing import Any
 
 import jax
 from jax.scipy import special as jax_special
 
 from autolik import special
+from autolik._backend.jaxprs import source
+from autolik._signatures import Function
 from autolik.special._gamma_ratios import log_abs_beta
 from autolik.special._normal import log_ndtr
-
-Function = Callable[..., jax.Array]
 
 # JAX's own products have NaN derivatives at 0 log 0. The others' derivatives are slow, or poor in the tails.
 _BY_NAME: dict[str, tuple[Function, Function, int]] = {
@@ -25,11 +26,9 @@ _BY_NAME: dict[str, tuple[Function, Function, int]] = {
 
 def replacement(params: Mapping[str, Any]) -> Function | None:
     """For the parameters of a `jit` or `custom_jvp` call."""
-    if (body := _body(params)) is None:
+    if (name := name_in_jax(params)) not in _BY_NAME:
         return None
-    if (name := _name_in_jax(body)) not in _BY_NAME:
-        return None
-    original, better, arity = _BY_NAME[name]
+    body, (original, better, arity) = _body(params), _BY_NAME[name]
     # The name outlives vmap and grad, which change what the call computes. Along one axis, vmap is harmless.
     if len(body.invars) != arity or len(body.outvars) != 1:
         return None
@@ -44,22 +43,27 @@ def replacement(params: Mapping[str, Any]) -> Function | None:
 
 def is_weighted_logsumexp(params: Mapping[str, Any]) -> bool:
     """From JAX 0.12, it has a rule of its own, which with weights only differentiates its body."""
-    if (body := _body(params)) is None or _name_in_jax(body) != "_logsumexp_impl":
-        return False
-    return sum(jax.numpy.issubdtype(var.aval.dtype, jax.numpy.floating) for var in body.invars) == 2
+    inputs = _body(params).invars if name_in_jax(params) == "_logsumexp_impl" else ()
+    return sum(jax.numpy.issubdtype(var.aval.dtype, jax.numpy.floating) for var in inputs) == 2
 
 
 def is_users(params: Mapping[str, Any]) -> bool:
     """Whether the function of a call is neither JAX's nor ours."""
-    body = _body(params)
-    return (
-        body is not None and not _name_in_jax(body) and special.__path__[0] not in (body.debug_info.func_src_info or "")
-    )
+    return _body(params) is not None and not name_in_jax(params) and not is_special(params)
 
 
-def _name_in_jax(body: Any) -> str:
-    name, _, place = (body.debug_info.func_src_info or "").partition(" at ")
+def is_special(params: Mapping[str, Any]) -> bool:
+    return _source(params)[1].startswith(special.__path__[0])
+
+
+def name_in_jax(params: Mapping[str, Any]) -> str:
+    """That of the function of a call, if it is JAX's."""
+    name, place = _source(params)
     return name if place.startswith(jax.__path__[0] + os.sep) else ""
+
+
+def _source(params: Mapping[str, Any]) -> tuple[str, str]:
+    return ("", "") if (body := _body(params)) is None else source(body)
 
 
 def asks_to_clip(eqn: Any) -> bool | None:
@@ -76,6 +80,23 @@ def asks_to_clip(eqn: Any) -> bool | None:
         called.co_qualname == "_IndexUpdateRef.get" and ("clip" in caller.co_consts or "CLIP" in caller.co_names)
         for called, caller in pairwise(frames)
     )
+
+
+def drops_unasked(eqn: Any) -> bool:
+    """Whether a scatter drops what is out of range only because that is JAX's default.
+
+    Again only the calling code shows it. JAX's own functions, such as `unique`, pad by dropping.
+    """
+    if eqn.params.get("mode") != jax.lax.GatherScatterMode.FILL_OR_DROP or not eqn.primitive.name.startswith("scatter"):
+        return False
+    frames = eqn.source_info.traceback.raw_frames()[0] if eqn.source_info.traceback else []
+    inner = [*takewhile(lambda frame: frame.co_filename.startswith(jax.__path__[0] + os.sep), frames)]
+    names = [frame.co_qualname for frame in inner if not frame.co_qualname.startswith("api_boundary")]
+    if not names or not (names[-1].startswith(("_IndexUpdateRef.", "scatter")) or "_segment_update" in names):
+        return False
+    caller = frames[len(inner)]
+    asks = "drop" in caller.co_consts or "fill" in caller.co_consts or "FILL_OR_DROP" in caller.co_names
+    return not asks and not Path(caller.co_filename).is_relative_to(Path(special.__path__[0]).parent)
 
 
 def _body(params: Mapping[str, Any]) -> Any:

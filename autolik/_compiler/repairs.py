@@ -9,12 +9,15 @@ import numpy as np
 from jax.scipy import special as jax_special
 
 from autolik import special
+from autolik._backend.hangs import has_given_up, integrates
 from autolik._backend.library import is_weighted_logsumexp, replacement
 from autolik._compiler import graph
 from autolik._compiler.exactness import keep_exact
 from autolik._compiler.extremes import zero_times_infinity
 from autolik._compiler.graph import Node
+from autolik.special._elementwise import UNCOMPUTED
 from autolik.special._gamma_ratios import log_abs_beta
+from autolik.special._tails import from_zero
 
 _INCOMPLETE = ("igamma", "igammac", "regularized_incomplete_beta")  # JAX cannot differentiate these twice
 _NUDGES = {"log": 1e-100, "log1p": 2.0**-53}
@@ -33,6 +36,14 @@ def repair(outputs: Sequence[Node], params: Collection[Node]) -> list[Node]:
         outputs, lambda node: node if node.depends_on(params) else zero_times_infinity(node, params)
     )
     return _guard_logs(outputs, params)
+
+
+def unless_given_up(output: Node) -> Node:
+    """`UNCOMPUTED` wherever `odeint` gave up, even if the density goes on to hide its NaN."""
+    for node in list(graph.walk([output])):
+        if node.op == "result" and node.dtype == np.float64 and integrates(node.args[0].params):
+            output = graph.call(lambda value, part: jnp.where(has_given_up(part), UNCOMPUTED, value), output, node)
+    return output
 
 
 def _guard_logs(outputs: Sequence[Node], params: Collection[Node]) -> list[Node]:
@@ -87,10 +98,18 @@ def _log_of_tail(p: Node, complement: bool) -> Node | None:
 
 def _replace_function(node: Node) -> Node:
     if node.op in _INCOMPLETE:
-        return _call(lambda *args: jnp.exp(_log_incomplete(*args, upper=node.op == "igammac")), node)
+        return _call(partial(_incomplete, upper=node.op == "igammac"), node)
     if node.op == "result" and (better := replacement(node.args[0].params)):
         return _call(better, node.args[0])
     return node
+
+
+def _incomplete(*args: jax.Array, upper: bool) -> jax.Array:
+    """The log of an empty tail has no slope to give, so at 0 that comes from the other tail."""
+    *shapes, x = args
+    tail = jnp.exp(_log_incomplete(*args, upper=upper))
+    at_zero = (x == 0) & (tail == 0) & (shapes[-1] < np.inf)
+    return tail if upper else jnp.where(at_zero, 1 - jnp.exp(from_zero(x, *shapes)), tail)
 
 
 def _log_incomplete(*args: jax.Array, upper: bool) -> jax.Array:

@@ -14,9 +14,7 @@ from autolik._compiler.columns import Row
 from autolik._compiler.density import Density
 from autolik._compiler.graph import Node
 from autolik._compiler.speedups import with_fast_gamma
-
-# A NaN with bits of its own. As a side of a `where`, it stands for a value that exists but could not be computed.
-UNCOMPUTED = float(np.uint64(0x7FF8_0000_0000_0001).view(np.float64))
+from autolik.special._elementwise import UNCOMPUTED
 
 _ROUNDED = {"add", "sub", "mul", "div", "pow", "exp", "log", "log1p", "lgamma", "dot_general", "reduce_sum"}
 _GOLDEN_RATIO = (1 + 5**0.5) / 2
@@ -34,12 +32,14 @@ def value_and_noise(density: Density, point: jax.Array, row: Row) -> tuple[jax.A
         value, *failed = graph.evaluate([density.output, *failures], given)
         return value, _unless_failed(eps * abs(value), value, failed)
 
+    live = graph.differentiable([density.output], density.params.values())
+
     def perturbed(inputs: list[jax.Array], error: jax.Array) -> list[jax.Array]:
         turns = count(1)
 
         def bind(node: Node, args: Sequence[Any]) -> Any:
             exact = graph.bind(node, args)
-            if node.op not in _ROUNDED or node.dtype != np.float64 or not node.depends_on(density.params.values()):
+            if node.op not in _ROUNDED or node.dtype != np.float64 or node not in live:
                 return exact
             return _off_by(exact, error * (1 + 4 * (next(turns) * _GOLDEN_RATIO % 1)))  # unequal, so as not to cancel
 

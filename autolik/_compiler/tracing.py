@@ -45,10 +45,12 @@ def trace(function: Callable[..., Any], role: str, layout: Layout, arguments: Se
         names = " or ".join(repr(name) for name, node in data.items() if node in culprits.inputs) or "a loop"
         message = (
             f"{names} indexes past the end of an array, or before its start. Indices count from 0, and pandas codes a "
-            "missing category as -1: make that NaN. To count from the end, write i % n"
+            "missing category as -1: make that NaN. To count from the end, write i % n; to skip an update, mode='drop'"
         )
         faults[message] = graph.call(jnp.logical_or, faults.get(message, bad), bad)
-    return Density(repairs.repair([checked], params.values())[0], params, data, faults, arguments)
+    return Density(
+        repairs.repair([repairs.unless_given_up(checked)], params.values())[0], params, data, faults, arguments
+    )
 
 
 def _attempt(function: Function, params: Mapping[str, Node], data: Mapping[str, Node], typing: Typing) -> Node:

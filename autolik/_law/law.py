@@ -11,10 +11,10 @@ import numpy as np
 from jax import Array, lax, vmap
 from jax.nn import softmax
 
-from autolik._compiler.rounding import UNCOMPUTED
 from autolik._law.outlines import outline
 from autolik._parameters.domains import Domain
 from autolik._quadrature import OfResponse, Outline, Quantiles, Rule, make_room, quantile, rule
+from autolik.special._elementwise import UNCOMPUTED
 
 _MOST_ERROR = 1e-6
 _NARROW = 1e-4  # two log tails that agree this closely are not worth subtracting

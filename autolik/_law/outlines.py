@@ -10,8 +10,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from autolik import special
 from autolik._backend.jaxprs import bodies
+from autolik._backend.library import is_special, name_in_jax
 from autolik._compiler import graph
 from autolik._compiler.exactness import unmarked
 from autolik._compiler.graph import Node
@@ -111,16 +111,8 @@ def _unroll(loop: Node, result: Node) -> Node:
     return stacked
 
 
-def _source(call: Node) -> tuple[str, str]:
-    """The name and the place of a function that has a derivative of its own."""
-    body = call.params["call_jaxpr"]
-    name, _, place = (getattr(body, "jaxpr", body).debug_info.func_src_info or "").partition(" at ")
-    return name, place
-
-
 def _is_smooth(call: Node) -> bool:
-    name, place = _source(call)
-    return place.startswith(special.__path__[0]) or (name in _SMOOTH_CALLS and place.startswith(jax.__path__[0]))
+    return is_special(call.params) or name_in_jax(call.params) in _SMOOTH_CALLS
 
 
 class _Formula:
@@ -235,7 +227,7 @@ class _Formula:
 
     def _terms(self, node: Node) -> Sequence[Node]:
         match node.op, node.args:
-            case "custom_jvp_call", terms if _source(node)[0] == "logaddexp":
+            case "custom_jvp_call", terms if name_in_jax(node.params) == "logaddexp":
                 return terms
             case "exp", [Node(op="sub", args=[term, top])] if _is_maximum_over(top, term):
                 return [term]

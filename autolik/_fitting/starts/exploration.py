@@ -14,7 +14,8 @@ from autolik._core.newton import Solution, Stop, begin
 from autolik._fitting.optimizers import iterate
 from autolik._fitting.starts import guesses
 from autolik._fitting.starts.landmarks import Landmarks, room_for
-from autolik._fitting.starts.reading import Part, Roles, roles_of
+from autolik._fitting.starts.reading import roles_of
+from autolik._fitting.starts.roles import Part, Roles
 from autolik._matrices import diagonal
 from autolik._problem.problem import Problem
 from autolik._types import Floats, Ints, Mask

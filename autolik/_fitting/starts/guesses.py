@@ -12,7 +12,8 @@ from autolik._core.linalg import invert
 from autolik._core.row_sums import penalised
 from autolik._core.tile import Tile
 from autolik._fitting.starts.landmarks import Landmarks
-from autolik._fitting.starts.reading import Curve, Extent, Part, Role, Roles, roles_of
+from autolik._fitting.starts.reading import roles_of
+from autolik._fitting.starts.roles import Curve, Extent, Part, Role, Roles
 from autolik._parameters.box import Box
 from autolik._problem.problem import Problem
 from autolik._types import Floats, Ints, Mask, NumpyOrJax

@@ -13,7 +13,8 @@ import numpy as np
 from autolik._compiler.columns import Row
 from autolik._compiler.graph import Node
 from autolik._core.tile import Tile
-from autolik._fitting.starts.reading import Extent, Part, Roles, roles_of
+from autolik._fitting.starts.reading import roles_of
+from autolik._fitting.starts.roles import Extent, Part, Roles
 from autolik._problem.problem import Problem
 from autolik._types import Floats, Ints, Mask
 
