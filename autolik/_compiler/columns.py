@@ -87,7 +87,9 @@ def call_on(
 
 def _guess_casts(arguments: Sequence[Argument]) -> Iterator[dict[str, type]]:
     """None, then those of one column, then those of all."""
-    types = {argument.name: (int, bool) if argument.boolean else (int,) for argument in arguments}
+    types: dict[str, tuple[type, ...]] = {
+        argument.name: (int, bool) if argument.boolean else (int,) for argument in arguments
+    }
     yield {}
     yield from ({name: kind} for name in types for kind in types[name])
     if len(types) > 1:

@@ -73,7 +73,7 @@ def log_quotient(x: Array, y: Array) -> Array:
 
 def raise_tiny(shape: Array, where: Array, unit: Array | float = 1.0) -> tuple[Array, Array]:
     """A shape at which the complement of the lower tail still has half its digits, and the given one's share of it."""
-    least = lax.stop_gradient(unit) * 2 * float(jnp.finfo(shape.dtype).eps) ** 0.5
+    least = lax.stop_gradient(unit) * 2 * float(np.finfo(shape.dtype).eps) ** 0.5
     raised = jnp.where(where & (shape < least), least, shape)
     return raised, jnp.where(raised > shape, shape / lax.stop_gradient(raised), 1)
 
@@ -87,7 +87,7 @@ def complement_if(condition: Array, log_probability: Array, share: Array) -> Arr
 
 def nan_if_unresolved(log_tail: Array, shape: Array, scaled_x: Array) -> Array:
     """Near the mean of a huge shape, the spacing of floats leaves a tail under two fifths of its digits."""
-    blur = shape * float(jnp.finfo(shape.dtype).eps) ** 0.6
+    blur = shape * float(np.finfo(shape.dtype).eps) ** 0.6
     return jnp.where((blur * blur > shape) & (jnp.abs(scaled_x - shape) < blur), UNCOMPUTED, log_tail)
 
 
@@ -96,7 +96,7 @@ def from_zero(x: Array, a: Array, b: Array | None = None) -> Array:
 
     An infinite one is given as a huge number, which unlike infinity drops out of the chain rule in ``rate * 0``.
     """
-    largest = float(jnp.finfo(x.dtype).max)
+    largest = float(np.finfo(x.dtype).max)
     steep, x = largest**0.25, jnp.where(x == 0, x, 0)
     slope_at_1, bend_at_1, bend_at_2 = (1, 0, 1) if b is None else (b, b, b * (b + 1))
     slope = jnp.where(a > 1, 0, jnp.where(a == 1, slope_at_1, steep) - steep * (a - lax.stop_gradient(a)))
