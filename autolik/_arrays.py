@@ -1,5 +1,7 @@
 """NumPy arrays with a leading dataset axis, and pytrees of them."""
 
+from collections.abc import Iterable
+from itertools import accumulate, pairwise
 from typing import TypeVar
 
 import jax
@@ -21,6 +23,10 @@ def put(tree: T, datasets: Ints | Mask, new: T) -> None:
 
 def join(*trees: T) -> T:
     return jax.tree.map(lambda *arrays: np.concatenate(arrays), *trees)
+
+
+def spans_of(sizes: Iterable[int]) -> list[slice]:
+    return [slice(*ends) for ends in pairwise(accumulate(sizes, initial=0))]
 
 
 def in_groups(datasets: Ints, most: int) -> list[Ints]:

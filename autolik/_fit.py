@@ -28,7 +28,7 @@ from autolik._parameters.values import Values
 from autolik._problem.problem import Problem
 from autolik._quantities.given import read_quantity
 from autolik._report import explanation, export, summary
-from autolik._report.table import Table
+from autolik._report.table import Summarised, Table
 from autolik._results import Derived, Test
 from autolik._seeds import generator
 from autolik._snapshot import Opaque
@@ -43,7 +43,7 @@ _TESTS = {"wald": "Wald", "lr": "Likelihood-ratio", "score": "Score"}
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Fit(Opaque):
+class Fit(Opaque, Summarised):
     """Estimates with their bounds. From `Model.fit_many`, every field has a leading dataset axis.
 
     Values are read-only NumPy float64, on the parameters' own scale. What a status does not vouch for is NaN.
@@ -284,12 +284,6 @@ class Fit(Opaque):
     def to_xarray(self) -> "xr.Dataset":
         """Every number of the fit, on the batch's own coordinates and a ``parameter`` dimension."""
         return export.fit_dataset(self._estimates, self._layout, self._method, self._axes)
-
-    def __repr__(self) -> str:
-        return str(self.summary())
-
-    def _repr_html_(self) -> str:
-        return self.summary()._repr_html_()
 
     # A batch
 

@@ -157,7 +157,7 @@ class Model:
         It is found by quadrature for a scalar `response`, and otherwise by Monte Carlo through `sample`.
         With `return_error`, the result is a pair whose second member is the numerical or Monte Carlo error.
         """
-        truth = Truth.of(self._declaration, "expected information", params, n, self._covariates(data, columns, params))
+        truth = self._truth("expected information", params, n, data, columns)
         found = Bounds.of(truth, n, seed, inverse=False).matrix()
         return found if return_error else found[0]
 
@@ -177,14 +177,7 @@ class Model:
 
         `fixed` lists the parameters that are known, or maps them to their values.
         """
-        truth = Truth.of(
-            self._declaration,
-            "the Cramér-Rao bound",
-            params,
-            n,
-            self._covariates(data, columns, params, fixed),
-            fixed,
-        )
+        truth = self._truth("the Cramér-Rao bound", params, n, data, columns, fixed)
         found = Bounds.of(truth, n, seed).variances(of)
         return found if return_error else found[0]
 
@@ -203,9 +196,7 @@ class Model:
         With covariates, the observations are taken to be spread like the rows of `data`.
         """
         n = 1 if data is None else None
-        truth = Truth.of(
-            self._declaration, "a sample size", params, n, self._covariates(data, columns, params, fixed), fixed
-        )
+        truth = self._truth("a sample size", params, n, data, columns, fixed)
         return Bounds.of(truth, n, 0).repeats_needed(se, of, int(truth.design.batch.lengths[0]))
 
     def simulate(
@@ -219,18 +210,18 @@ class Model:
         seed: Any = None,
     ) -> Any:
         """Data in the form that `fit` takes, or `fit_many` with `datasets` or a leading axis on the parameters."""
-        truth = Truth.of(self._declaration, "simulation", params, n, self._covariates(data, columns, params))
+        truth = self._truth("simulation", params, n, data, columns)
         if datasets is not None and (datasets < 1 or (truth.batched and datasets != len(truth.point))):
             raise ValueError(f"datasets must be positive, and match any leading axis of params, but is {datasets}")
         each = 1 if truth.batched else datasets or 1
         responses = simulation.simulate(truth.design, truth.response, truth.point, n, each, seed)
         return simulation.as_data(truth.design, responses, many=truth.batched or datasets is not None)
 
-    def _covariates(self, data: Any, columns: ByName | None, params: Any, fixed: Any = None) -> Any:
-        if data is None or (columns is None and not isinstance(data, Mapping)):
-            return data
-        required, optional = self._declaration.wanted
-        return match_columns(data, Wanted((), [*required, *optional]), columns, self._conventions(params, fixed))
+    def _truth(self, feature: str, params: Any, n: Any, data: Any, columns: ByName | None, fixed: Any = None) -> Truth:
+        if data is not None and (columns is not None or isinstance(data, Mapping)):
+            required, optional = self._declaration.wanted
+            data = match_columns(data, Wanted((), [*required, *optional]), columns, self._conventions(params, fixed))
+        return Truth.of(self._declaration, feature, params, n, data, fixed)
 
     def _conventions(self, params: Any = None, fixed: Any = None) -> Conventions:
         """Values that come from a fit bring its coding. A start does not, since it must not change the model."""

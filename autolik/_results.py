@@ -9,7 +9,7 @@ import numpy as np
 from autolik._data.axes import Axes
 from autolik._inference import intervals
 from autolik._report import export
-from autolik._report.table import Measured, Table
+from autolik._report.table import Measured, Summarised, Table
 from autolik._types import Floats, Ints
 
 if TYPE_CHECKING:
@@ -21,7 +21,7 @@ _SAME = 1e-8  # a difference of log-likelihoods that is the search's own
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class _Result:
+class _Result(Summarised):
     """A few numbers for each dataset."""
 
     _title: str
@@ -39,12 +39,6 @@ class _Result:
         columns |= {name: self._cells(name) for name in self._columns}
         more = [f"{self._axes.size - _MOST_ROWS:,} more rows are in to_frame()."] * (self._axes.size > _MOST_ROWS)
         return Table.of(self._title, list(columns), list(zip(*columns.values(), strict=True)), more)
-
-    def __repr__(self) -> str:
-        return str(self.summary())
-
-    def _repr_html_(self) -> str:
-        return self.summary()._repr_html_()
 
     def _cells(self, name: str) -> list[Any]:
         return self._columns[name][:_MOST_ROWS].tolist()

@@ -1,10 +1,10 @@
 """Users' functions are called by keyword, with the arguments that they name."""
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-Function = Callable[..., Any]
+from autolik._types import Function
 
 
 def by_name(function: Function, role: str, offered: Sequence[str]) -> Function:

@@ -14,11 +14,11 @@ from autolik._fitting.fit import fit_from
 from autolik._fitting.starts.functions import flatten_returned
 from autolik._inference import intervals
 from autolik._model import Model
-from autolik._planning.bounds import Bounds, Truth
+from autolik._planning.bounds import Bounds
 from autolik._planning.simulation import simulate, with_responses
 from autolik._problem.problem import Problem
 from autolik._report import export
-from autolik._report.table import Table
+from autolik._report.table import Summarised, Table
 from autolik._seeds import generator
 from autolik._signatures import arguments, call_by_name
 from autolik._types import Floats
@@ -32,7 +32,7 @@ _VALUES_AT_ONCE = 2**22
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Study:
+class Study(Summarised):
     """The result of `study`."""
 
     rows: list[dict[str, Any]]
@@ -47,12 +47,6 @@ class Study:
     def summary(self) -> Table:
         replicates = self.rows[0]["replicates"]
         return Table.of(f"{replicates:,} replicates", _SHOWN, [[row[name] for name in _SHOWN] for row in self.rows])
-
-    def __repr__(self) -> str:
-        return str(self.summary())
-
-    def _repr_html_(self) -> str:
-        return self.summary()._repr_html_()
 
 
 def study(
@@ -86,7 +80,7 @@ def study(
         raise ValueError(f"replicates must be a whole number from 2 up, not {replicates!r}")
     if not isinstance(estimators or {}, Mapping):
         raise ValueError("estimators must map names to estimators, as in {'moments': al.estimators.moments()}")
-    known = Truth.of(model._declaration, "a study", truth, n, model._covariates(data, columns, truth, fixed), fixed)
+    known = model._truth("a study", truth, n, data, columns, fixed)
     if known.batched:
         raise ValueError("a study takes one value of each parameter as the truth")
     layout, (point,), rng = known.layout, known.point, generator(seed)

@@ -1,7 +1,9 @@
 """Names for the kinds of array that pass between the layers."""
 
+from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
+import jax
 import numpy as np
 from numpy.typing import NDArray
 
@@ -9,6 +11,8 @@ Floats: TypeAlias = NDArray[np.float64]
 Ints: TypeAlias = NDArray[np.integer[Any]]
 Mask: TypeAlias = NDArray[np.bool_]
 Shape: TypeAlias = tuple[int, ...]
+Row: TypeAlias = Mapping[str, jax.Array]  # values by name, within a kernel
+Function: TypeAlias = Callable[..., Any]
 
 # Code that serves both the host and the device asks such an array for its `__array_namespace__`.
 NumpyOrJax: TypeAlias = Any

@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from autolik._backend.jaxprs import bodies
+from autolik._backend.library import bodies
 
 
 @contextmanager

@@ -16,7 +16,7 @@ import numpy as np
 from jax import lax
 from jax.extend import core
 
-from autolik._backend.jaxprs import bodies, source
+from autolik._backend.library import bodies, source
 from autolik.special._elementwise import UNCOMPUTED
 
 _LAPACK = {

@@ -1,7 +1,7 @@
-"""Recognises calls of those JAX functions for which there is a better one."""
+"""Reads what a jaxpr does not document: its bodies, which of JAX's functions they are, and how they were called."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from itertools import pairwise, takewhile
 from pathlib import Path
 from typing import Any
@@ -10,8 +10,7 @@ import jax
 from jax.scipy import special as jax_special
 
 from autolik import special
-from autolik._backend.jaxprs import source
-from autolik._signatures import Function
+from autolik._types import Function
 from autolik.special._gamma_ratios import log_abs_beta
 from autolik.special._normal import log_ndtr
 
@@ -22,6 +21,24 @@ _BY_NAME: dict[str, tuple[Function, Function, int]] = {
     "log_ndtr": (jax_special.log_ndtr, log_ndtr, 1),
     "_betaln": (jax_special.betaln, log_abs_beta, 2),
 }
+
+
+def bodies(params: Mapping[str, Any]) -> Iterator[Any]:
+    """The jaxprs among a primitive's parameters, and those nested in them at any depth."""
+    for param in params.values():
+        for body in param if isinstance(param, tuple) else [param]:
+            if hasattr(body, "eqns"):
+                yield body
+                for eqn in body.eqns:
+                    yield from bodies(eqn.params)
+
+
+def source(body: Any) -> tuple[str, str]:
+    """The name and the place of the function that a jaxpr was traced from."""
+    name, _, place = ("" if body is None else getattr(body, "jaxpr", body).debug_info.func_src_info or "").partition(
+        " at "
+    )
+    return name, place
 
 
 def replacement(params: Mapping[str, Any]) -> Function | None:
@@ -53,17 +70,13 @@ def is_users(params: Mapping[str, Any]) -> bool:
 
 
 def is_special(params: Mapping[str, Any]) -> bool:
-    return _source(params)[1].startswith(special.__path__[0])
+    return source(_body(params))[1].startswith(special.__path__[0])
 
 
 def name_in_jax(params: Mapping[str, Any]) -> str:
     """That of the function of a call, if it is JAX's."""
-    name, place = _source(params)
+    name, place = source(_body(params))
     return name if place.startswith(jax.__path__[0] + os.sep) else ""
-
-
-def _source(params: Mapping[str, Any]) -> tuple[str, str]:
-    return ("", "") if (body := _body(params)) is None else source(body)
 
 
 def asks_to_clip(eqn: Any) -> bool | None:

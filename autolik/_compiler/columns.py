@@ -11,13 +11,11 @@ from typing import Any, NamedTuple, TypeVar
 
 import jax
 
-from autolik._backend.jaxprs import bodies
+from autolik._backend.library import bodies
 from autolik._compiler import graph, precision
 from autolik._parameters.domains import Domain
-from autolik._signatures import Function
-from autolik._types import Shape
+from autolik._types import Function, Row, Shape
 
-Row = Mapping[str, jax.Array]
 T = TypeVar("T")
 
 _MOST_GUESSES = 16

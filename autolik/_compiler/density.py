@@ -1,5 +1,6 @@
 """A function of parameters and one row of data, as a graph."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -7,15 +8,16 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
+from autolik._arrays import spans_of
 from autolik._compiler import graph
 from autolik._compiler.branches import guard_branches
-from autolik._compiler.columns import Argument, Row
+from autolik._compiler.columns import Argument
 from autolik._compiler.equivalence import structure
 from autolik._compiler.extremes import guard_extremes, meets_extremes
 from autolik._compiler.graph import Node
 from autolik._parameters.layout import Layout
+from autolik._types import Row
 
 _MOST_FORWARD_PARAMETERS = 16
 
@@ -82,8 +84,8 @@ class Density:
         return given
 
     def spans(self) -> dict[Node, slice]:
-        ends = np.cumsum([0, *(np.prod(node.shape, dtype=int) for node in self.params.values())]).tolist()
-        return {node: slice(ends[i], ends[i + 1]) for i, node in enumerate(self.params.values())}
+        nodes = self.params.values()
+        return dict(zip(nodes, spans_of(math.prod(node.shape) for node in nodes), strict=True))
 
     @cached_property
     def is_reverse_only(self) -> bool:

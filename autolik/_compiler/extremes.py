@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import NDArray
 
-from autolik._backend.jaxprs import bodies
+from autolik._backend.library import bodies
 from autolik._compiler import graph
 from autolik._compiler.branches import stop_where
 from autolik._compiler.graph import Node, call

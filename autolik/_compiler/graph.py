@@ -12,8 +12,7 @@ import numpy as np
 from jax.extend import core
 from jax.extend.core import primitives
 
-from autolik._backend.jaxprs import bodies
-from autolik._backend.library import asks_to_clip, drops_unasked, replacement
+from autolik._backend.library import asks_to_clip, bodies, drops_unasked, replacement
 from autolik._types import Shape
 
 

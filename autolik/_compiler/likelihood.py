@@ -4,8 +4,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
-from autolik._backend.jaxprs import bodies
-from autolik._backend.library import is_users
+from autolik._backend.library import bodies, is_users
 from autolik._backend.settings import own_settings
 from autolik._compiler import graph, statistics, tuned
 from autolik._compiler.density import Density

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from autolik._backend.jaxprs import bodies
+from autolik._backend.library import bodies
 from autolik._compiler import graph
 from autolik._compiler.graph import Node
 

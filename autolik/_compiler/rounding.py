@@ -10,10 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from autolik._compiler import graph
-from autolik._compiler.columns import Row
 from autolik._compiler.density import Density
 from autolik._compiler.graph import Node
 from autolik._compiler.speedups import with_fast_gamma
+from autolik._types import Row
 from autolik.special._elementwise import UNCOMPUTED
 
 _ROUNDED = {"add", "sub", "mul", "div", "pow", "exp", "log", "log1p", "lgamma", "dot_general", "reduce_sum"}

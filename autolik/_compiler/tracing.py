@@ -15,8 +15,8 @@ from autolik._compiler.density import Density
 from autolik._compiler.graph import Node
 from autolik._compiler.indices import check_indices, overrun_faults
 from autolik._parameters.layout import Layout
-from autolik._signatures import Function
 from autolik._snapshot import snapshot
+from autolik._types import Function
 
 
 def trace(function: Callable[..., Any], role: str, layout: Layout, arguments: Sequence[Argument] = ()) -> Density:

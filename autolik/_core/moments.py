@@ -3,20 +3,19 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, partial
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from autolik._compiler.columns import Row
 from autolik._compiler.likelihood import Likelihood
 from autolik._core.tile import Tile
 from autolik._declaration.response import Response
 from autolik._quadrature import Rule
 from autolik._seeds import as_key
-from autolik._types import NumpyOrJax
+from autolik._types import NumpyOrJax, Row
 
 DRAWS = 10_000  # in one run of Monte Carlo, over all rows
 _NODES_AT_ONCE = 2**15
@@ -50,12 +49,6 @@ class Outcomes(NamedTuple):
     responses: Row
     chances: jax.Array
     rule: Rule | None = None  # which gives their error, and adds outcomes that lie beyond the reach of the density
-
-
-class Scheme(Protocol):
-    def outcomes(self, case: "Case") -> Outcomes: ...
-
-    def count(self, rows: int) -> int: ...
 
 
 class Case(NamedTuple):
@@ -109,6 +102,9 @@ class MonteCarlo:
 
     def count(self, rows: int) -> int:
         return -(-DRAWS // rows)
+
+
+Scheme = Observed | Quadrature | MonteCarlo  # how the outcomes of a row are listed
 
 
 def expectation(response: Response) -> Scheme:

@@ -136,10 +136,8 @@ class _Solver(NamedTuple):
     def begin(self, search: Search) -> _State:
         size, width = search.point.shape
         number, vector, matrix = (np.zeros((*[size] * rank, width), search.point.dtype) for rank in range(3))
-        newton, standing = (
-            _Newton(vector, matrix, vector, number, number > 0),
-            _Proposal(vector, number, number, number > 0),
-        )
+        newton = _Newton(vector, matrix, vector, number, number > 0)
+        standing = _Proposal(vector, number, number, number > 0)
         return _State(search, number.astype(np.int8), Derivatives(number, vector, matrix), newton, standing, np.False_)
 
     @_traced_once

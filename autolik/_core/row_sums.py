@@ -6,7 +6,6 @@ from typing import Any
 
 import jax
 
-from autolik._compiler.columns import Row
 from autolik._compiler.density import Density
 from autolik._compiler.rounding import value_and_noise
 from autolik._core import binding
@@ -14,6 +13,7 @@ from autolik._core.objective import Evaluator, Objective, Term, add
 from autolik._core.rows import Rows
 from autolik._core.sums import weighted
 from autolik._core.tile import Tile
+from autolik._types import Row
 
 
 def row_sum(tile: Tile, density: Density, rows: Rows) -> Objective:

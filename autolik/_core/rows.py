@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from autolik._compiler.columns import Row
+from autolik._types import Row
 
 T = TypeVar("T")
 Take = Callable[[jax.Array, int], jax.Array]  # cuts one chunk of rows from an array, along the given axis

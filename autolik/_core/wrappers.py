@@ -9,13 +9,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from autolik._compiler.columns import Row
 from autolik._compiler.density import Density
 from autolik._core.moments import expectation, free_axes, moments
 from autolik._core.objective import Derivatives, Objective, Term, add, transposed, with_curvature
 from autolik._core.row_sums import penalised, penalty
 from autolik._core.tile import Tile
 from autolik._declaration.response import Response
+from autolik._types import Row
 
 # (objective, tile) -> objective. Its arrays have a leading dataset axis, and its function is compiled in.
 Wrapper = jax.tree_util.Partial

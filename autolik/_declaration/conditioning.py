@@ -14,7 +14,8 @@ from jax import Array
 from autolik._declaration.declaration import Declaration
 from autolik._law.law import Law, interior, within
 from autolik._parameters.domains import Domain
-from autolik._signatures import Function, call_by_name
+from autolik._signatures import call_by_name
+from autolik._types import Function
 
 Limit = float | str  # a number, or the name of a column
 

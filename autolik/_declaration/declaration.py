@@ -11,7 +11,7 @@ import jax.numpy as jnp
 
 from autolik._backend.settings import own_settings
 from autolik._compiler import tracing
-from autolik._compiler.columns import Argument, Row
+from autolik._compiler.columns import Argument
 from autolik._compiler.likelihood import Likelihood
 from autolik._data.batch import CLUSTER, FREQUENCY, WEIGHTS, Batch
 from autolik._data.inputs import Wanted
@@ -19,8 +19,9 @@ from autolik._law.law import Law
 from autolik._parameters.domains import Domain
 from autolik._parameters.layout import Layout
 from autolik._recent import recall
-from autolik._signatures import Function, arguments, by_name
+from autolik._signatures import arguments, by_name
 from autolik._snapshot import Snapshot, snapshot
+from autolik._types import Function, Row
 
 Columns = tuple[Argument, ...]
 

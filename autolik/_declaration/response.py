@@ -10,16 +10,16 @@ import jax.numpy as jnp
 import numpy as np
 
 from autolik._backend.settings import own_settings
-from autolik._compiler.columns import Argument, Row, call_on
+from autolik._compiler.columns import Argument, call_on
 from autolik._compiler.likelihood import Likelihood
 from autolik._data.batch import Batch
 from autolik._declaration.declaration import Declaration
 from autolik._law.law import Law
 from autolik._parameters.domains import Domain
 from autolik._parameters.layout import Layout
-from autolik._signatures import Function, arguments, call_by_name
+from autolik._signatures import arguments, call_by_name
 from autolik._snapshot import Snapshot, snapshot
-from autolik._types import Shape
+from autolik._types import Function, Row, Shape
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,8 @@ from autolik._compiler.tracing import trace
 from autolik._declaration.declaration import Columns, Declaration
 from autolik._fitting.starts.functions import flatten_returned
 from autolik._parameters.layout import Layout
-from autolik._signatures import Function, call_by_name
+from autolik._signatures import call_by_name
+from autolik._types import Function
 
 _ROUNDING = 1e-13  # relative, between constants that two machines have computed
 _ROWS = 64  # on which a start function is traced

@@ -73,10 +73,8 @@ def firth(problem: Problem, plain: Estimates, start: Floats) -> Estimates:
 
     keeps_status = np.isin(plain.status, [Status.SINGULAR, Status.BAD_START, Status.INVALID_DATA])
     status = np.where(solved, Status.CONVERGED, np.where(keeps_status, plain.status, Status.NOT_CONVERGED))
-    failed, loglik = (
-        np.repeat(~solved[:, None], point.shape[1], 1),
-        np.where(solved, problem.evaluate(point, 0), np.nan),
-    )
+    failed = np.repeat(~solved[:, None], point.shape[1], 1)
+    loglik = np.where(solved, problem.evaluate(point, 0), np.nan)
     adjusted = plain._replace(
         status=status.astype(np.int8),
         estimate=point,

@@ -1,6 +1,5 @@
 """The whole search: the fast solver for every dataset, and exploration and rescue for those that need them."""
 
-from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -42,8 +41,7 @@ def maximise(problem: Problem, layout: Layout, start: Floats, free: Mask, **opti
     if problem.has_several_traces:
         return problem.for_each_trace(lambda some, *args: maximise(some, layout, *args, **options), start, free)
     boxed = replace(problem, layout=layout, held=~free)
-    with problem.checksums.recording() if problem.checksums else nullcontext():
-        in_box, unit = _search(boxed, layout.to_box(start), **options)
+    in_box, unit = _search(boxed, layout.to_box(start), **options)
     found = finished(boxed, in_box, unit)
     # A penalty was traced in this layout's box.
     for datasets, anchored in () if problem.wrappers else better_anchors(layout, in_box):

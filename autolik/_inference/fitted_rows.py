@@ -9,12 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from scipy.special import ndtri
 
-from autolik._compiler.columns import Row
 from autolik._core.tile import Tile
 from autolik._declaration.response import Response
 from autolik._law.law import Law
 from autolik._problem.problem import Problem
-from autolik._types import Floats
+from autolik._types import Floats, Row
 
 _MOST_ROWS = 1000  # that a fitted curve is averaged over
 _MOST_JITTERS = 100  # of one row that stands for many

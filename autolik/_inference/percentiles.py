@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from typing import Protocol
 
 import numpy as np
 
@@ -13,7 +12,7 @@ from autolik._inference.bootstrap import Bootstrap
 from autolik._inference.premises import AT_EDGE, at_edge
 from autolik._parameters.layout import Layout
 from autolik._problem.problem import Problem
-from autolik._quantities.quantity import VALUES_AT_ONCE
+from autolik._quantities.quantity import VALUES_AT_ONCE, Quantity
 from autolik._types import Floats, Ints, Mask
 from autolik._warning import Reasons, warn, warn_of_nan
 
@@ -22,16 +21,6 @@ _MOST_FAILED = 0.1
 _NO_WIDTH = 1e-9  # in standard errors
 _FEW_UNITS = "there are so few rows or clusters that the most extreme resample is not as rare as this level needs"
 _NO_SPREAD = "nearly all the refits give the same value, which shows nothing of its spread. Use method='profile'"
-
-
-class Outputs(Protocol):
-    """Some scalar functions of the parameters."""
-
-    @property
-    def size(self) -> int: ...
-
-    def values(self, flat: Floats, datasets: Ints, entries: Ints) -> Floats:
-        """(points, entries), at points that each belong to a dataset."""
 
 
 @dataclass(frozen=True)
@@ -53,6 +42,9 @@ class ParameterOutputs:
         shapes = {name: domain.shape for name, domain, _ in self.layout if name in self.names}
         parts = np.split(array, np.cumsum([math.prod(shape) for shape in shapes.values()])[:-1], -1)
         return {name: part.reshape(*array.shape[:-1], *shapes[name]) for name, part in zip(shapes, parts, strict=True)}
+
+
+Outputs = ParameterOutputs | Quantity  # each gives values as (points, entries), at points that belong to datasets
 
 
 def percentile_limits(plan: Bootstrap, outputs: Outputs, level: float) -> Floats:
@@ -85,12 +77,10 @@ def _rank(count: int | Ints, level: float) -> Ints:
 @np.errstate(all="ignore")
 def _limits(plan: Bootstrap, datasets: Ints, outputs: Outputs, level: float) -> tuple[Floats, Ints, Reasons]:
     """The ends, (datasets, 2, outputs), and how many refits failed."""
-    fits, layout, count, edge = (
-        plan.estimates,
-        plan.problem.layout,
-        len(datasets),
-        at_edge(plan.problem, plan.estimates),
-    )
+    fits = plan.estimates
+    layout = plan.problem.layout
+    count = len(datasets)
+    edge = at_edge(plan.problem, plan.estimates)
     refits, units = bootstrap.refits(plan, _without_matrices)
     each = np.repeat(np.arange(count), len(refits.status) // count)
     # A refit that runs away is not missing: it lies beyond all the others, on that side.

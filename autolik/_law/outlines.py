@@ -10,8 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from autolik._backend.jaxprs import bodies
-from autolik._backend.library import is_special, name_in_jax
+from autolik._backend.library import bodies, is_special, name_in_jax
 from autolik._compiler import graph
 from autolik._compiler.exactness import unmarked
 from autolik._compiler.graph import Node

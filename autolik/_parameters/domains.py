@@ -258,10 +258,8 @@ class Covariance(Tied):
         for j in rows:
             rest = given - matrix
             pivot = (rest if held[j, j] else given)[..., j, j, None]
-            below, outside = (
-                np.diag(held) & (rows > j),
-                outside | (pivot.real < -_ROUNDING * given[..., j, j, None].real),
-            )
+            below = np.diag(held) & (rows > j)
+            outside = outside | (pivot.real < -_ROUNDING * given[..., j, j, None].real)
             product = xp.linalg.diagonal(rest) * pivot
             unit = xp.where(
                 below, xp.sqrt(xp.where(below & (product.real > 0), product, 1.0)) * (product.real > 0), pivot

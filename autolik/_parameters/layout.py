@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import accumulate
 
 import numpy as np
 
+from autolik._arrays import spans_of
 from autolik._data.encoding import Encoding
 from autolik._parameters.box import Box
 from autolik._parameters.domains import Domain
@@ -30,8 +30,7 @@ class Layout:
 
     @cached_property
     def _spans(self) -> list[slice]:
-        ends = list(accumulate(len(domain.entries()) for domain in self.domains))
-        return [slice(*span) for span in zip([0, *ends], ends, strict=False)]
+        return spans_of(len(domain.entries()) for domain in self.domains)
 
     @property
     def size(self) -> int:
@@ -126,12 +125,6 @@ class Layout:
         whole = {name for name, entries in touched.items() if entries.all()}
         domains = tuple(d.holding(touched[name]) if name in touched.keys() - whole else d for name, d, _ in self)
         return replace(self, domains=domains, untied=self.untied | whole) if touched else self
-
-    @property
-    def declared(self) -> "Layout":
-        """With nothing held."""
-        domains = tuple(domain.holding(np.zeros(0, bool)) for domain in self.domains)
-        return replace(self, domains=domains, untied=frozenset()) if self.tied | self.untied else self
 
     @cached_property
     def flat(self) -> "Layout":

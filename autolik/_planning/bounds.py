@@ -91,10 +91,8 @@ class Bounds(NamedTuple):
         """How many rows bring the bounds down to these standard errors, if so many give the present ones."""
         if of is None:
             wanted = read_values(se, self.layout, "se", len(self.point), self.batched)
-            bounds, targets = (
-                diagonal(self.information.inverse)[:, wanted.given],
-                wanted.flat[:, wanted.given],
-            )
+            bounds = diagonal(self.information.inverse)[:, wanted.given]
+            targets = wanted.flat[:, wanted.given]
         else:
             bounds, targets = np.reshape(self.variances(of)[0], (len(self.point), -1)), np.reshape(se, (-1, 1))
         if not targets.size or not (targets > 0).all():

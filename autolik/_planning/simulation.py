@@ -8,7 +8,6 @@ import jax
 import numpy as np
 
 from autolik._arrays import take
-from autolik._compiler.columns import Row
 from autolik._core.tile import Tile
 from autolik._data.batch import FREQUENCY, Batch, Stacked
 from autolik._data.inputs import Wanted
@@ -19,7 +18,7 @@ from autolik._parameters.layout import Layout
 from autolik._problem.problem import Problem
 from autolik._quadrature import Quantiles
 from autolik._seeds import as_key, generator, random_keys
-from autolik._types import Floats, Ints, Mask
+from autolik._types import Floats, Ints, Mask, Row
 from autolik._warning import refuse_or_warn
 
 _DRAWS_AT_ONCE = (1, 16, 256)

@@ -107,7 +107,7 @@ class Problem:
         columns = self.declaration.columns(self.batch)
         if columns not in self.traces:
             self.declaration.require_present("this")
-            self.traces[columns] = self.declaration.likelihood(self.layout.declared, columns)
+            self.traces[columns] = self.declaration.likelihood(self.declaration.layout(self.batch), columns)
         return self.traces[columns].variant(self.layout, self.drop_missing)
 
     # After a fit
@@ -138,17 +138,15 @@ class Problem:
         return self.declaration.joint and bool(np.ptp(self.batch.lengths))
 
     def for_each_trace(self, function: Callable[..., T], *args: Any) -> T:
-        """`function(problem, *args)`, for the datasets of each trace in turn. Each of the `args` can be indexed."""
-        if not self.has_several_traces:
-            return function(self, *args)
+        """`function(problem, *args)`, for the datasets of each trace in turn."""
         order = np.argsort(self.batch.lengths, kind="stable")
         parts = np.split(order, np.flatnonzero(np.diff(self.batch.lengths[order])) + 1)
         return take(join(*(function(self[part], *take(args, part)) for part in parts)), np.argsort(order))
 
     def run(self, kernel: Callable[..., Any], *args: Any, **options: Any) -> Any:
-        return self.for_each_trace(
-            lambda some, *args: run(kernel, some.likelihood, some.batch, *args, **options), *args
-        )
+        if self.has_several_traces:
+            return self.for_each_trace(lambda some, *args: some.run(kernel, *args, **options), *args)
+        return run(kernel, self.likelihood, self.batch, *args, checksums=self.checksums, **options)
 
     def evaluate(self, flat: Floats, order: int) -> Floats:
         """The log-likelihood, score or information (order 0, 1 or 2), with no prior. It is NaN for unusable data."""

@@ -54,10 +54,8 @@ def _by_entry(value: Any, layout: Layout, name: str) -> tuple[Any, bool]:
         alike = [order for order in orders if len(order) == len(index) and not places.keys().isdisjoint(order)]
         if order := next((order for order in alike if places.keys() == set(order)), None):
             at = [places[label] for label in order]
-            value, found = (
-                value.take(at, axis=axis) if is_pandas else value.isel({value.dims[axis]: at}),
-                found or not axis,
-            )
+            value = value.take(at, axis=axis) if is_pandas else value.isel({value.dims[axis]: at})
+            found = found or not axis
         elif alike:
             absent = next(label for label in alike[0] if label not in places)
             raise ValueError(

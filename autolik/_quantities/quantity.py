@@ -14,7 +14,7 @@ from autolik._arrays import in_groups, join, take
 from autolik._backend.hangs import without_hangs
 from autolik._backend.settings import own_settings
 from autolik._compiler import graph
-from autolik._compiler.columns import Argument, Row
+from autolik._compiler.columns import Argument
 from autolik._compiler.density import Density
 from autolik._compiler.graph import Node
 from autolik._compiler.tracing import trace
@@ -22,7 +22,7 @@ from autolik._parameters.domains import Domain
 from autolik._parameters.layout import Layout
 from autolik._quantities.slicing import one_row
 from autolik._signatures import arguments, by_name
-from autolik._types import Floats, Ints, Shape
+from autolik._types import Floats, Ints, Row, Shape
 
 _FLAT, _ENTRY, _TARGET, _SLACK = "<flat>", "<entry>", "<target>", "<slack>"
 

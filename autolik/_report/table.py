@@ -1,6 +1,6 @@
 """Tables that read well both in a terminal and in a notebook."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from html import escape
 from typing import Any, Self
 
@@ -40,6 +40,18 @@ class Table(str):
 
     def _repr_html_(self) -> str:
         return self._html
+
+
+class Summarised:
+    """Shows as its summary."""
+
+    summary: Callable[[], Table]
+
+    def __repr__(self) -> str:
+        return str(self.summary())
+
+    def _repr_html_(self) -> str:
+        return self.summary()._repr_html_()
 
 
 class Measured(float):

@@ -1,8 +1,6 @@
 """Notices any edit to the data after a fit, which keeps the user's arrays and not a copy of them."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Callable, Iterable, Mapping
 from threading import Lock
 from typing import Any
 
@@ -15,8 +13,6 @@ from autolik._data.batch import Batch
 from autolik._data.resident import Resident
 from autolik._runner import workers
 from autolik._types import Ints
-
-RECORDING: ContextVar["Checksums | None"] = ContextVar("recording", default=None)
 
 _VALUES_AT_ONCE = 2**19
 
@@ -32,17 +28,12 @@ class Checksums:
         self._block_of = np.full(len(batch), -1)
         self._adding = Lock()
 
-    @contextmanager
-    def recording(self) -> Iterator[None]:
-        token = RECORDING.set(self if self._shared is None and len(self.batch) > 1 else None)
-        try:
-            yield
-        finally:
-            RECORDING.reset(token)
-
     def note(self, part: Batch, datasets: Ints, read: Mapping[str, NDArray[Any]]) -> None:
         """`read` has the columns of these datasets of some part of the batch."""
-        if all(name in read and part.own[name].values is column.values for name, column in self._columns.items()):
+        wanted = self._shared is None and len(self.batch) > 1
+        if wanted and all(
+            name in read and part.own[name].values is column.values for name, column in self._columns.items()
+        ):
             datasets = datasets if part.origin is None else part.origin[datasets]
             if (self._block_of[datasets] < 0).any():
                 self._add(datasets, _digests(read[name] for name in self._columns))

@@ -3,12 +3,12 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import accumulate
 from typing import Any
 
 import jax
 import numpy as np
 
+from autolik._arrays import spans_of
 from autolik._types import NumpyOrJax, Shape
 
 
@@ -34,10 +34,8 @@ class Packing:
 
     @cached_property
     def _places(self) -> list[tuple[slice, Shape]]:
-        ends = list(accumulate(math.prod(shape) for shape, _ in self.kinds))
-        return [
-            (slice(first, end), shape) for first, end, (shape, _) in zip([0, *ends], ends, self.kinds, strict=False)
-        ]
+        shapes = [shape for shape, _ in self.kinds]
+        return list(zip(spans_of(map(math.prod, shapes)), shapes, strict=True))
 
 
 def pack(leaves: list[NumpyOrJax], xp: Any) -> NumpyOrJax:

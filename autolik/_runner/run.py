@@ -1,7 +1,7 @@
 """Feeds blocks of a batch to a compiled kernel, on every core or device."""
 
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 from itertools import cycle
@@ -26,29 +26,40 @@ from autolik._data.batch import Batch, as_slice
 from autolik._data.resident import Resident
 from autolik._recent import recall
 from autolik._runner import workers
-from autolik._runner.checksums import RECORDING, Checksums
+from autolik._runner.checksums import Checksums
 from autolik._runner.packing import Packing, pack
 from autolik._runner.progress import progress
 from autolik._runner.tiling import Tiling, plan
-from autolik._types import Floats, Ints
+from autolik._types import Floats, Function, Ints
 
 _MOST_MAPPED = 2**24  # values that are read from a memory-mapped file before their pages are let go
 
 
 def run(
-    kernel: Callable[..., Any], likelihood: Likelihood, batch: Batch, *args: Any, narrow: bool = False, **options: Any
+    kernel: Function,
+    likelihood: Likelihood,
+    batch: Batch,
+    *args: Any,
+    narrow: bool = False,
+    checksums: Checksums | None = None,
+    **options: Any,
 ) -> Any:
     """`kernel(tile, *args, **options)` on each tile of the batch.
 
     `args` and the result are pytrees of NumPy arrays with a leading dataset axis. `options` are compiled in.
     """
+
+    def program(kernel: Function, likelihood: Likelihood, args: Any, **options: Any) -> _Program:
+        key = (kernel, jax.tree.structure(args), *options.items())
+        return recall(likelihood.compiled, key, lambda: _Program(partial(kernel, **options), likelihood))
+
     if not likelihood.has_met_extremes:
         with suppress(_ExtremesError):
-            program = _program(kernel, likelihood, args, options)
-            if program.is_new and program.may_meet_extremes:  # look before compiling what may be of no use
-                _run(_program(_nothing, likelihood, (), {}), likelihood, batch, (), narrow)
-            return _run(program, likelihood, batch, args, narrow)
-    return _run(_program(kernel, likelihood.guarded, args, options), likelihood.guarded, batch, args, narrow)
+            plain = program(kernel, likelihood, args, **options)
+            if plain.is_new and plain.may_meet_extremes:  # look before compiling what may be of no use
+                program(_nothing, likelihood, ()).over(batch, (), narrow, None)
+            return plain.over(batch, args, narrow, checksums)
+    return program(kernel, likelihood.guarded, args, **options).over(batch, args, narrow, checksums)
 
 
 class _ExtremesError(Exception):
@@ -57,38 +68,6 @@ class _ExtremesError(Exception):
 
 def _nothing(tile: Tile) -> None:
     """A kernel that leaves only the test for extremes."""
-
-
-def _program(kernel: Callable[..., Any], likelihood: Likelihood, args: Any, options: Mapping[str, Any]) -> "_Program":
-    key = (kernel, jax.tree.structure(args), *options.items())
-    return recall(likelihood.compiled, key, lambda: _Program(partial(kernel, **options), likelihood))
-
-
-def _run(program: "_Program", likelihood: Likelihood, batch: Batch, args: Any, narrow: bool) -> Any:
-    results = _Results(len(batch))
-    blocks = [
-        (tiling, block) for tiling, datasets in plan(batch, likelihood, narrow) for block in _blocks(tiling, datasets)
-    ]
-    jobs = [
-        partial(program, *block, batch, args, results, device, RECORDING.get())
-        for block, device in zip(blocks, cycle(workers.devices()), strict=False)
-    ]
-    if len(jobs) == 1:
-        jobs[0]()
-    else:
-        _run_all(jobs, batch)
-    return results.tree
-
-
-def _run_all(jobs: Sequence[Callable[[], Ints]], batch: Batch) -> None:
-    read = 0
-    with progress(len(batch)) as advance:
-        for datasets in workers.spread(lambda job: job(), jobs):
-            advance(len(datasets))
-            read += int(batch.lengths[datasets].sum()) * batch.row_size
-            if read > _MOST_MAPPED:
-                batch.release()
-                read = 0
 
 
 def _blocks(tiling: Tiling, datasets: Ints) -> list[Ints]:
@@ -111,18 +90,33 @@ class _Program:
 
         with own_settings():
             self.is_new, self.may_meet_extremes = True, not likelihood.density.extreme.equals(False)
+        self._likelihood = likelihood
         self._of_block = Retained(without_hangs(partial(_over_tiles, of_tile), likelihood.density.is_reverse_only))
 
-    def __call__(
-        self,
-        tiling: Tiling,
-        datasets: Ints,
-        batch: Batch,
-        args: Any,
-        results: "_Results",
-        device: Any,
-        checksums: Checksums | None,
-    ) -> Ints:
+    def over(self, batch: Batch, args: Any, narrow: bool, checksums: Checksums | None) -> Any:
+        results, read = _Results(len(batch)), 0
+        blocks = [
+            (tiling, block) for tiling, some in plan(batch, self._likelihood, narrow) for block in _blocks(tiling, some)
+        ]
+        jobs = list(zip(blocks, cycle(workers.devices()), strict=False))
+
+        def work(job: tuple[tuple[Tiling, Ints], Any]) -> Ints:
+            (tiling, datasets), device = job
+            results.store(datasets, *self._block(tiling, datasets, device, batch, args, checksums))
+            return datasets
+
+        with progress(len(batch)) if len(jobs) > 1 else nullcontext(id) as advance:
+            for datasets in workers.spread(work, jobs):
+                advance(len(datasets))
+                if (read := read + int(batch.lengths[datasets].sum()) * batch.row_size) > _MOST_MAPPED:
+                    batch.release()
+                    read = 0
+        self.is_new = False
+        return results.tree
+
+    def _block(
+        self, tiling: Tiling, datasets: Ints, device: Any, batch: Batch, args: Any, checksums: Checksums | None
+    ) -> tuple[Packing, Floats]:
         size, tiles = tiling.tiles * tiling.width, -(-len(datasets) // tiling.width)
         filled = datasets.take(np.arange(tiles * tiling.width), mode="clip")
         at = as_slice(filled)
@@ -150,9 +144,7 @@ class _Program:
             output = np.asarray(output)
         if output[: len(datasets), -1].any():
             raise _ExtremesError
-        results.store(datasets, packing, output)
-        self.is_new = False
-        return datasets
+        return packing, output
 
 
 def _over_tiles(of_tile: Callable[..., Any], count: jax.Array, block: Rows, packing: Packing, packed: jax.Array) -> Any:

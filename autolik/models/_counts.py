@@ -1,7 +1,5 @@
 """Counts."""
 
-from collections.abc import Callable
-
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -10,16 +8,13 @@ from jax.scipy.special import gammaln
 from autolik._model import Model
 from autolik._parameters.domains import counts, positive, unit
 from autolik.models._formulas import (
+    NEGATIVE_BINOMIAL,
+    POISSON,
+    Family,
     Guess,
     dispersion_by_moments,
-    negative_binomial_logcdf,
     negative_binomial_logpdf,
-    negative_binomial_logsf,
-    negative_binomial_sample,
-    poisson_logcdf,
     poisson_logpdf,
-    poisson_logsf,
-    poisson_sample,
 )
 from autolik.models._ready import ready
 from autolik.special import log_betainc, log_betaincc
@@ -40,9 +35,7 @@ def poisson() -> Model:
         {"rate": positive()},
         start=lambda x: {"rate": x.mean()},
         response={"x": counts()},
-        sample=poisson_sample,
-        logcdf=poisson_logcdf,
-        logsf=poisson_logsf,
+        **POISSON,
     )
 
 
@@ -92,9 +85,7 @@ def negative_binomial() -> Model:
         {"mean": positive(), "dispersion": positive()},
         start=lambda x: {"mean": x.mean(), "dispersion": dispersion_by_moments(x, x.mean())},
         response={"x": counts()},
-        sample=negative_binomial_sample,
-        logcdf=negative_binomial_logcdf,
-        logsf=negative_binomial_logsf,
+        **NEGATIVE_BINOMIAL,
     )
 
 
@@ -117,9 +108,7 @@ def zero_inflated_poisson() -> Model:
         {"rate": positive(), "inflation": unit()},
         start=start,
         response={"x": counts()},
-        sample=lambda key, rate, inflation: _inflate(key, inflation, poisson_sample, rate),
-        logcdf=lambda x, rate, inflation: _with_zeros(poisson_logcdf(x, rate), inflation),
-        logsf=lambda x, rate, inflation: jnp.log1p(-inflation) + poisson_logsf(x, rate),
+        **_zero_inflated(POISSON),
     )
 
 
@@ -135,15 +124,6 @@ def zero_inflated_negative_binomial() -> Model:
         plain = negative_binomial_logpdf(x, mean, dispersion)
         return jnp.where(x == 0, _with_zeros(jnp.where(x == 0, plain, 0), inflation), jnp.log1p(-inflation) + plain)
 
-    def logcdf(x: Array, mean: Array, dispersion: Array, inflation: Array) -> Array:
-        return _with_zeros(negative_binomial_logcdf(x, mean, dispersion), inflation)
-
-    def logsf(x: Array, mean: Array, dispersion: Array, inflation: Array) -> Array:
-        return jnp.log1p(-inflation) + negative_binomial_logsf(x, mean, dispersion)
-
-    def sample(key: Array, mean: Array, dispersion: Array, inflation: Array) -> Array:
-        return _inflate(key, inflation, negative_binomial_sample, mean, dispersion)
-
     def start(x: Array) -> Guess:
         mean, inflation = _without_zeros(x)
         dispersion = dispersion_by_moments(jnp.where(x > 0, x, mean), mean)
@@ -154,9 +134,7 @@ def zero_inflated_negative_binomial() -> Model:
         {"mean": positive(), "dispersion": positive(), "inflation": unit()},
         start=start,
         response={"x": counts()},
-        sample=sample,
-        logcdf=logcdf,
-        logsf=logsf,
+        **_zero_inflated(NEGATIVE_BINOMIAL),
     )
 
 
@@ -171,6 +149,13 @@ def _without_zeros(x: Array) -> tuple[Array, Array]:
     return x.mean() / (1 - inflation), inflation
 
 
-def _inflate(key: Array, inflation: Array, sample: Callable[..., Array], *params: Array) -> Array:
-    first, second = jax.random.split(key)
-    return jnp.where(jax.random.bernoulli(first, inflation), 0, sample(second, *params))
+def _zero_inflated(family: Family) -> Family:
+    def sample(key: Array, inflation: Array, **params: Array) -> Array:
+        first, second = jax.random.split(key)
+        return jnp.where(jax.random.bernoulli(first, inflation), 0, family["sample"](second, **params))
+
+    return {
+        "sample": sample,
+        "logcdf": lambda inflation, **values: _with_zeros(family["logcdf"](**values), inflation),
+        "logsf": lambda inflation, **values: jnp.log1p(-inflation) + family["logsf"](**values),
+    }

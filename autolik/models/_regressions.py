@@ -14,17 +14,14 @@ from autolik._model import Model
 from autolik._parameters.domains import counts, integers, positive, real
 from autolik.models._formulas import (
     GUMBEL_SD,
+    NEGATIVE_BINOMIAL,
+    POISSON,
+    Family,
     Guess,
     dispersion_by_moments,
     log_failure,
-    negative_binomial_logcdf,
     negative_binomial_logpdf,
-    negative_binomial_logsf,
-    negative_binomial_sample,
     normal_logpdf,
-    poisson_logcdf,
-    poisson_logsf,
-    poisson_sample,
 )
 from autolik.models._ready import ready
 from autolik.special._normal import log_ndtr
@@ -92,9 +89,7 @@ def poisson_regression() -> Model:
         {"beta": real(like="x")},
         start=lambda y, x, offset=0: {"beta": _log_linear(y, x, offset)},
         response={"y": counts()},
-        sample=lambda key, x, beta, offset=0: poisson_sample(key, jnp.exp(x @ beta + offset)),
-        logcdf=lambda y, x, beta, offset=0: poisson_logcdf(y, jnp.exp(x @ beta + offset)),
-        logsf=lambda y, x, beta, offset=0: poisson_logsf(y, jnp.exp(x @ beta + offset)),
+        **_with_log_link(POISSON),
     )
 
 
@@ -109,15 +104,6 @@ def negative_binomial_regression() -> Model:
     def negative_binomial_regression(y: Array, x: Array, beta: Array, dispersion: Array, offset: Column = 0) -> Array:
         return negative_binomial_logpdf(y, jnp.exp(x @ beta + offset), dispersion)
 
-    def logcdf(y: Array, x: Array, beta: Array, dispersion: Array, offset: Column = 0) -> Array:
-        return negative_binomial_logcdf(y, jnp.exp(x @ beta + offset), dispersion)
-
-    def logsf(y: Array, x: Array, beta: Array, dispersion: Array, offset: Column = 0) -> Array:
-        return negative_binomial_logsf(y, jnp.exp(x @ beta + offset), dispersion)
-
-    def sample(key: Array, x: Array, beta: Array, dispersion: Array, offset: Column = 0) -> Array:
-        return negative_binomial_sample(key, jnp.exp(x @ beta + offset), dispersion)
-
     def start(y: Array, x: Array, offset: Column = 0) -> Guess:
         beta = _log_linear(y, x, offset)
         return {"beta": beta, "dispersion": dispersion_by_moments(y, jnp.exp(x @ beta + offset))}
@@ -127,9 +113,7 @@ def negative_binomial_regression() -> Model:
         {"beta": real(like="x"), "dispersion": positive()},
         start=start,
         response={"y": counts()},
-        sample=sample,
-        logcdf=logcdf,
-        logsf=logsf,
+        **_with_log_link(NEGATIVE_BINOMIAL),
     )
 
 
@@ -185,6 +169,15 @@ def _binary(name: str, log_link: Callable[[Array], Array], slope: float) -> Mode
         response={"y": integers(0, 1)},
         sample=lambda key, x, beta, offset=0: 1.0 * jax.random.bernoulli(key, jnp.exp(log_link(x @ beta + offset))),
     )
+
+
+def _with_log_link(family: Family) -> Family:
+    """Each function takes the response, or else a key in its place, and then the mean."""
+
+    def linked(function: Callable[..., Array]) -> Callable[..., Array]:
+        return lambda y, x, beta, offset=0, **params: function(y, jnp.exp(x @ beta + offset), **params)
+
+    return {role: linked(function) for role, function in family.items()}
 
 
 def _log_linear(y: Array, x: Array, offset: Column) -> Array:

@@ -6,7 +6,7 @@ from jax import Array
 from autolik._fitting.starts.functions import provisional
 from autolik._model import Model
 from autolik._parameters.domains import counts, positive, real
-from autolik.models._formulas import Guess, poisson_logcdf, poisson_logpdf, poisson_logsf, poisson_sample
+from autolik.models._formulas import POISSON, Guess
 from autolik.models._ready import ready
 
 
@@ -23,7 +23,7 @@ def gaussian_spot() -> Model:
         return height * jnp.exp(-((col - x0) ** 2 + (row - y0) ** 2) / (2 * width**2)) + background
 
     def gaussian_spot(photons: Array, col: Array, row: Array, **spot: Array) -> Array:
-        return poisson_logpdf(photons, mean(col, row, **spot))
+        return POISSON["logpdf"](photons, mean(col, row, **spot))
 
     @provisional
     def start(photons: Array, col: Array, row: Array) -> Guess:
@@ -38,7 +38,7 @@ def gaussian_spot() -> Model:
         {"height": positive(), "x0": real(), "y0": real(), "width": positive(), "background": positive()},
         start=start,
         response={"photons": counts()},
-        sample=lambda key, **given: poisson_sample(key, mean(**given)),
-        logcdf=lambda photons, **given: poisson_logcdf(photons, mean(**given)),
-        logsf=lambda photons, **given: poisson_logsf(photons, mean(**given)),
+        sample=lambda key, **given: POISSON["sample"](key, mean(**given)),
+        logcdf=lambda photons, **given: POISSON["logcdf"](photons, mean(**given)),
+        logsf=lambda photons, **given: POISSON["logsf"](photons, mean(**given)),
     )

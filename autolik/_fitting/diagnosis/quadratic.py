@@ -97,11 +97,9 @@ def quadratic_at(problem: Problem, point: Floats) -> Quadratic:
         turned = problem[ill].wrapped(rotated, costly=True, basis=basis[ill] * free[ill, :, None])
         _, slope, along = turned.derivatives(point[ill])
         white, change = white.of(ill).refined(along)
-        eigenvalues[ill], basis[ill], slopes[ill] = (
-            white.eigenvalues,
-            white.basis,
-            np.einsum("da,dab->db", slope, change),
-        )
+        eigenvalues[ill] = white.eigenvalues
+        basis[ill] = white.basis
+        slopes[ill] = np.einsum("da,dab->db", slope, change)
         steepness = np.maximum(np.linalg.norm(score / scale, axis=1, keepdims=True)[ill], 1)
         null[ill] = (abs(white.eigenvalues) < NULL) & (abs(slopes[ill]) * NULL**0.5 < limit.NULL_SLOPE * steepness)
 

@@ -11,8 +11,9 @@ from autolik._compiler.columns import call_on
 from autolik._core.tile import Tile
 from autolik._parameters.entries import has_labels
 from autolik._parameters.layout import Layout
-from autolik._signatures import Function, call_by_name
+from autolik._signatures import call_by_name
 from autolik._snapshot import Snapshot
+from autolik._types import Function
 
 StartFunction = TypeVar("StartFunction", bound=Callable[..., Any])
 

@@ -7,7 +7,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from autolik._compiler.columns import Row
 from autolik._core.linalg import invert
 from autolik._core.row_sums import penalised
 from autolik._core.tile import Tile
@@ -16,7 +15,7 @@ from autolik._fitting.starts.reading import roles_of
 from autolik._fitting.starts.roles import Curve, Extent, Part, Role, Roles
 from autolik._parameters.box import Box
 from autolik._problem.problem import Problem
-from autolik._types import Floats, Ints, Mask, NumpyOrJax
+from autolik._types import Floats, Ints, Mask, NumpyOrJax, Row
 
 GUESSES = 16  # in a set
 

@@ -10,13 +10,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from autolik._compiler.columns import Row
 from autolik._compiler.graph import Node
 from autolik._core.tile import Tile
 from autolik._fitting.starts.reading import roles_of
 from autolik._fitting.starts.roles import Extent, Part, Roles
 from autolik._problem.problem import Problem
-from autolik._types import Floats, Ints, Mask
+from autolik._types import Floats, Ints, Mask, Row
 
 _LEAST_ROOM = 64
 _LEAST_ROOM_ALONE = 1024  # so that single fits of most lengths share one compilation

@@ -40,11 +40,9 @@ def propose(problem: Problem, base: Floats, count: int, generations: int = 2) ->
 def _guess(box: Box, base: Floats, free: Mask, summaries: Floats, rng: np.random.Generator, boldly: Mask) -> Floats:
     """(datasets, guesses, coordinates)."""
     shape = (POINTS_PER_CALL, base.shape[1])
-    column, normal, fraction = (
-        rng.integers(summaries.shape[2], size=shape),
-        rng.normal(size=shape),
-        rng.uniform(size=shape),
-    )
+    column = rng.integers(summaries.shape[2], size=shape)
+    normal = rng.normal(size=shape)
+    fraction = rng.uniform(size=shape)
     any_size, kind, turn = 10 ** rng.uniform(-13, 13, shape), rng.integers(_KINDS, size=shape), rng.uniform(size=shape)
     # Until a finite point is known, and in the first generation, guess many coordinates at once.
     share = np.where(boldly, 4, 1.2)[:, None] / shape[1]

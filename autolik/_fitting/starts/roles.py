@@ -10,10 +10,9 @@ import jax
 import numpy as np
 
 from autolik._compiler import graph
-from autolik._compiler.columns import Row
 from autolik._compiler.density import Density
 from autolik._compiler.graph import Node
-from autolik._types import NumpyOrJax
+from autolik._types import NumpyOrJax, Row
 
 
 class Extent(NamedTuple):
