@@ -75,9 +75,8 @@ def pairs(entries: Mask) -> Mask:
 def quadratic_form(vector: Floats, matrix: Floats) -> Floats:
     """v' A⁻¹ v, or NaN if the matrix is not clearly positive definite."""
     white = whiten(matrix)
-    return np.where(
-        white.eigenvalues[:, 0] > ROUNDING, (np.einsum("di,dij->dj", vector, white.basis) ** 2).sum(1), np.nan
-    )
+    along = np.einsum("di,dij->dj", vector, white.basis)
+    return np.where(white.eigenvalues[:, 0] > ROUNDING, (along**2).sum(1), np.nan)
 
 
 @np.errstate(all="ignore")

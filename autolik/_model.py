@@ -341,9 +341,6 @@ def _fit(problem: Problem, options: Options, axes: Axes) -> Fit:
 
 def _checked(fit: Fit) -> Fit:
     if (fit._estimates.status != Status.CONVERGED).any():
-        warn(
-            fit.explain()
-            if fit._single
-            else f"{fit._axes.size:,} fits: {tally(fit._estimates)}. See explain() and status"
-        )
+        count = fit._axes.size
+        warn(fit.explain() if fit._single else f"{count:,} fits: {tally(fit._estimates)}. See explain() and status")
     return fit

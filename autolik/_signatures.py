@@ -28,7 +28,6 @@ def arguments(function: Function, role: str) -> tuple[dict[str, bool], bool]:
     found = inspect.signature(function).parameters.values()
     if by_position := [arg.name for arg in found if arg.kind is arg.POSITIONAL_ONLY and arg.default is arg.empty]:
         raise ValueError(f"{role} is called by keyword, but its argument {by_position[0]!r} is positional only")
-    named = {
-        arg.name: arg.default is arg.empty for arg in found if arg.kind in (arg.POSITIONAL_OR_KEYWORD, arg.KEYWORD_ONLY)
-    }
+    keywords = [arg for arg in found if arg.kind in (arg.POSITIONAL_OR_KEYWORD, arg.KEYWORD_ONLY)]
+    named = {arg.name: arg.default is arg.empty for arg in keywords}
     return named, any(arg.kind is arg.VAR_KEYWORD for arg in found)

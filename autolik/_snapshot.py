@@ -133,11 +133,8 @@ def _names(code: CodeType) -> tuple[str, ...]:
 
 
 def _own_attributes(namespace: Any) -> list[Any]:
-    return [
-        (name, value)
-        for name, value in vars(namespace).items()
-        if (callable(value) or not name.startswith(("__", "_abc_"))) and not isinstance(value, MemberDescriptorType)
-    ]
+    own = {name: value for name, value in vars(namespace).items() if not isinstance(value, MemberDescriptorType)}
+    return [(name, value) for name, value in own.items() if callable(value) or not name.startswith(("__", "_abc_"))]
 
 
 def _is_library_member(value: Any) -> bool:

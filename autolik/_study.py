@@ -91,13 +91,10 @@ def study(
 
     rows, found = [], {}
     for size, bound in zip(sizes, bounds, strict=True):
-        problem = with_responses(
-            known.design,
-            simulate(known.design, known.response, known.point, size, replicates, rng, known.free),
-        )
-        mle = Fit._of(
-            problem, fit_from(problem, np.tile(start, (replicates, 1)), known.free), Axes.numbered(replicates)
-        )
+        responses = simulate(known.design, known.response, known.point, size, replicates, rng, known.free)
+        problem = with_responses(known.design, responses)
+        estimates = fit_from(problem, np.tile(start, (replicates, 1)), known.free)
+        mle = Fit._of(problem, estimates, Axes.numbered(replicates))
         low, high = intervals.wald(mle._estimates.shown, mle._estimates.errors, level)
         covered = ((low <= point) & (point <= high)).astype(float)  # a fit with no interval is a miss
         results = {"mle": mle._estimates.shown} | {name: _apply(one, mle) for name, one in (estimators or {}).items()}
@@ -107,13 +104,10 @@ def study(
             for i in np.flatnonzero(known.free & ((name == "mle") | ~np.isnan(values).all(0) | np.isnan(values).all())):
                 hits = covered[:, i] if name == "mle" else np.zeros(0)
                 labels = {"estimator": name, "parameter": layout.labels[i], "n": count, "truth": point[i]}
-                rows.append(
-                    labels | _measures(values[:, i] - point[i], results["mle"][:, i] - point[i], bound[i, i], hits)
-                )
-    return Study(
-        sorted(rows, key=lambda row: (list(results).index(row["estimator"]), layout.labels.index(row["parameter"]))),
-        found,
-    )
+                errors, mle_errors = values[:, i] - point[i], results["mle"][:, i] - point[i]
+                rows.append(labels | _measures(errors, mle_errors, bound[i, i], hits))
+    rows.sort(key=lambda row: (list(results).index(row["estimator"]), layout.labels.index(row["parameter"])))
+    return Study(rows, found)
 
 
 def _apply(estimator: Estimator | Callable[..., Any], mle: Fit) -> Floats:
@@ -133,9 +127,8 @@ def _vectorise(function: Callable[..., Any], problem: Problem) -> Floats:
     def of_dataset(own: dict[str, jax.Array]) -> jax.Array:
         columns = {name: jax.numpy.asarray(np.array(column, float)) for name, column in batch.shared.items()} | own
         if len(taken) == 1 and taken[0] not in names:  # it takes the dataset whole, in the form that `fit` does
-            return flatten_returned(
-                function(columns if len(names) > 1 else columns[names[0]]), "an estimator", problem.layout
-            )
+            whole = columns if len(names) > 1 else columns[names[0]]
+            return flatten_returned(function(whole), "an estimator", problem.layout)
         return flatten_returned(call_by_name(function, "an estimator", **columns), "an estimator", problem.layout)
 
     at_once = max(1, _VALUES_AT_ONCE // int(batch.lengths[0]))
@@ -147,9 +140,8 @@ def _vectorise(function: Callable[..., Any], problem: Problem) -> Floats:
 def _measures(errors: Floats, mle_errors: Floats, bound: float, covered: Floats) -> dict[str, Any]:
     """Over the replicates that gave an estimate, so that mse = variance + bias² exactly."""
     bias, bias_se = _mean(errors)
-    (variance, variance_se), (mse, mse_se), (coverage, coverage_se) = map(
-        _mean, [(errors - bias) ** 2, errors**2, covered]
-    )
+    (variance, variance_se), (mse, mse_se) = _mean((errors - bias) ** 2), _mean(errors**2)
+    coverage, coverage_se = _mean(covered)
     precision = 1 / mse if mse else np.inf
     return {
         "bias": bias,

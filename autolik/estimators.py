@@ -82,9 +82,8 @@ def james_stein(name: str, toward: Any = 0.0) -> Estimator:
             target = np.broadcast_to(given.flat, flat.shape)[known][:, at]
         chi2 = ((values - target) * weighted(values - target)).sum(pooled, keepdims=True)
         excess = np.maximum(ones.sum(pooled, keepdims=True) - 2 - to_mean, 0)
-        flat[np.flatnonzero(known)[:, None], at] = target + (
-            1 - excess / np.maximum(chi2, np.maximum(excess, 1e-300))
-        ) * (values - target)
+        kept = 1 - excess / np.maximum(chi2, np.maximum(excess, 1e-300))
+        flat[np.flatnonzero(known)[:, None], at] = target + kept * (values - target)
         return flat
 
     return Estimator(shrink, lambda fit: len(entries(fit)) == 1)

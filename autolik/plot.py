@@ -198,9 +198,8 @@ def variance_against_bound(study: Study, parameter: str | None = None, *, ax: "A
 
     ax = _axes(ax)
     for estimator, rows in by_estimator.items():
-        n, variance, error, bound = (
-            np.array([row[column] for row in rows]) for column in ("n", "variance", "variance_se", "crlb")
-        )
+        columns = ("n", "variance", "variance_se", "crlb")
+        n, variance, error, bound = (np.array([row[column] for row in rows]) for column in columns)
         ax.errorbar(n, variance, 2 * error, fmt="o", markersize=4, label=f"by {estimator}")
     if np.isfinite(bound).any():
         ax.plot(n, bound, "_-", color="grey", zorder=1, label="Cramér-Rao bound")

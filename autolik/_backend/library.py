@@ -35,9 +35,8 @@ def bodies(params: Mapping[str, Any]) -> Iterator[Any]:
 
 def source(body: Any) -> tuple[str, str]:
     """The name and the place of the function that a jaxpr was traced from."""
-    name, _, place = ("" if body is None else getattr(body, "jaxpr", body).debug_info.func_src_info or "").partition(
-        " at "
-    )
+    described = body is not None and getattr(body, "jaxpr", body).debug_info.func_src_info
+    name, _, place = (described or "").partition(" at ")
     return name, place
 
 

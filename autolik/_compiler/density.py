@@ -48,10 +48,8 @@ class Density:
 
     def in_box(self, layout: Layout) -> "Density":
         """As a function of the box coordinates of a layout."""
-        params = {
-            name: graph.named(name, (at.stop - at.start,) if d.shape else (), self.output.dtype)
-            for name, d, at in layout
-        }
+        dtype = self.output.dtype
+        params = {name: graph.named(name, (at.stop - at.start,) if d.shape else (), dtype) for name, d, at in layout}
         values = graph.call(lambda given: {name: layout.value(name, jnp.ravel(x)) for name, x in given.items()}, params)
         (output,) = graph.substitute([self.output], {node: values[name] for name, node in self.params.items()})
         return replace(self, output=output, params=params)

@@ -94,9 +94,8 @@ def _apply(node: Node, operands: Callable[[], list[Entries]]) -> Any:
     assert primitive
     match node.op:
         case op if op in graph.ELEMENTWISE:
-            return np.frompyfunc(lambda *args: graph.apply(primitive, args, params, (), node.dtype), len(node.args), 1)(
-                *operands()
-            )
+            each = np.frompyfunc(lambda *args: graph.apply(primitive, args, params, (), node.dtype), len(node.args), 1)
+            return each(*operands())
         case op if op in _REDUCTIONS:
             fold = np.frompyfunc(lambda *args: graph.apply(_REDUCTIONS[op], args, {}, (), node.dtype), 2, 1)
             return reduce(fold.reduce, sorted(params["axes"], reverse=True), operands()[0])
@@ -104,9 +103,8 @@ def _apply(node: Node, operands: Callable[[], list[Entries]]) -> Any:
             return operands()[0]
         case "broadcast_in_dim":
             lengths = dict(zip(params["broadcast_dimensions"], node.args[0].shape, strict=True))
-            return np.broadcast_to(
-                operands()[0].reshape([lengths.get(i, 1) for i in range(len(node.shape))]), node.shape
-            )
+            thin = [lengths.get(i, 1) for i in range(len(node.shape))]
+            return np.broadcast_to(operands()[0].reshape(thin), node.shape)
         case "slice":
             steps = params["strides"] or [1] * len(node.shape)
             return operands()[0][tuple(map(slice, params["start_indices"], params["limit_indices"], steps))]

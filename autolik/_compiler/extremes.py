@@ -20,9 +20,8 @@ from autolik._compiler.branches import stop_where
 from autolik._compiler.graph import Node, call
 
 _NEVER, _ALWAYS = graph.constant(False, bool), graph.constant(True, bool)
-_LINEAR = (
-    graph.MOVES | graph.LOOKUPS | graph.SUMS | {"select_n", "max", "min", "reduce_max", "reduce_min", "as_written"}
-)
+_EXTREMA = {"max", "min", "reduce_max", "reduce_min"}
+_LINEAR = graph.MOVES | graph.LOOKUPS | graph.SUMS | _EXTREMA | {"select_n", "as_written"}
 _ROOTS = {"pow", "sqrt", "cbrt"}
 # Where a derivative is infinite though the operands are not: which operand, and at what value.
 _POLES: dict[str, tuple[int, Callable[[jax.Array], jax.Array]]] = {
@@ -32,7 +31,7 @@ _POLES: dict[str, tuple[int, Callable[[jax.Array], jax.Array]]] = {
     "log1p": (0, lambda x: x == -1),
 }
 _FAIL_AT_INFINITY = {"erf", "erfc", "square", "integer_pow", "pow", "sqrt", "atan", "exp"}
-_KEEP_INFINITY = _LINEAR - {"max", "min", "reduce_max", "reduce_min"} | {"mul", "div", "abs"}
+_KEEP_INFINITY = _LINEAR - _EXTREMA | {"mul", "div", "abs"}
 
 
 def guard_extremes(outputs: Sequence[Node], params: Collection[Node]) -> list[Node]:
@@ -80,13 +79,8 @@ def _without_derivatives(node: Node, where: Node, params: Collection[Node]) -> N
 def zero_times_infinity(node: Node, params: Collection[Node]) -> Node:
     """A count or an indicator of 0 switches its term off, as in y * log(exposure). But x * (1 / x) is not 0."""
     for factor, term in (node.args, node.args[::-1]) if node.op == "mul" and graph.is_float(node.dtype) else ():
-        if (
-            factor.inputs
-            and term.inputs
-            and factor is not term
-            and not factor.depends_on(params)
-            and not _divides(term, factor)
-        ):
+        is_switch = factor.inputs and not factor.depends_on(params) and factor is not term
+        if is_switch and term.inputs and not _divides(term, factor):
             product = call(lambda y, x, yx: jnp.where((y == 0) & jnp.isinf(x), 0, yx), factor, term, node)
             return product if term.depends_on(params) else call(_or_reversed, factor, term, product)
     return node
@@ -104,9 +98,8 @@ def _divides(left: Node, right: Node) -> bool:
         powers = [p for p in parts if p.op in ("pow", "rsqrt") or (p.op == "integer_pow" and p.params["y"] < 0)]
         return [part.args[1] for part in parts if part.op == "div"] + [power.args[0] for power in powers]
 
-    return any(
-        part.depends_on(other.inputs) for one, other in [(left, right), (right, left)] for part in denominators(one)
-    )
+    both_ways = [(left, right), (right, left)]
+    return any(part.depends_on(other.inputs) for one, other in both_ways for part in denominators(one))
 
 
 def meets_extremes(outputs: Sequence[Node], params: Collection[Node]) -> Node:
@@ -189,27 +182,19 @@ def _is_held(node: Node, flags: Sequence[Node], operands: Sequence[Node], absorb
         moved = len(node.args) if node.op in graph.MOVES else 1
         if set(flags[:moved]) == {_NEVER}:
             return _NEVER
-        marks = [
-            call(lambda f, x: jnp.broadcast_to(f, x.shape).astype(x.dtype), *pair)
-            for pair in zip(flags, operands, strict=True)
-        ]
+        flagged = zip(flags, operands, strict=True)
+        marks = [call(lambda f, x: jnp.broadcast_to(f, x.shape).astype(x.dtype), *pair) for pair in flagged]
         return call(lambda x: x != 0, graph.rebuild(node, [*marks[:moved], *operands[moved:]]))
     if node.op == "select_n":
         if set(flags[1:]) == {_NEVER}:
             return _NEVER
-        return call(
-            lambda test, x, *f: jax.lax.select_n(test, *(jnp.broadcast_to(one, x.shape) for one in f)),
-            operands[0],
-            _ones(node),
-            *flags[1:],
-        )
+        sides = [call(lambda f: jnp.broadcast_to(f, node.shape), flag) for flag in flags[1:]]
+        return call(jax.lax.select_n, operands[0], *sides)
 
     def holds(test: Callable[..., jax.Array]) -> list[Node]:
         """Where each operand is held at a value that decides the result."""
-        possible = [
-            f is not _NEVER and (x.op != "constant" or test(x.value).any())
-            for f, x in zip(flags, operands, strict=True)
-        ]
+        flagged = zip(flags, operands, strict=True)
+        possible = [f is not _NEVER and (x.op != "constant" or test(x.value).any()) for f, x in flagged]
         return [_both(f, call(test, x)) if can else _NEVER for f, x, can in zip(flags, operands, possible, strict=True)]
 
     every = reduce(_both, flags if _is_elementwise(node) else [_all(flag) for flag in flags])

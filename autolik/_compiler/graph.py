@@ -333,9 +333,7 @@ def differentiate(outputs: Sequence[Node], scalar: Node) -> list[Node]:
 
 def direct_bodies(flow: Node) -> list[Any]:
     """The branches of a `cond`, or the step of a loop. Their inputs are the last operands, or slices of those."""
-    return (
-        list(flow.params["branches"]) if flow.op == "cond" else [flow.params.get("body_jaxpr") or flow.params["jaxpr"]]
-    )
+    return list(flow.params.get("branches") or [flow.params.get("body_jaxpr") or flow.params["jaxpr"]])
 
 
 def open_body(body: Any) -> tuple[list[Node], list[Node]]:

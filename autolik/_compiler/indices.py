@@ -32,9 +32,8 @@ def check_indices(outputs: Sequence[Node], params: Collection[Node]) -> tuple[li
             overruns.append(Overrun(None, True, node))
             return graph.rewrite_bodies(node, lambda body, inputs: check_indices(body, inputs)[0])
         if (bad := _out_of_range(node)) is not None:
-            overruns.append(
-                Overrun(graph.call(jnp.any, bad), node.op in graph.LOOKUPS and graph.is_float(node.dtype), bad)
-            )
+            shows = node.op in graph.LOOKUPS and graph.is_float(node.dtype)
+            overruns.append(Overrun(graph.call(jnp.any, bad), shows, bad))
             # An update that the data put out of range is refused, and needs no NaN.
             node = _spoil(node, bad) if node.op in graph.LOOKUPS or bad.depends_on(params) else node
         elif spoilt.isdisjoint(node.args):

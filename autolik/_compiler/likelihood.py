@@ -72,9 +72,8 @@ class Likelihood:
     def has_custom_rules(self) -> bool:
         """Whether the user gave some function its derivatives."""
         calls = [(node.op, node.params) for node in graph.walk(d.output for d in (self.logpdf, self.log_prior) if d)]
-        calls += [
-            (eqn.primitive.name, eqn.params) for _, params in calls for body in bodies(params) for eqn in body.eqns
-        ]
+        nested = [eqn for _, params in calls for body in bodies(params) for eqn in body.eqns]
+        calls += [(eqn.primitive.name, eqn.params) for eqn in nested]
         return any(op.startswith("custom_") and is_users(params) for op, params in calls)
 
     @cached_property

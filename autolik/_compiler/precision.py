@@ -21,9 +21,8 @@ CURE = "Outside autolik, JAX makes float32 arrays: make constants with NumPy, or
 def without_narrowing(trace: Callable[[], tuple[Node, T]], role: str) -> tuple[Node, T]:
     """Run a trace, and redo whatever it did in a narrower type in float64, unless the caller works in 32 bits."""
     output, extra = trace()
-    if output.dtype != np.float64 or not any(
-        _narrow(node.dtype) or _loses_digits(node) for node in graph.walk([output])
-    ):
+    narrowed = any(_narrow(node.dtype) or _loses_digits(node) for node in graph.walk([output]))
+    if output.dtype != np.float64 or not narrowed:
         return output, extra
     jax.clear_caches()  # a 32-bit trace may be holding on to a float64 array
     output, extra = trace()
@@ -72,9 +71,8 @@ def bind_in(dtype: Any, node: Node, args: Any) -> Any:
 def _needs_own_types(node: Node) -> bool:
     """A body was traced for its types, a bit pattern has its width, and complex numbers are left as they are."""
     has_complex = any(isinstance(part.dtype, np.dtype) and part.dtype.kind == "c" for part in (node, *node.args))
-    return bool(node.primitive) and (
-        has_complex or node.op == "bitcast_convert_type" or next(bodies(node.params), None) is not None
-    )
+    has_body = next(bodies(node.params), None) is not None
+    return bool(node.primitive) and (has_complex or has_body or node.op == "bitcast_convert_type")
 
 
 def cast(dtype: Any, tree: T) -> T:

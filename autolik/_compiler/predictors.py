@@ -53,9 +53,8 @@ def find_predictors(density: Density) -> list[Predictor]:
 def _is_from_origin(node: Node, params: Collection[Node]) -> bool:
     """Whether it is an exact difference between data and a parameter as it stands."""
     moved = graph.reach([arg for arg in node.args if arg.depends_on(params)], _CHOICES)
-    return is_exact_difference(node, params) and all(
-        p.op in _CHOICES or p in params or not p.depends_on(params) for p in moved
-    )
+    as_it_stands = all(part.op in _CHOICES or part in params or not part.depends_on(params) for part in moved)
+    return is_exact_difference(node, params) and as_it_stands
 
 
 def _keeps_affine(node: Node, varying: list[Node]) -> bool:

@@ -32,9 +32,7 @@ def repair(outputs: Sequence[Node], params: Collection[Node]) -> list[Node]:
     outputs = _agree_at_ties(keep_exact(graph.rewrite(outputs, _open_weighted_sum), params))
     for rule in (_keep_slope_at_zero_weight, _take_logs_directly, _replace_function):
         outputs = graph.rewrite(outputs, rule)
-    outputs = graph.rewrite(
-        outputs, lambda node: node if node.depends_on(params) else zero_times_infinity(node, params)
-    )
+    outputs = graph.rewrite(outputs, lambda n: n if n.depends_on(params) else zero_times_infinity(n, params))
     return _guard_logs(outputs, params)
 
 
@@ -157,9 +155,8 @@ def _agree_at_ties(outputs: Sequence[Node]) -> list[Node]:
             mirrored = (x.op == "neg" and x.args[0] in folded) or (x.dtype == node.dtype and -x in folded)
             if old.args[1 - i].equals(0) and x.shape == node.shape and (x in folded or mirrored):
                 kept_at_tie = (node.op == "max") == (x in folded)
-                beyond = {"max": (jnp.less_equal, jnp.less), "min": (jnp.greater_equal, jnp.greater)}[node.op][
-                    kept_at_tie
-                ]
+                tests = (jnp.less_equal, jnp.less) if node.op == "max" else (jnp.greater_equal, jnp.greater)
+                beyond = tests[kept_at_tie]
                 return graph.call(lambda x, beyond=beyond: jnp.where(beyond(x, 0), 0, x), node.args[i])
         return node
 

@@ -76,9 +76,8 @@ def _magnitude(x: Node) -> Node:
 def _power(base: jax.Array, exponent: jax.Array) -> jax.Array:
     size = jnp.where((exponent == 0) | (abs(base) == 1), 1.0, jnp.exp(exponent * jnp.log(abs(base))))
     odd = jnp.floor(exponent / 2) * 2 != exponent
-    sign = jnp.where(
-        jnp.floor(exponent) == exponent, jnp.where(odd, -1.0, 1.0), jnp.where(base == -np.inf, 1.0, np.nan)
-    )
+    whole = jnp.floor(exponent) == exponent
+    sign = jnp.where(whole, jnp.where(odd, -1.0, 1.0), jnp.where(base == -np.inf, 1.0, np.nan))
     return jnp.where(base < 0, sign * size, size)
 
 
@@ -103,9 +102,8 @@ def _wave(angle: jax.Array, odd: bool) -> jax.Array:
     few = jnp.round((rest - many * others[0]) * (2 / np.pi))
     rest = rest - few * first - many * others[0] - few * second - many * others[1] - few * others[0] - few * others[1]
     rest = jnp.clip(rest, -1, 1)  # past 2**53 the quarters cannot be counted
-    sine, cosine = (
-        polynomial([(-1) ** k / math.factorial(2 * k + power) for k in range(9)], rest * rest) for power in (1, 0)
-    )
+    series = ([(-1) ** k / math.factorial(2 * k + power) for k in range(9)] for power in (1, 0))
+    sine, cosine = (polynomial(terms, rest * rest) for terms in series)
     quarter = few + (not odd)
     quarter -= 4 * jnp.floor(quarter / 4)
     return jnp.where(quarter < 2, 1, -1) * jnp.where((quarter == 0) | (quarter == 2), rest * sine, cosine)

@@ -1,7 +1,7 @@
 """Finds sufficient statistics: sums over the data that stand in for all the rows."""
 
 from collections.abc import Sequence
-from functools import reduce
+from functools import partial, reduce
 from operator import add
 from typing import NamedTuple
 
@@ -123,14 +123,9 @@ class _Separation:
         match self._known[argument]:
             case [Product(p, d, test)] if test is _ALWAYS:
                 log_p, log_d = (call(lambda x: jnp.log(abs(x)), part) for part in (p, d))
-                negative = [
-                    Product(
-                        _ONE,
-                        call(lambda x, s=sign: _or_zero(s * x > 0, np.nan), d),
-                        call(lambda x, s=sign: s * x < 0, p),
-                    )
-                    for sign in (1, -1)
-                ]
+                spoilt = [call(lambda x, s=sign: _or_zero(s * x > 0, np.nan), d) for sign in (1, -1)]
+                opposed = [call(lambda x, s=sign: s * x < 0, p) for sign in (1, -1)]
+                negative = map(partial(Product, _ONE), spoilt, opposed)
                 return [Product(log_p, _ONE), Product(_ONE, log_d), *negative]
         return None
 

@@ -26,21 +26,16 @@ def trace(function: Callable[..., Any], role: str, layout: Layout, arguments: Se
     data = {argument.name: graph.named(argument.name, argument.shape, dtype) for argument in arguments}
     attempt = partial(_attempt, function, params, data)
     with snapshot(function).tracing():
-        output, typing = precision.without_narrowing(
-            partial(find_typing, attempt, role, arguments, layout.designs), role
-        )
+        typed = partial(find_typing, attempt, role, arguments, layout.designs)
+        output, typing = precision.without_narrowing(typed, role)
     (checked,), overruns = check_indices([output], params.values())
     centre = {params[name]: graph.constant(x, dtype) for name, x in layout.unflatten(layout.centre).items()}
 
-    faults = {
-        f"{name!r} is used as an index, but is not a whole number": graph.call(lambda x: x % 1 != 0, data[name])
-        for name, kind in typing.casts.items()
-        if kind is int
-    }
+    whole = {name: graph.call(lambda x: x % 1 != 0, data[name]) for name, kind in typing.casts.items() if kind is int}
+    faults = {f"{name!r} is used as an index, but is not a whole number": bad for name, bad in whole.items()}
     for name, support in ((argument.name, argument.support) for argument in arguments if argument.support):
-        faults[f"{name!r} is not {support.describe()}, as the model's response says"] = graph.call(
-            support.excludes, data[name]
-        )
+        message = f"{name!r} is not {support.describe()}, as the model's response says"
+        faults[message] = graph.call(support.excludes, data[name])
     for bad, culprits in overrun_faults(overruns, output, checked, centre):
         names = " or ".join(repr(name) for name, node in data.items() if node in culprits.inputs) or "a loop"
         message = (
@@ -48,9 +43,8 @@ def trace(function: Callable[..., Any], role: str, layout: Layout, arguments: Se
             "missing category as -1: make that NaN. To count from the end, write i % n; to skip an update, mode='drop'"
         )
         faults[message] = graph.call(jnp.logical_or, faults.get(message, bad), bad)
-    return Density(
-        repairs.repair([repairs.unless_given_up(checked)], params.values())[0], params, data, faults, arguments
-    )
+    (repaired,) = repairs.repair([repairs.unless_given_up(checked)], params.values())
+    return Density(repaired, params, data, faults, arguments)
 
 
 def _attempt(function: Function, params: Mapping[str, Node], data: Mapping[str, Node], typing: Typing) -> Node:

@@ -40,9 +40,8 @@ def tune(density: Density) -> Tuned | None:
         return None
     spans = density.spans()
     size = max(span.stop for span in spans.values())
-    return (size > _FEW_SCALARS and _tune(density, find_predictors(density), most=size - 1)) or _tune(
-        density, [], most=size
-    )
+    by_predictors = _tune(density, find_predictors(density), most=size - 1) if size > _FEW_SCALARS else None
+    return by_predictors or _tune(density, [], most=size)
 
 
 def _tune(density: Density, predictors: list[Predictor], most: int) -> Tuned | None:

@@ -194,9 +194,8 @@ def _average(
         return rule.extend(jax.vmap(derivative)(dict.fromkeys(responses, rule.nodes)))
 
     def of_outcome(index: jax.Array, responses: Row, score: jax.Array) -> jax.Array:
-        return features(
-            Local({**row, **responses}, score, lambda: everywhere(hessian)[index], partial(log_ratios, responses))
-        )
+        local = Local({**row, **responses}, score, lambda: everywhere(hessian)[index], partial(log_ratios, responses))
+        return features(local)
 
     scores = jnp.where(chances[:, None] == 0, 0.0, everywhere(score))
     values = jnp.where(chances[:, None] == 0, 0.0, jax.vmap(of_outcome)(jnp.arange(len(chances)), responses, scores))

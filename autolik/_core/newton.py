@@ -95,9 +95,8 @@ class _Newton(NamedTuple):
 
 
 def begin(point: NumpyOrJax) -> Search:
-    return Search(
-        point, np.zeros(point.shape, point.dtype), np.zeros(len(point), point.dtype), np.zeros(len(point), int)
-    )
+    zeros = partial(np.zeros, dtype=point.dtype)
+    return Search(point, zeros(point.shape), zeros(len(point)), np.zeros(len(point), int))
 
 
 def off_zero(point: NumpyOrJax) -> NumpyOrJax:
@@ -161,9 +160,8 @@ class _Solver(NamedTuple):
         finite = jnp.isfinite(once(found.value + total(score + total(curvature))))
         ratio = once(jnp.where(finite, self._merit(state, found.value, score), -np.inf))
         accepted = stepping & (ratio > 1e-4)
-        point, derivatives = jax.tree.map(
-            lambda new, kept: jnp.where(accepted | first, new, kept), (trial, found), (old.point, state.derivatives)
-        )
+        keep = partial(jnp.where, accepted | first)
+        point, derivatives = jax.tree.map(keep, (trial, found), (old.point, state.derivatives))
 
         score, curvature = once(self._in_steps(point, derivatives))
         natural = once(_natural_scale(score, curvature))

@@ -59,17 +59,15 @@ class Sheet(NamedTuple):
             if axis == "t":
                 function = jax.vmap(function, (along_datasets(inputs),), along_datasets(outputs), axis_size=self.width)
             else:
-                function = jax.vmap(
-                    function, ([0 if node in by_row else None for node in inputs],), axis_size=self.rows
-                )
+                along_rows = [0 if node in by_row else None for node in inputs]
+                function = jax.vmap(function, (along_rows,), axis_size=self.rows)
         return dict(zip(outputs, function([*by_row.values(), *by_dataset.values()]), strict=True))
 
     def weigh(self, values: Sequence[jax.Array], weight: jax.Array | None) -> Sequence[jax.Array]:
         """What `evaluate` gave, for each row of each dataset, times the row's weight."""
         shape = (self.width, self.rows)
-        return together(
-            [weighted(v if v.ndim == 2 else self.arrange(jnp.broadcast_to(v, shape)), weight) for v in values]
-        )
+        whole = [value if value.ndim == 2 else self.arrange(jnp.broadcast_to(value, shape)) for value in values]
+        return together([weighted(value, weight) for value in whole])
 
     def predict(self, design: jax.Array, coefficients: jax.Array) -> jax.Array:
         return jnp.einsum(f"{_datasets(design)}pn,pt->{self.order}", design, coefficients)

@@ -32,18 +32,16 @@ class Tile:
         self.likelihood, self._given = likelihood, given
         shape, columns = (given.width, given.height), given.own | given.shared
         factors = {name: jnp.broadcast_to(columns[name], shape) for name in (FREQUENCY, WEIGHTS) if name in columns}
-        own, shared = (
-            {name: c for name, c in group.items() if name not in factors} for group in (given.own, given.shared)
-        )
+        own = {name: column for name, column in given.own.items() if name not in factors}
+        shared = {name: column for name, column in given.shared.items() if name not in factors}
         rows, self._has_frequency = replace(given, own=own, shared=shared), FREQUENCY in factors
 
         missing = rows.each(lambda row: {name: jnp.isnan(value).any() for name, value in row.items()})
         missing |= {name: jnp.isnan(factor) for name, factor in factors.items()}
         present = None if rows.length is None else jnp.arange(rows.height) < rows.length[:, None]
         if likelihood.drop_missing:
-            present = reduce(
-                jnp.logical_and, [~gap for gap in missing.values()] + ([] if present is None else [present])
-            )
+            complete = ~reduce(jnp.logical_or, missing.values())
+            present = complete if present is None else present & complete
         if factors or present is not None:
             weight = reduce(jnp.multiply, factors.values(), jnp.ones(shape))
             weight = weight if present is None else jnp.where(present, weight, 0.0)

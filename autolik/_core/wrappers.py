@@ -93,9 +93,8 @@ class LeastSquares:
 
     def __call__(self, objective: Objective, tile: Tile, free: jax.Array) -> Objective:
         def term(alone: Tile, free: jax.Array) -> Term:
-            return Term(
-                lambda point: -(self.residuals(alone, point[None], free[None]) ** 2).sum() / 2, None, jax.jacfwd
-            )
+            residuals = partial(self.residuals, alone)
+            return Term(lambda point: -(residuals(point[None], free[None]) ** 2).sum() / 2, gradient=jax.jacfwd)
 
         def total(function: Callable[..., Any], *args: Any) -> Any:
             return tile.each_dataset(lambda alone, free, *args: function(term(alone, free), *args), free, *args)

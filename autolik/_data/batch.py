@@ -183,11 +183,8 @@ class Batch:
         for name, values in columns.items():
             rows = values.reshape(-1, *values.shape[2:])
             ends = np.cumsum(self.lengths)
-            own[name] = (
-                Ragged(rows, ends - self.lengths)
-                if self.ragged
-                else Stacked(rows.reshape(len(self), -1, *rows.shape[1:]))
-            )
+            shape = (len(self), -1, *rows.shape[1:])
+            own[name] = Ragged(rows, ends - self.lengths) if self.ragged else Stacked(rows.reshape(shape))
         return replace(self, own=own, shared={name: column for name, column in self.shared.items() if name not in own})
 
     def with_clusters(self, cluster: Any) -> "Batch":

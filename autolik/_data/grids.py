@@ -31,9 +31,7 @@ class Grid:
     def of_arrays(cls, inputs: Inputs) -> "Grid":
         """From columns with a leading dataset axis."""
         inputs = inputs.in_one_order(stacked=True)
-        arrays = {
-            name: column if is_dask(column) else np.asanyarray(plain(column)) for name, column in inputs.own.items()
-        }
+        arrays = {name: c if is_dask(c) else np.asanyarray(plain(c)) for name, c in inputs.own.items()}
         factors = [inputs.recipes[key].names[0] for key in (FREQUENCY, WEIGHTS) if key in inputs.recipes]
         own = {name: array for name, array in arrays.items() if array.ndim > (name in factors)}
         shapes = [array.shape[:2] for array in own.values()]
@@ -69,9 +67,8 @@ class Grid:
     def _read_clusters(self, batch: Batch, cluster: Any) -> Batch:
         assert self.dimensions and batch.read_clusters
         labels = self.dimensions.arrange(self.inputs.column(cluster) if isinstance(cluster, str) else cluster, CLUSTER)
-        return batch.read_clusters(
-            _flat(plain(labels), self.axes.shape, self.rows) if isinstance(labels, Labelled) else labels
-        )
+        flat = _flat(plain(labels), self.axes.shape, self.rows) if isinstance(labels, Labelled) else labels
+        return batch.read_clusters(flat)
 
 
 def cells(inputs: Inputs, shape: Shape, rows: int) -> Inputs:

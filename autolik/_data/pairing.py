@@ -42,11 +42,8 @@ def reordering(index: Any, wanted: Any, name: Any, other: Any) -> Ints | None:
         return found
     if len(index) > len(wanted) or ((found < 0).all() and (is_default(index) or is_default(wanted))):
         return None
-    cause = (
-        f"{called(name)} has none labelled {wanted[found < 0][0]}"
-        if (found < 0).any()
-        else "a label comes twice, so the order cannot be restored"
-    )
+    absent, twice = wanted[found < 0], "a label comes twice, so the order cannot be restored"
+    cause = f"{called(name)} has none labelled {absent[0]}" if len(absent) else twice
     raise ValueError(
         f"the rows of {called(other)} and {called(name)} have different labels: {cause}. "
         "Use .reindex() to pair them by label, or .to_numpy() to pair them by position"
@@ -63,9 +60,8 @@ def paired_datasets(own: Mapping[Any, Any], shared: Mapping[Any, Any]) -> tuple[
     lists = {name: column for name, column in rest.items() if isinstance(column, list | tuple) and column}
     if any(row_labels(parts[0]) is not None for parts in lists.values()) and len(set(map(len, lists.values()))) == 1:
         lead = next(({name: column} for name, column in columns.items() if row_labels(column) is not None), {})
-        datasets = [
-            _paired_with(dict(zip(lists, parts, strict=True)), lead) for parts in zip(*lists.values(), strict=True)
-        ]
+        each = (dict(zip(lists, parts, strict=True)) for parts in zip(*lists.values(), strict=True))
+        datasets = [_paired_with(columns, lead) for columns in each]
         rest |= {name: [dataset[name] for dataset in datasets] for name in lists}
     columns = rest | columns
     return {name: columns[name] for name in own}, {name: columns[name] for name in shared}

@@ -55,9 +55,8 @@ class Source:
         """All of the data, in this process."""
         source = replace(self, data=in_memory(self.data))
         batch, axes = source._read()
-        return watched(
-            batch, lambda: replace(source)._read()[0], [source.data, self.shared], self.wanted.required
-        ), axes
+        tables = [source.data, self.shared]
+        return watched(batch, lambda: replace(source)._read()[0], tables, self.wanted.required), axes
 
     def _read(self) -> tuple[Batch, Axes]:
         if self.dim is not None:

@@ -146,9 +146,8 @@ def read_numbers(column: Any, name: str) -> NDArray[Any]:
     """`as_numbers`, also for a series, a series of vectors, and a table that stands for a matrix."""
     values = in_memory(plain(column))
     if not isinstance(values, Mapping) and (names := column_names(values)):
-        return np.stack(
-            [read_numbers(_at(values, at), f"column {part!r} of {name}") for at, part in enumerate(names)], 1
-        )
+        parts = [read_numbers(_at(values, at), f"column {part!r} of {name}") for at, part in enumerate(names)]
+        return np.stack(parts, 1)
     if isinstance(values, np.ndarray) and is_listed(values):
         values = list(values)
     return as_numbers(values, name)

@@ -33,18 +33,15 @@ def censored(declaration: Declaration) -> Declaration:
         raise ValueError(f"censored() gives the response as 'low' and 'high', but the model already uses {taken[0]!r}")
     logpdf = _signed(partial(_censored_logpdf, declaration), declaration, "censored", add=("low", "high"), drop=name)
     start = partial(_censored_start, declaration) if callable(declaration.start) else declaration.start
-    return replace(
-        declaration, logpdf=logpdf, start=start, response={}, sample=None, logcdf=None, logsf=None, censored=True
-    )
+    return Declaration(logpdf, declaration.params, start, log_prior=declaration.log_prior, censored=True)
 
 
 def truncated(declaration: Declaration, low: Limit = -math.inf, high: Limit = math.inf) -> Declaration:
     """Condition on the response lying from `low` to `high`, ends included."""
     name, support = _scalar_response(declaration, "truncated()")
     limits = (_limit(declaration, "low", low), _limit(declaration, "high", high))
-    first, last = within(
-        support, -math.inf if isinstance(low, str) else low, math.inf if isinstance(high, str) else high
-    )
+    known = (-math.inf if isinstance(low, str) else low, math.inf if isinstance(high, str) else high)
+    first, last = within(support, *known)
     if not (first <= last if support.discrete else first < last):
         raise ValueError(f"no value of {name!r}, which is {support.describe()}, lies between low={low} and high={high}")
 
@@ -156,7 +153,6 @@ def _signed(function: Any, declaration: Declaration, kind: str, add: Sequence[st
     arguments = {name: default for name, default in _arguments(declaration).items() if name != drop}
     arguments |= dict.fromkeys(add, inspect.Parameter.empty)
     function.__name__ = f"{kind} {getattr(declaration.logpdf, '__name__', 'logpdf')}"
-    function.__signature__ = inspect.Signature(
-        [inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=value) for name, value in arguments.items()]
-    )
+    keyword = partial(inspect.Parameter, kind=inspect.Parameter.KEYWORD_ONLY)
+    function.__signature__ = inspect.Signature([keyword(name, default=value) for name, value in arguments.items()])
     return function

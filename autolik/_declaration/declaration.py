@@ -140,9 +140,8 @@ class Declaration:
         density = tracing.trace(self.logpdf, "logpdf", layout, columns)
         if self.censored:
             density = density.refusing("'low' is above 'high'", lambda row: row["low"] > row["high"])
-        prior = self.log_prior and tracing.trace(
-            by_name(self.log_prior, "log_prior", layout.names), "log_prior", layout
-        )
+        log_prior = self.log_prior and by_name(self.log_prior, "log_prior", layout.names)
+        prior = tracing.trace(log_prior, "log_prior", layout) if log_prior else None
         return Likelihood(layout, density, prior, self.joint)
 
     def is_still(self, traced: Likelihood, columns: Columns) -> bool:

@@ -94,10 +94,6 @@ class Response:
             return {self.names[0]: ()}
         row: Any = {name: np.zeros(shape) for name, shape in covariates.row_shapes.items()}
         with own_settings():
-            drawn = jax.eval_shape(
-                partial(self.draw, columns=self.declaration.columns(covariates)),
-                jax.random.key(0),
-                layout.unflatten(layout.centre),
-                row,
-            )
+            draw = partial(self.draw, columns=self.declaration.columns(covariates))
+            drawn = jax.eval_shape(draw, jax.random.key(0), layout.unflatten(layout.centre), row)
         return {name: value.shape for name, value in drawn.items()}

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from itertools import pairwise, product
+from itertools import product
 from typing import TYPE_CHECKING, Any
 
 import dask.array as da
@@ -11,6 +11,7 @@ from dask.base import compute
 from dask.delayed import delayed
 from numpy.typing import NDArray
 
+from autolik._arrays import spans_of
 from autolik._data.axes import Axes
 from autolik._data.batch import Batch
 from autolik._data.grids import Grid, cells
@@ -37,9 +38,7 @@ class ChunkedGrid:
         self.axes = grid.axes
         chunks, parts = _chunked(grid)
         self._counts = tuple(map(len, chunks))
-        self._blocks: list[Block] = list(
-            product(*([slice(*ends) for ends in pairwise(np.cumsum([0, *sizes]).tolist())] for sizes in chunks))
-        )
+        self._blocks: list[Block] = list(product(*map(spans_of, chunks)))
         shared = {name: plain(c) if is_dask(c) else c for name, c in grid.inputs.shared.items()}
         empty = {
             name: Labelled(np.empty((0, grid.rows, *column.values.shape[len(chunks) + 1 :])), column.labels)

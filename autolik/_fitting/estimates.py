@@ -143,9 +143,8 @@ def finished(problem: Problem, found: Estimates, unit: Floats) -> Estimates:
         inverse = np.linalg.inv(np.where(regular, jacobian, np.eye(layout.size)))
         information = np.where(regular, inverse.mT @ information @ inverse, np.nan)
         on_bound = (found.estimate == layout.box.low) | (found.estimate == layout.box.high)
-        no_estimate, no_error = (
-            ((jacobian != 0) & mask[:, None]).any(2) for mask in (no_estimate, no_error & ~on_bound)
-        )
+        masks = (no_estimate, no_error & ~on_bound)
+        no_estimate, no_error = (((jacobian != 0) & mask[:, None]).any(2) for mask in masks)
         no_error |= problem.free & (diagonal(covariance) == 0)
         # A share of nothing, in a simplex, is unidentified but concerns no weight.
         status = np.where((status == Status.SINGULAR) & ~no_estimate.any(1), np.int8(Status.BOUNDARY), status)

@@ -55,9 +55,8 @@ def firth(problem: Problem, plain: Estimates, start: Floats) -> Estimates:
     """Solve the adjusted score equation, from the plain estimates where those exist."""
     response = response_for(problem, "firth=True")
     regular = (plain.status == Status.CONVERGED)[:, None]
-    point, solved, steps = find_root(
-        problem, _AdjustedScore(response), [np.where(regular, plain.estimate, start), start], plain.free
-    )
+    starts = [np.where(regular, plain.estimate, start), start]
+    point, solved, steps = find_root(problem, _AdjustedScore(response), starts, plain.free)
     expected = information(problem, point, plain.free, expectation(response))
     if len(point) == 1 and expected.objection[0] and plain.status[0] in (Status.CONVERGED, Status.NONREGULAR):
         raise ValueError(f"firth=True does not apply: {expected.objection[0]}")

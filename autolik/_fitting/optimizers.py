@@ -65,7 +65,6 @@ def single_precision(problem: Problem, start: Floats, record: Record | None) -> 
 
 
 def other_curvature(wrap: Callable[..., Objective], problem: Problem, start: Floats, record: Record | None) -> Search:
-    near = iterate(
-        problem.wrapped(wrap, costly=True), begin(start), _MOST_APPROACH_STEPS, record, tolerance=1e-3, patient=True
-    )
+    other = problem.wrapped(wrap, costly=True)
+    near = iterate(other, begin(start), _MOST_APPROACH_STEPS, record, tolerance=1e-3, patient=True)
     return begin(near.search.point)._replace(steps=near.search.steps)

@@ -32,11 +32,8 @@ def rescue(problem: Problem, start: Floats, stopped: Floats, *, poles_stand: boo
         # A maximum that only another start led to is often one of several.
         if len(lucky := some[estimates.status[some] == Status.CONVERGED]):
             search = partial(pursue, rounds=_ROUNDS_ALONE)
-            put(
-                estimates,
-                lucky,
-                restart(problem[lucky], estimates.last[lucky], take(estimates, lucky), _RESTARTS, search),
-            )
+            found = take(estimates, lucky)
+            put(estimates, lucky, restart(problem[lucky], found.last, found, _RESTARTS, search))
     return estimates
 
 
@@ -53,9 +50,8 @@ def _try_elsewhere(problem: Problem, start: Floats, first: Estimates) -> Estimat
     """Search again from other starts. The highest result stands, but any maximum is preferred to a pole."""
     tries = _race(problem, start, first)
     leader, pole = (_best(tries, len(problem), among) for among in (~tries.unbounded, tries.unbounded))
-    on_top = ~tries.unbounded[pole] | (
-        (tries.merit[leader] > tries.merit[pole] - _CLEARLY) & (tries.noise[leader] < _CLEARLY)
-    )
+    level = (tries.merit[leader] > tries.merit[pole] - _CLEARLY) & (tries.noise[leader] < _CLEARLY)
+    on_top = ~tries.unbounded[pole] | level
     stuck = on_top & (tries.status[leader] == Status.NOT_CONVERGED)
     if stuck.any():
         put(tries, leader[stuck], examine(problem[stuck], take(tries, leader[stuck])))

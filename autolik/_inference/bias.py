@@ -24,11 +24,8 @@ def cox_snell(problem: Problem, estimates: Estimates) -> tuple[Estimates, Floats
     step = adjustment(average(problem, point, found.root, scheme, with_trace)[0])
     point = point + np.einsum("dij,dj->di", found.root, step)
     inside = problem.layout.contains(point).all(1)
-    objection = np.select(
-        [~regular, found.objection != "", ~inside],
-        ["the fit has not converged", found.objection, "the correction leaves a domain"],
-        "",
-    )
+    objection = np.where((found.objection == "") & ~inside, "the correction leaves a domain", found.objection)
+    objection = np.where(regular, objection, "the fit has not converged")
     lost = (objection != "")[:, None] & estimates.free
     point = np.where(lost, estimates.estimate, point)
     loglik = np.where(objection == "", problem.evaluate(point, 0), np.nan)

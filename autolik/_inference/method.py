@@ -30,9 +30,8 @@ class Method(NamedTuple):
     def criteria(self, estimates: Estimates) -> dict[str, Floats]:
         """-2 loglik + c k for k free parameters, where c is 2 (Akaike, 1974) or log n (Schwarz, 1978)."""
         costs = {"aic": np.array(2.0), "bic": np.log(np.maximum(estimates.n, 1e-300))}
-        return {
-            name: self.unless_weighted(c * estimates.free.sum(1) - 2 * estimates.loglik) for name, c in costs.items()
-        }
+        deviance, count = self.unless_weighted(-2 * estimates.loglik), estimates.free.sum(1)
+        return {name: cost * count + deviance for name, cost in costs.items()}
 
     def require_independent_rows(self, feature: str) -> None:
         if self.covariance == "clustered":

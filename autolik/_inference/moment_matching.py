@@ -31,9 +31,8 @@ class _MomentGaps:
         spread = jnp.sqrt(share @ (observed - mean) ** 2)
 
         def powers(y: jax.Array) -> jax.Array:  # of the standardised response: the same equations, with no cancellation
-            return jnp.stack(
-                [((y - mean) / jnp.where(spread > 0, spread, 1.0)) ** (k + 1) for k in range(self.orders)], -1
-            )
+            standard = (y - mean) / jnp.where(spread > 0, spread, 1.0)
+            return jnp.stack([standard ** (k + 1) for k in range(self.orders)], -1)
 
         def features(local: Local) -> jax.Array:
             return powers(local.row[name])
@@ -50,7 +49,6 @@ def match_moments(problem: Problem, estimates: Estimates) -> Floats:
         raise ValueError("the method of moments needs a model with a scalar response and no covariates")
     start = np.where((estimates.status < Status.BAD_START)[:, None], estimates.last, np.nan)
     other = np.where(estimates.free & ~np.isnan(start), problem.layout.centre, start)
-    point, solved, _ = find_root(
-        problem, _MomentGaps(response, int(estimates.free[0].sum())), [start, other], estimates.free
-    )
+    gaps = _MomentGaps(response, int(estimates.free[0].sum()))
+    point, solved, _ = find_root(problem, gaps, [start, other], estimates.free)
     return np.where(solved[:, None], point, np.nan)

@@ -93,9 +93,8 @@ def _limits(plan: Bootstrap, datasets: Ints, outputs: Outputs, level: float) -> 
 
     def of_some(entries: Ints) -> tuple[Floats, Mask, Mask]:
         values = outputs.values(points, datasets[each], entries)
-        centre, nudged, off_edge = (
-            outputs.values(fits.last + step * moved, datasets, entries) for moved in (False, fits.free, edge)
-        )
+        nearby = (fits.last + step * moved for moved in (False, fits.free, edge))
+        centre, nudged, off_edge = (outputs.values(point, datasets, entries) for point in nearby)
         if np.isnan(values[away]).any():  # infinities have met, as in inf - inf. Look along the search's own path
             last, onward = (outputs.values(at, datasets[each[away]], entries) for at in (refits.last[away], further))
             regular = np.where(runaway.any(1)[:, None], np.nan, values).reshape(count, -1, len(entries))
@@ -112,11 +111,8 @@ def _limits(plan: Bootstrap, datasets: Ints, outputs: Outputs, level: float) -> 
     few_units = (units**-units > (1 - level) / 2) & np.isfinite(ends).any((1, 2))
     failed = np.bincount(each[np.isnan(refits.shown).any(1) & ~runaway.any(1)], minlength=count)
     ends = np.where((on_edge | no_spread | few_units[:, None])[:, None], np.nan, ends)
-    return (
-        ends,
-        failed,
-        {AT_EDGE: on_edge.any(1), _FEW_UNITS: few_units, _NO_SPREAD: (no_spread & ~on_edge).any(1) & ~few_units},
-    )
+    only_no_spread = (no_spread & ~on_edge).any(1) & ~few_units
+    return ends, failed, {AT_EDGE: on_edge.any(1), _FEW_UNITS: few_units, _NO_SPREAD: only_no_spread}
 
 
 def _percentiles(values: Floats, level: float) -> Floats:

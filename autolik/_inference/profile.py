@@ -83,9 +83,8 @@ def _parameter_limits(maximum: Maximum, wanted: Mask, level: float) -> tuple[Flo
     datasets, entry = np.tile(np.nonzero(wanted), 2)
     side = np.repeat([-1, 1], wanted.sum())
     groups = in_groups(np.arange(len(side)), maximum.refits_at_once)
-    limits, points = join(
-        *(_parameter_ends(maximum[datasets[at]], layout, entry[at], side[at], level) for at in groups)
-    )
+    ends = [_parameter_ends(maximum[datasets[at]], layout, entry[at], side[at], level) for at in groups]
+    limits, points = join(*ends)
     return limits.reshape(2, -1), points.reshape(2, -1, layout.size)
 
 
@@ -100,9 +99,8 @@ def _parameter_ends(maximum: Maximum, layout: Layout, entry: Ints, side: Ints, l
     def visit(some: Ints, distance: Floats, start: Floats) -> _Visit:
         value = Box(line.low[some], line.high[some]).move(origin[some], side[some] * distance)
         start = np.where(held[some], value[:, None], start)
-        return _visit(
-            maximise(problem[some], layout, start, fits.free[some] & ~held[some]), fits.objective[some], value
-        )
+        found = maximise(problem[some], layout, start, fits.free[some] & ~held[some])
+        return _visit(found, fits.objective[some], value)
 
     variance, slope = fits.covariance[searches, entry, entry], line.slope(origin)
     regular = ~fits.no_error[searches, entry]
@@ -169,9 +167,8 @@ def _quantity_ends(whole: Maximum, quantity: Quantity, layout: Layout, pull: Pul
     paths = _Paths(start, tangent, step, np.zeros(len(side), bool), 8 * step, inflation)
     value, is_open, _ = _search(problem, visit, paths, wanted, level)
     # A quantity that comes to rest behind its target has reached the end of its own range.
-    at_rest = (abs(value - target) > abs(target - origin) / 2) & (
-        side * value > furthest - 1e-3 * np.minimum(step, 1 + abs(value))
-    )
+    behind = abs(value - target) > abs(target - origin) / 2
+    at_rest = behind & (side * value > furthest - 1e-3 * np.minimum(step, 1 + abs(value)))
     return np.where(is_open & ~at_rest, side * np.inf, np.where(answerable & ~wanted, origin, value)).reshape(2, -1)
 
 

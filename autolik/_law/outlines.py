@@ -233,9 +233,8 @@ class _Formula:
             case "exp", terms:
                 return terms
             case ("div", [_, Node(op="add") as base]) | ("pow", [Node(op="add") as base, _]):  # as in a Lorentzian
-                return (
-                    [graph.call(lambda x: -jnp.log(abs(x)), base)] if any(map(_is_square, graph.walk([base]))) else []
-                )
+                peaked = any(map(_is_square, graph.walk([base])))
+                return [graph.call(lambda x: -jnp.log(abs(x)), base)] if peaked else []
         return []
 
     def _varies(self, node: Node) -> bool:

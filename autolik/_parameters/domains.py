@@ -235,9 +235,8 @@ class Covariance(Tied):
         for j in range(self.shape[0]):
             column, pivot = rest[..., j], rest[..., j, j, None]
             factor = column / xp.where(column == 0, 1.0, pivot)
-            unit = (
-                xp.where(np.diag(held), xp.sqrt(abs(xp.linalg.diagonal(rest) * pivot)), pivot) if self.held else pivot
-            )
+            spread = xp.sqrt(abs(xp.linalg.diagonal(rest) * pivot)) if self.held else pivot
+            unit = xp.where(np.diag(held), spread, pivot)
             done = (column == 0) | (rows < j)  # above the pivot, only rounding errors are left
             columns.append(xp.where(rows == j, pivot, column / xp.where(done, 1.0, unit)))
             rest = rest - factor[..., :, None] * column[..., None, :]
@@ -261,9 +260,8 @@ class Covariance(Tied):
             below = np.diag(held) & (rows > j)
             outside = outside | (pivot.real < -_ROUNDING * given[..., j, j, None].real)
             product = xp.linalg.diagonal(rest) * pivot
-            unit = xp.where(
-                below, xp.sqrt(xp.where(below & (product.real > 0), product, 1.0)) * (product.real > 0), pivot
-            )
+            root = xp.sqrt(xp.where(below & (product.real > 0), product, 1.0)) * (product.real > 0)
+            unit = xp.where(below, root, pivot)
             column = xp.where(rows == j, pivot, xp.where(held[j], rest[..., j], given[..., j] * unit)) * (rows >= j)
             matrix = matrix + (column / xp.where(pivot == 0, 1.0, pivot))[..., :, None] * column[..., None, :]
         matrix = xp.where(outside[..., None], np.nan, xp.where(held, given, matrix))

@@ -143,9 +143,8 @@ class Layout:
     def from_box(self, point: NumpyOrJax) -> NumpyOrJax:
         if not self.tied:
             return point
-        return _join(
-            [d.flatten(d.from_box(point[..., at])) if name in self.tied else point[..., at] for name, d, at in self]
-        )
+        parts = [(name in self.tied, domain, point[..., span]) for name, domain, span in self]
+        return _join([domain.flatten(domain.from_box(part)) if tied else part for tied, domain, part in parts])
 
     def value(self, name: str, coordinates: NumpyOrJax) -> NumpyOrJax:
         """One parameter's value at its own box coordinates. NaN where an untied parameter has left its domain."""

@@ -64,9 +64,8 @@ class Bounds(NamedTuple):
         singular = "the information is singular, so these observations cannot identify all the parameters"
         objections = np.where((found.objection == "") & found.singular & inverse, singular, found.objection)
         refuse_or_warn(objections, "the Cramér-Rao bound does not apply", alone=not (batched or lenient))
-        matrix, root = (
-            np.where((objections == "")[:, None, None], part, np.nan) for part in (found.matrix, found.root)
-        )
+        applies = (objections == "")[:, None, None]
+        matrix, root = (np.where(applies, part, np.nan) for part in (found.matrix, found.root))
         return cls(truth.layout, point, found._replace(matrix=matrix, root=root), batched)
 
     def matrix(self) -> tuple[Floats, Floats]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -44,9 +45,8 @@ def design(response: Response, n: Any, data: Any) -> Problem:
     shapes = response.shapes(layout, batch)
     # A count of 0 has mass, so it must bring the guards that it needs. A lone real number has none.
     inside = {n: np.clip(0, d.low, d.high) if d.discrete else interior(d) for n, d in declaration.response.items()}
-    blanks = {
-        name: np.broadcast_to(float(inside.get(name, 0)), (batch.lengths[0], *shape)) for name, shape in shapes.items()
-    }
+    rows = batch.lengths[0]
+    blanks = {name: np.broadcast_to(float(inside.get(name, 0)), (rows, *shape)) for name, shape in shapes.items()}
     own = {name: column for name, column in batch.own.items() if name not in blanks}
     if gaps := [name for name in own if np.isnan(batch.column(name)).any()]:
         raise ValueError(f"the covariate {gaps[0]!r} has a missing value")
@@ -96,9 +96,8 @@ class _Draws(NamedTuple):
 def _by_sampler(tile: Tile, point: jax.Array, key_data: jax.Array, *, response: Response, count: int) -> Any:
     def of_cell(row: Row, point: jax.Array, key_data: jax.Array) -> dict[str, jax.Array]:
         params = tile.likelihood.layout.unflatten(point)
-        return jax.vmap(lambda key: response.draw(key, params, row, tile.likelihood.density.arguments))(
-            jax.random.split(as_key(key_data), count)
-        )
+        draw = partial(response.draw, params=params, row=row, columns=tile.likelihood.density.arguments)
+        return jax.vmap(draw)(jax.random.split(as_key(key_data), count))
 
     return _Draws(jax.vmap(of_cell)(tile.rows.first(), point, key_data), tile.n > 0)
 
@@ -168,12 +167,8 @@ def simulate(
         rows = int(problem.batch.lengths[0])
         cells = replace(problem, batch=problem.batch.copies(count).cells())
         drawn = draw(cells, response, np.repeat(point, rows, 0), each, rng, free)
-        found = {
-            name: values.reshape(count, rows, *values.shape[1:])
-            .swapaxes(1, 2)
-            .reshape(count * each, rows, *values.shape[2:])
-            for name, values in drawn.items()
-        }
+        by_point = {name: values.reshape(count, rows, *values.shape[1:]) for name, values in drawn.items()}
+        found = {name: part.swapaxes(1, 2).reshape(-1, rows, *part.shape[3:]) for name, part in by_point.items()}
     return found
 
 

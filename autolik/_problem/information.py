@@ -87,9 +87,8 @@ def information(problem: Problem, point: Floats, free: Mask, scheme: Scheme, see
         ],
         "",
     )
-    return Information(
-        found.square, root, singular, spread / diagonal(found.square) + (found.error / found.n)[:, None], objection
-    )
+    error = spread / diagonal(found.square) + (found.error / found.n)[:, None]
+    return Information(found.square, root, singular, error, objection)
 
 
 def _has_mean(found: Moments, slack: float) -> Mask:

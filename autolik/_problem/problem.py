@@ -52,11 +52,8 @@ class Problem:
         if missing not in ("raise", "drop"):
             raise ValueError(f"missing must be 'raise' or 'drop', not {missing!r}")
         problem = cls(declaration, declaration.layout(batch), batch, missing == "drop", checksums=Checksums(batch))
-        asked = {
-            "frequency": FREQUENCY in batch.row_shapes,
-            "weights": problem.weighted,
-            "missing='drop'": missing == "drop",
-        }
+        counted, drops = FREQUENCY in batch.row_shapes, problem.drop_missing
+        asked = {"frequency": counted, "weights": problem.weighted, "missing='drop'": drops}
         for feature in filter(asked.get, asked):
             declaration.require_rows(feature)
         return problem

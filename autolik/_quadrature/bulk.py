@@ -43,9 +43,8 @@ def climb(density: Integrand, hints: Array, scans: int) -> Bulk:
     points, raw = _scan(density, hints, scans)
     values = finite_or_nothing(raw)
     mode, peak = points[jnp.argmax(values)], jnp.max(values)
-    inside = jnp.stack(
-        [points.min(where=values > -jnp.inf, initial=mode), points.max(where=values > -jnp.inf, initial=mode)]
-    )
+    valid = values > -jnp.inf
+    inside = jnp.stack([points.min(where=valid, initial=mode), points.max(where=valid, initial=mode)])
     bracket = _neighbours(points, mode, mode)
 
     # A density that climbs until it overflows has no integral; a pole at zero, an end or a hint may have one.
@@ -59,13 +58,10 @@ def climb(density: Integrand, hints: Array, scans: int) -> Bulk:
         at_flanks, at_edges = density.log_values(jnp.concatenate([flanks, edges])).reshape(2, 2)
         inside, outside = jnp.where(at_edges > -jnp.inf, jnp.stack([edges, outside]), jnp.stack([inside, edges]))
         row = jnp.stack([bracket[0], flanks[0], mode, flanks[1], bracket[1]])
-        left, mode, right = jnp.where(
-            at_flanks.max() > peak, jnp.where(at_flanks[0] > at_flanks[1], row[:3], row[2:]), row[1:4]
-        )
-        return (mode, jnp.maximum(peak, at_flanks.max()), jnp.stack([left, right]), inside, outside), (
-            flanks,
-            at_flanks,
-        )
+        uphill = jnp.where(at_flanks[0] > at_flanks[1], row[:3], row[2:])
+        left, mode, right = jnp.where(at_flanks.max() > peak, uphill, row[1:4])
+        state = (mode, jnp.maximum(peak, at_flanks.max()), jnp.stack([left, right]), inside, outside)
+        return state, (flanks, at_flanks)
 
     start: tuple[Array, ...] = (mode, peak, bracket, inside, _neighbours(points, inside[0], inside[1]))
     (mode, peak, _, inside, outside), (flanks, at_flanks) = lax.scan(bisect, start, length=_BISECTIONS)

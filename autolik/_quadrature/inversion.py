@@ -41,9 +41,8 @@ def quantile(outline: Outline, low: ArrayLike, high: ArrayLike, u: ArrayLike, *,
         log_masses = density.log_values(listed)
         y, log_mass = listed[_choose(softmax(log_masses), u.ravel())[0]], logsumexp(log_masses)
     found = jnp.isfinite(log_mass)
-    return Quantiles(
-        jnp.where(found & (u >= 0) & (u <= 1), y.reshape(u.shape), jnp.nan), jnp.where(found, log_mass, jnp.nan)
-    )
+    values = jnp.where(found & (u >= 0) & (u <= 1), y.reshape(u.shape), jnp.nan)
+    return Quantiles(values, jnp.where(found, log_mass, jnp.nan))
 
 
 def _from_partition(parts: Partition, u: Array) -> tuple[Array, Array]:

@@ -52,9 +52,8 @@ def misses_a_root(outline: Outline, parts: Partition, shares: Array) -> Array:
     nodes, roots = parts.samples.nodes, parts.roots
     values = jax.vmap(detach(outline.switches))(nodes)
     clear = (shares > 0) & ~(abs(nodes[..., None] - roots.at) <= _BLURRED * abs(roots.at)).any(axis=-1)
-    missed = ((values < 0).any(axis=1, where=clear[..., None]) & (values > 0).any(axis=1, where=clear[..., None])).any(
-        0
-    )
+    negative, positive = ((sign * values > 0).any(axis=1, where=clear[..., None]) for sign in (-1, 1))
+    missed = (negative & positive).any(axis=0)
     nodes_move = (~jnp.isnan(roots.at) & (roots.switch < outline.moving)).any()
     return missed[: outline.moving].any() | (nodes_move & missed.any())
 

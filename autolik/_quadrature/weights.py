@@ -143,8 +143,5 @@ def few_integers(low: object, high: object) -> Array | None:
 
 def _pack(nodes: Array, log_weights: Array, used: Array, error: Array) -> tuple[Array, Array, Array]:
     nodes, log_weights, used = nodes.ravel(), log_weights.ravel(), used.ravel()
-    return (
-        jnp.where(used, nodes, nodes[jnp.argmax(used)]),
-        jnp.where(used, log_weights, -jnp.inf),
-        jnp.where(used.any() & ~jnp.isnan(error), error, jnp.inf),
-    )
+    error = jnp.where(used.any() & ~jnp.isnan(error), error, jnp.inf)
+    return jnp.where(used, nodes, nodes[jnp.argmax(used)]), jnp.where(used, log_weights, -jnp.inf), error

@@ -94,9 +94,8 @@ def _choose(
 
 
 def _two_spellings(name: str, shape: Shape, axes: Axes) -> str:
-    labelled = (
-        f"xr.DataArray({name}, dims=[{', '.join(map(repr, axes.labels))}{', ...' * (len(shape) > len(axes.shape))}])"
-    )
+    dims = ", ".join(map(repr, axes.labels)) + ", ..." * (len(shape) > len(axes.shape))
+    labelled = f"xr.DataArray({name}, dims=[{dims}])"
     if len(axes.shape) == 1 and len(shape) < 3 and not next(iter(axes.labels.values())).dtype.names:
         labelled = f"pd.{'Series' if len(shape) == 1 else 'DataFrame'}({name}, index=fits.index)"
     return (

@@ -43,9 +43,8 @@ def on_axes(axes: Axes, variables: Mapping[Any, tuple[Sequence[Any], Any]], coor
     new = {name: f"{name}_" for name in (*variables, *coords)}
     frame = frame.rename({name: new[name] for name in new if name in frame.coords})
     leading = [new.get(name, name) for name in axes.labels]
-    return frame.assign({name: ((*leading, *dims), part) for name, (dims, part) in variables.items()}).assign_coords(
-        coords
-    )
+    results = {name: ((*leading, *dims), part) for name, (dims, part) in variables.items()}
+    return frame.assign(results).assign_coords(coords)
 
 
 def fit_frame(estimates: Estimates, layout: Layout, method: Method, axes: Axes) -> "pd.DataFrame":

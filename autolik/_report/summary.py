@@ -37,13 +37,8 @@ class _Entries(NamedTuple):
         for name, domain, span in reversed(list(layout)):
             if isinstance(domain, Simplex):
                 variance = domain.variances(estimates.masked(estimates.covariance)[:, span, span])[:, -1]
-                last = [
-                    domain.unflatten(shown[:, span])[:, -1],
-                    np.sqrt(variance),
-                    estimates.free[:, span].any(1),
-                    0,
-                    1,
-                ]
+                weight, free = domain.unflatten(shown[:, span])[:, -1], estimates.free[:, span].any(1)
+                last = [weight, np.sqrt(variance), free, 0, 1]
                 arrays = [np.insert(array, span.stop, new, -1) for array, new in zip(arrays, last, strict=True)]
                 labels.insert(span.stop, layout.label(name, (span.stop - span.start,)))
         return cls(labels, *arrays)
@@ -77,14 +72,11 @@ def summarise_batch(estimates: Estimates, layout: Layout, axes: Axes, notes: Seq
         notes = [*notes, "explain() says what went wrong."]
     if count * size <= _MOST_ROWS:
         keys = axes.keys()
-        rows = [
-            [
-                *(str(key[i // size]) for key in keys.values()),
-                *row,
-                str(STATUS_NAMES[estimates.status[i // size]]),
-            ]
-            for i, row in enumerate(_rows(entries))
-        ]
+        labels, statuses = (
+            [[str(key[i]) for key in keys.values()] for i in range(count)],
+            STATUS_NAMES[estimates.status],
+        )
+        rows = [[*labels[i // size], *row, str(statuses[i // size])] for i, row in enumerate(_rows(entries))]
         return Table.of(title, [*keys, *_HEADER, "status"], rows, notes)
 
     values, errors = entries.values, entries.errors

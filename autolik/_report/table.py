@@ -1,5 +1,6 @@
 """Tables that read well both in a terminal and in a notebook."""
 
+import operator
 from collections.abc import Callable, Sequence
 from html import escape
 from typing import Any, Self
@@ -15,12 +16,8 @@ class Table(str):
         cells = [list(header), *([_cell(value) for value in row] for row in rows)]
         is_text = [isinstance(value, str) for value in (rows[0] if rows else header)]
         widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-        lines = [
-            "  ".join(
-                c.ljust(w) if text else c.rjust(w) for c, w, text in zip(row, widths, is_text, strict=True)
-            ).rstrip()
-            for row in cells
-        ]
+        pads = [str.ljust if text else str.rjust for text in is_text]
+        lines = ["  ".join(map(operator.call, pads, row, widths)).rstrip() for row in cells]
         table = cls("\n".join([title, "", *lines, *([""] if notes else []), *notes]))
 
         def line(row: Sequence[str], tag: str) -> str:

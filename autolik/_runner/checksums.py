@@ -31,9 +31,8 @@ class Checksums:
     def note(self, part: Batch, datasets: Ints, read: Mapping[str, NDArray[Any]]) -> None:
         """`read` has the columns of these datasets of some part of the batch."""
         wanted = self._shared is None and len(self.batch) > 1
-        if wanted and all(
-            name in read and part.own[name].values is column.values for name, column in self._columns.items()
-        ):
+        ours = (name in read and part.own[name].values is column.values for name, column in self._columns.items())
+        if wanted and all(ours):
             datasets = datasets if part.origin is None else part.origin[datasets]
             if (self._block_of[datasets] < 0).any():
                 self._add(datasets, _digests(read[name] for name in self._columns))
@@ -48,9 +47,8 @@ class Checksums:
         self.batch.release()
 
     def hold_for(self, part: Batch) -> bool:
-        blocks = (
-            self._blocks if part.origin is None else [self._blocks[i] for i in np.unique(self._block_of[part.origin])]
-        )
+        held = range(len(self._blocks)) if part.origin is None else np.unique(self._block_of[part.origin]).tolist()
+        blocks = [self._blocks[i] for i in held]
         same = all(self._read(datasets) == digests for datasets, digests in blocks)
         return same and _digests(self.batch.shared.values()) == self._shared
 
@@ -75,11 +73,8 @@ def _pieces(array: NDArray[Any]) -> list[NDArray[Any]]:
     """Small enough to copy, where their values are not side by side."""
     if array.size <= _VALUES_AT_ONCE:
         return [array]
-    return (
-        _pieces(array[0])
-        if len(array) == 1
-        else np.array_split(array, min(len(array), -(-array.size // _VALUES_AT_ONCE)))
-    )
+    count = min(len(array), -(-array.size // _VALUES_AT_ONCE))
+    return _pieces(array[0]) if len(array) == 1 else np.array_split(array, count)
 
 
 def _digest(array: NDArray[Any]) -> int:

@@ -95,9 +95,8 @@ class _Program:
 
     def over(self, batch: Batch, args: Any, narrow: bool, checksums: Checksums | None) -> Any:
         results, read = _Results(len(batch)), 0
-        blocks = [
-            (tiling, block) for tiling, some in plan(batch, self._likelihood, narrow) for block in _blocks(tiling, some)
-        ]
+        tilings = plan(batch, self._likelihood, narrow)
+        blocks = [(tiling, block) for tiling, some in tilings for block in _blocks(tiling, some)]
         jobs = list(zip(blocks, cycle(workers.devices()), strict=False))
 
         def work(job: tuple[tuple[Tiling, Ints], Any]) -> Ints:
@@ -124,17 +123,13 @@ class _Program:
         small = (batch.lengths if tiling.padded else None, args)
         with stage() as room, own_settings():
             read = {name: c.read(filled, lengths) for name, c in batch.own.items() if not isinstance(c, Resident)}
-            own: Any = {
-                name: column.block(filled, size, tiling.rows)
-                if isinstance(column, Resident)
-                else room.place(read[name], size, tiling.rows)
-                for name, column in batch.own.items()
+            own: Any = {name: room.place(values, size, tiling.rows) for name, values in read.items()}
+            own |= {
+                name: c.block(filled, size, tiling.rows) for name, c in batch.own.items() if isinstance(c, Resident)
             }
             if checksums:
                 checksums.note(batch, filled, read)
-            shared: Any = {
-                name: room.place(c[None, : tiling.rows], 1, tiling.rows)[0] for name, c in batch.shared.items()
-            }
+            shared: Any = {n: room.place(c[None, : tiling.rows], 1, tiling.rows)[0] for n, c in batch.shared.items()}
             packed = room.place(pack([leaf[at] for leaf in jax.tree.leaves(small)] or [lengths], np), size)
             block = Rows(own, shared, tiling.width, tiling.rows, tiling.chunk)
             call = (tiles, block, Packing.of(small), packed)

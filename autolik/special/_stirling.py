@@ -49,9 +49,8 @@ def trigamma(x: Array) -> Array:
     """The derivative of `digamma`, which is ``inf`` at the poles."""
     reduced = _reduce(x)
     inverse_square = reduced.inverse_z * reduced.inverse_z
-    series = reduced.inverse_z + inverse_square * (
-        0.5 + reduced.inverse_z * polynomial(_TRIGAMMA_SERIES, inverse_square)
-    )
+    rest = 0.5 + reduced.inverse_z * polynomial(_TRIGAMMA_SERIES, inverse_square)
+    series = reduced.inverse_z + inverse_square * rest
     # Subtracting before dividing makes a tiny x overflow to inf, not to inf - inf.
     numerator = reduced.product_slope * reduced.product_slope - reduced.product * reduced.product_curvature
     value = series + numerator * reduced.inverse_product * reduced.inverse_product

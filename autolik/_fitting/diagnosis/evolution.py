@@ -26,9 +26,8 @@ def evolve(problem: Problem, point: Floats, widths: Floats) -> tuple[Floats, Mas
     for run in range(_MOST_RUNS):
         if not len(left := np.flatnonzero(~settled)):
             break
-        point[left], reached, level = _run(
-            problem[left], point[left], value[left], widths[left] * 0.01 ** min(run, 1), rng.spawn(1)[0]
-        )
+        spread = widths[left] * 0.01 ** min(run, 1)
+        point[left], reached, level = _run(problem[left], point[left], value[left], spread, rng.spawn(1)[0])
         settled[left], value[left] = reached - value[left] < 100 * level, reached
     return point, settled
 

@@ -147,9 +147,8 @@ def _leading_coordinates(here: Quadratic) -> Mask:
     """One coordinate for each direction of little or no curvature, such that holding them pins those directions."""
     weak = np.where(here.null.any(1, keepdims=True), here.null, abs(here.eigenvalues) < limit.WEAK)
     # Several columns of the basis can share one such direction.
-    vectors, lengths, _ = np.linalg.svd(
-        np.nan_to_num(here.basis * here.scale[..., None] * weak[:, None], posinf=0, neginf=0)
-    )
+    scaled = here.basis * here.scale[..., None] * weak[:, None]
+    vectors, lengths, _ = np.linalg.svd(np.nan_to_num(scaled, posinf=0, neginf=0))
     weak = lengths**2 > 1 / limit.WEAK
     directions, datasets = vectors * weak[:, None], np.arange(len(weak))
     # Of equals, the one with the least effect: the others can make up for it furthest.

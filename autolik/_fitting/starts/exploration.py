@@ -5,6 +5,7 @@ sets move one component of the best point so far. A dataset's rounds depend on i
 """
 
 from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -82,9 +83,8 @@ def candidate(problem: Problem, origin: Floats, solution: Solution) -> Candidate
     shaping = np.ones(len(slope.T), bool)
     shaping[list(roles.curve.baseline if roles.curve else ())] = False
     # A baseline alone may be on its way to a bound, as under a spot in the dark.
-    clear = converged | (
-        (solution.stop == Stop.DRIFTING) & (errors[:, shaping & problem.box.bounded] < 2 * _VAGUE).all(1)
-    )
+    shaped = (errors[:, shaping & problem.box.bounded] < 2 * _VAGUE).all(1)
+    clear = converged | ((solution.stop == Stop.DRIFTING) & shaped)
     for at in filter(shaping.item, roles.playing(Part.SIZE)):
         role = roles.of[at]
         relative = problem.box.bounded[at] or role.logarithmic or not role.extents
@@ -172,10 +172,8 @@ def _origins(
     moves: list[guesses.Move | None] = [None] * (2 if several and not turn else 1)
     if turn:
         moves += [guesses.Move(best, moved, away=turn % 2 == 1) for moved in components * (1 + (len(components) == 1))]
-    sets = [
-        guesses.draw(marks, problem.box, usual, guessed, np.random.default_rng([turn, index]), move)
-        for index, move in enumerate(moves)
-    ]
+    draw = partial(guesses.draw, marks, problem.box, usual, guessed)
+    sets = [draw(np.random.default_rng([turn, index]), move) for index, move in enumerate(moves)]
     if not turn:
         sets[0][:, 0] = usual
     return guesses.best_of(problem.repeated(len(sets)), np.concatenate(sets), np.tile(guessed, (len(sets), 1)))
@@ -184,9 +182,8 @@ def _origins(
 def _in_order(problem: Problem, candidates: Candidate) -> Candidate:
     """With the components in order of their locations, where those form an array and the order makes no difference."""
     layout, places = problem.likelihood.layout, set(roles_of(problem.likelihood).playing(Part.LOCATION))
-    arrays = [
-        name for name, domain, span in layout if len(domain.shape) == 1 and places >= set(range(span.start, span.stop))
-    ]
+    vectors = {name: set(range(span.start, span.stop)) for name, domain, span in layout if len(domain.shape) == 1}
+    arrays = [name for name, entries in vectors.items() if entries <= places]
     if not arrays:
         return candidates
     order = np.argsort(layout.unflatten(layout.from_box(candidates.point))[arrays[0]])
@@ -215,8 +212,5 @@ def _merged(old: Explored, tries: Candidate, steps: Ints) -> Explored:
         rank = (values >= values.max(0) - _TIE) * (1 + candidates.converged.reshape(-1, count))
         return take(candidates, rank.argmax(0) * count + np.arange(count))
 
-    return Explored(
-        highest(join(old.highest, tries)),
-        highest(join(old.regular, _regular(tries))),
-        old.steps + steps.reshape(-1, count).sum(0),
-    )
+    top, regular = highest(join(old.highest, tries)), highest(join(old.regular, _regular(tries)))
+    return Explored(top, regular, old.steps + steps.reshape(-1, count).sum(0))

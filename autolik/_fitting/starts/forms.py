@@ -38,13 +38,8 @@ class Form:
 
     def is_column(self, node: Node) -> bool:
         """Data alone, and neither a term of the normalising constant nor a guard."""
-        return (
-            node in self.with_data
-            and not self.varies(node)
-            and node.dtype.kind in "fi"
-            and not _is_guard(node)
-            and "lgamma" not in graph.operations([node])
-        )
+        is_data = node in self.with_data and not self.varies(node) and node.dtype.kind in "fi"
+        return is_data and not _is_guard(node) and "lgamma" not in graph.operations([node])
 
     def bends(self, node: Node) -> bool:
         """Whether it is other than linear in those of its arguments that have both parameters and data."""

@@ -195,9 +195,8 @@ def _with_amplitudes(tile: Tile, roles: Roles, curve: Curve, points: jax.Array, 
         noise = jnp.sqrt((sums[-2, -2] + change @ (2 * pull + gram @ change)) / sums[-1, -1])
         for at, role in _noise_roles(roles, curve):
             value = role.inverse(np.exp(role.size.get(None, 0.0)) * noise ** role.size[role.extents[0]])
-            point = point.at[at].set(
-                jnp.where(guessed[at] & (box.low[at] < value) & (value < box.high[at]), value, point[at])
-            )
+            usable = guessed[at] & (box.low[at] < value) & (value < box.high[at])
+            point = point.at[at].set(jnp.where(usable, value, point[at]))
         return point
 
     sums = tile.rows.sum_datasets(jax.vmap(products, (None, None, 0)), points)
@@ -207,11 +206,8 @@ def _with_amplitudes(tile: Tile, roles: Roles, curve: Curve, points: jax.Array, 
 def _noise_roles(roles: Roles, curve: Curve) -> list[tuple[int, Role]]:
     """Those outside the curve whose size is a power of the response's spread."""
     inside = {span.start for node, span in roles.density.spans().items() if node in curve.residual.inputs}
-    return [
-        (at, role)
-        for at, role in roles.of.items()
-        if at not in inside and role.extents == [Extent(curve.response, True)]
-    ]
+    spread = [Extent(curve.response, True)]
+    return [(at, role) for at, role in roles.of.items() if at not in inside and role.extents == spread]
 
 
 def _solve(gram: jax.Array, right: jax.Array, moving: NumpyOrJax) -> jax.Array:

@@ -84,10 +84,8 @@ class Landmarks:
         """
         if self.line is None or self.roles.response is not None:
             return np.full(len(self.weights), np.inf)
-        x, density, weights = (
-            np.take_along_axis(column, self._order, 1)
-            for column in (self.columns[self.line], np.exp(self.misfit), self._usable)
-        )
+        columns = (self.columns[self.line], np.exp(self.misfit), self._usable)
+        x, density, weights = (np.take_along_axis(column, self._order, 1) for column in columns)
         seen, count = weights[:, 1:], weights.sum(1, keepdims=True)
         expected = np.nan_to_num(count * np.diff(x) * (density[:, 1:] + density[:, :-1]) / 2)
         # The rule is far too generous across the gap between two clusters.
@@ -216,9 +214,8 @@ class Landmarks:
             short = _quantile(np.sort(np.where(gaps > 0, gaps, np.nan)), 0.1)
             cell = np.fmax(short, (self.quantile(axis, 1) - first) / (2 * self.room)) / 2
             cells = np.nan_to_num(np.rint((self.columns[axis] - first) / cell)).astype(int)
-            power: Any = (
-                abs(np.fft.rfft(_binned(cells, self._signal * (self._usable > 0), bins))[:, 1 : bins // 4]) ** 2
-            )
+            signal = _binned(cells, self._signal * (self._usable > 0), bins)
+            power: Any = abs(np.fft.rfft(signal)[:, 1 : bins // 4]) ** 2
             found[axis] = _scaled(power), 2 * np.pi / (bins * cell)
         return found
 
@@ -256,9 +253,8 @@ def _tabulate(tile: Tile, point: jax.Array, *, room: int) -> jax.Array:
     shape = max((node.shape for node in nodes), key=math.prod)
 
     def spread(value: jax.Array) -> jax.Array:
-        fits = value.ndim <= len(shape) and all(
-            n in (1, m) for n, m in zip(value.shape[::-1], shape[::-1], strict=False)
-        )
+        lengths = zip(value.shape[::-1], shape[::-1], strict=False)
+        fits = value.ndim <= len(shape) and all(own in (1, wanted) for own, wanted in lengths)
         return (jnp.broadcast_to if fits else jnp.resize)(value.astype(float), shape).ravel()
 
     def of_dataset(alone: Tile, point: jax.Array) -> jax.Array:

@@ -63,9 +63,8 @@ def _read(density: Density, layout: Layout, joint: bool) -> Roles:
     lengths = {math.prod(node.shape) for node in density.data.values()}
     whole = {length for length in lengths if length > (1 if joint else MOST_ENTRIES)}
     with_data = nodes_with_data(output, params.values(), whole) if whole else set()
-    parts = [arg for node in with_data for arg in node.args if arg not in with_data and arg.dtype is not None] or [
-        output
-    ]
+    without_data = [arg for node in with_data for arg in node.args if arg not in with_data and arg.dtype is not None]
+    parts = without_data or [output]
     (output,) = graph.substitute([output], dict(zip(parts, write_out(parts, params.values()), strict=True)))
     (output,) = graph.rewrite([output], partial(_factor_exponential, set(params.values())))
     density = Density(output, params, density.data)
@@ -110,11 +109,8 @@ def _adds_components(form: Form, located: set[Node], node: Node, curved: set[Nod
     args = [arg for arg in node.args if form.varies(arg)]
     if node.op in OPAQUE and node.op not in graph.CONTROL_FLOW:  # such as logaddexp
         sides = [arg for arg in args if arg in form.with_data]
-        return (
-            len(args) == 2
-            and args[0].inputs != args[1].inputs
-            and any(_is_squared(form, located, side) for side in sides)
-        )
+        two_terms = len(args) == 2 and args[0].inputs != args[1].inputs
+        return two_terms and any(_is_squared(form, located, side) for side in sides)
     if node not in form.inner or not curved & set(args) or node.inputs <= form.params:
         return False
     if node.op in ("reduce_sum", "dot_general"):  # over an array of parameters, and not over points of a quadrature
@@ -135,10 +131,8 @@ def _adds_components(form: Form, located: set[Node], node: Node, curved: set[Nod
 
 def _is_squared(form: Form, located: set[Node], node: Node) -> bool:
     """Whether it has the square of a distance from a location."""
-    return any(
-        part in located and (part.op in ("square", "integer_pow", "pow") or len(set(part.args)) < len(part.args))
-        for part in form.mixed_under(node)
-    )
+    parts = located.intersection(form.mixed_under(node))
+    return any(part.op in ("square", "integer_pow", "pow") or len(set(part.args)) < len(part.args) for part in parts)
 
 
 def _has_heavy_tails(form: Form, located: set[Node], node: Node) -> bool:

@@ -98,11 +98,8 @@ class Assignment:
 
     def _size(self, node: Node) -> Size:
         if not self.form.varies(node):
-            return (
-                {Extent(self.form.core(node), False): 1}
-                if node in self.form.with_data
-                else _constant_size(node, self.sizes)
-            )
+            is_data = node in self.form.with_data
+            return {Extent(self.form.core(node), False): 1} if is_data else _constant_size(node, self.sizes)
         if self.form.is_symbol(node):
             return {node: 1}
         if (core := self.form.core(node)) is not node:
@@ -119,10 +116,8 @@ class Assignment:
                 self.balances.append(_Balance(sizes[1], node.args[1]))
                 return sizes[0] if self.form.varies(node.args[0]) or node.args[0] in self.form.with_data else {}
             case "reduce_sum":
-                return _times(
-                    sizes[0],
-                    {None: math.log(max(math.prod(node.args[0].shape[axis] for axis in node.params["axes"]), 1))},
-                )
+                count = math.prod(node.args[0].shape[axis] for axis in node.params["axes"])
+                return _times(sizes[0], {None: math.log(max(count, 1))})
             case "add" | "sub" | "max" | "min":
                 return self._size_of_sum(node)
             case "stack" | "concatenate":
