@@ -328,7 +328,16 @@ def differentiate(outputs: Sequence[Node], scalar: Node) -> list[Node]:
         given = dict(zip(fixed, rest, strict=True))
         return jax.jvp(lambda x: evaluate(outputs, given | {scalar: x}), (at,), (1.0,))[1]
 
-    return call(tangents, scalar, fixed)
+    return rewrite(call(tangents, scalar, fixed), _divide_first, {node: node for node in walk(outputs)})
+
+
+def _divide_first(node: Node) -> Node:
+    """JAX 0.10 differentiates x / y as -dy x y⁻², whose factors leave float64 long before their product does."""
+    for rest, power in (node.args, node.args[::-1]) if node.op == "mul" else ():
+        if power.op == "integer_pow" and power.params["y"] == -2 and is_float(node.dtype):
+            y = power.args[0]
+            return (rest.args[0] / y) * (rest.args[1] / y) if rest.op == "mul" else rest / y / y
+    return node
 
 
 def direct_bodies(flow: Node) -> list[Any]:
