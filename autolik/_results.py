@@ -100,7 +100,7 @@ class Test(_Result):
         return self._get("pvalue")
 
     def adjusted(self) -> Any:
-        """Benjamini-Hochberg adjusted p-values over the batch. NaN stays NaN, and does not count as a test."""
+        """Adjusted p-values over the batch (Benjamini and Hochberg, 1995). NaN stays NaN, and counts as no test."""
         from scipy.stats import false_discovery_control  # scipy.stats is slow to import
 
         adjusted = self._columns["pvalue"].copy()

@@ -10,7 +10,7 @@ import pytest
 import autolik as al
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", ROOT / "docs" / "inference.md", ROOT / "docs" / "statuses.md"]
+PAGES = [ROOT / "README.md", *(ROOT / "docs" / f"{name}.md" for name in ("inference", "statuses", "architecture"))]
 
 pytestmark = [pytest.mark.slow, pytest.mark.optimised, pytest.mark.filterwarnings("default::autolik.FitWarning")]
 

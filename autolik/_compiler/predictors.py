@@ -1,4 +1,7 @@
-"""Finds linear predictors: scalars such as x @ beta, through which many parameters meet the data."""
+"""Finds linear predictors: scalars η = x'β, through which many parameters meet the data.
+
+The score is then X'l′ and the Hessian X' diag(l″) X, for derivatives l′ and l″ in η (Nelder and Wedderburn, 1972).
+"""
 
 from collections.abc import Collection, Sequence
 from typing import NamedTuple

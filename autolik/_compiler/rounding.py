@@ -1,4 +1,7 @@
-"""Estimates how much of a log-density's value is rounding error."""
+"""Estimates how much of a log-density's value is rounding error, by a first-order analysis (Higham, 2002, chapter 3).
+
+Each result v becomes v (1 + cε), with c between 1 and 5. The error is the value's derivative in ε, times float64's ε.
+"""
 
 from collections.abc import Sequence
 from functools import partial

@@ -82,7 +82,7 @@ def _power(base: jax.Array, exponent: jax.Array) -> jax.Array:
 
 
 def _log1p(x: jax.Array) -> jax.Array:
-    """A log, corrected for the rounding of 1 + x. The derivatives need the same reciprocal."""
+    """A log, corrected for the rounding of 1 + x (Goldberg, 1991). The derivatives need the same reciprocal."""
     total = 1 + x
     correction = (x - (abs(total) - 1)) * jnp.reciprocal(total)  # without abs, XLA would cancel the ones
     return jnp.log(total) + jnp.where(jnp.isnan(correction), 0.0, correction)
@@ -95,7 +95,7 @@ def _logistic(x: jax.Array, magnitude: jax.Array) -> jax.Array:
 
 
 def _wave(angle: jax.Array, odd: bool) -> jax.Array:
-    """The sine or cosine, by Cody and Waite's reduction and two series. XLA calls the C library for each element."""
+    """The sine or cosine, by the reduction of Cody and Waite (1980) and two series. XLA's own is not vectorised."""
     many = jnp.round(angle * (2 / np.pi / 2**26)) * 2**26
     first, second, *others = _QUARTER_TURN
     rest = angle - many * first - many * second

@@ -1,4 +1,7 @@
-"""Finds sufficient statistics: sums over the data that stand in for all the rows."""
+"""Finds sufficient statistics (Fisher, 1922): sums over the data that stand in for all the rows.
+
+If log f(x; θ) = Σₖ ηₖ(θ) Tₖ(x), the log-likelihood is Σₖ ηₖ(θ) Σᵢ Tₖ(xᵢ), and the inner sums are taken once.
+"""
 
 from collections.abc import Sequence
 from functools import partial, reduce

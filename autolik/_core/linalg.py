@@ -12,7 +12,7 @@ _MOST_SWEPT = 32
 
 
 def invert(matrix: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """The inverse and the pivots of elimination. A matrix is positive definite if all its pivots are positive."""
+    """The inverse and the pivots, by the sweep operator (Goodnight, 1979). Positive pivots show it to be definite."""
     size = len(matrix)
     if size > _MOST_SWEPT:
         return jax.vmap(_by_cholesky, -1, -1)(matrix)

@@ -21,9 +21,9 @@ class _Damping(NamedTuple):
 
 
 def damped_step(score: jax.Array, curvature: jax.Array, radius: jax.Array, wanted: jax.Array) -> jax.Array:
-    """Solve (curvature + ridge) step = score, with the ridge that makes the step about `radius` long.
+    """Maximise g's - s'Hs / 2 within |s| ≤ radius: solve (H + λI) s = g for the ridge λ that makes s about that long.
 
-    The ridge is bracketed and refined as by Moré and Sorensen (1983). Only the `wanted` datasets keep the loop going.
+    λ is bracketed, and refined by Newton's method on 1 / |s| (Moré and Sorensen, 1983), for the `wanted` datasets.
     """
     steepness = jnp.sqrt(dot(score, score))
 

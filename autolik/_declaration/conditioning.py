@@ -1,4 +1,7 @@
-"""Models made from a model: normalised, censored or truncated."""
+"""Models made from a model: normalised, censored or truncated.
+
+Their densities are f / ∫ f; P(low ≤ X ≤ high), or f where the two are equal; and f / P(a ≤ X ≤ b).
+"""
 
 import inspect
 import math

@@ -1,4 +1,4 @@
-"""The delta method: a function with the gradient g has the variance g' V g."""
+"""The delta method: a function with the gradient g has the variance g' V g (Oehlert, 1992)."""
 
 from itertools import product
 

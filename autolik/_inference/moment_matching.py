@@ -1,4 +1,4 @@
-"""The method of moments, for any scalar response."""
+"""The method of moments (Pearson, 1894): E[yᵏ] equals the data's mean of yᵏ, for k up to the number of parameters."""
 
 from dataclasses import dataclass
 

@@ -1,4 +1,4 @@
-"""Percentile intervals, from the bootstrap's refits."""
+"""Percentile intervals: of B sorted refits, the (B + 1) α / 2-th from each end (Davison and Hinkley, 1997)."""
 
 import math
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""Expected information and Cramér-Rao bounds at given parameter values, with no data."""
+"""The bound of Rao (1945) and Cramér (1946): an unbiased estimate of g(θ) has a variance of at least ∇g' I⁻¹ ∇g."""
 
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple

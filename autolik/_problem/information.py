@@ -1,4 +1,4 @@
-"""Fisher information as the variance of the score, and its inverse."""
+"""Fisher's information I = Σ E[s s'] over the rows' scores s, its inverse, and the checks that ∫ f = 1 and E[s] = 0."""
 
 from typing import Any, NamedTuple
 
@@ -48,7 +48,7 @@ def average(
     runs = _RUNS if isinstance(scheme, MonteCarlo) else 1
     at = np.tile(np.arange(len(point)), runs)
     keys = np.repeat(random_keys(generator(seed), runs), len(point), 0)
-    found = problem[at].flat.run(moments, point[at], basis[at], keys, narrow=True, scheme=scheme, features=features)
+    found = problem[at].flat.run(moments, point[at], basis[at], keys, costly=True, scheme=scheme, features=features)
     found = jax.tree.map(lambda part: part.reshape(runs, -1, *part.shape[1:]), found)
     spread = np.diagonal(found.square, axis1=2, axis2=3).std(0) / np.sqrt(max(runs - 1, 1))
     return jax.tree.map(lambda part: part.mean(0), found), spread

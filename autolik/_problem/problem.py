@@ -172,7 +172,7 @@ class Problem:
         rules = Rules(self.free, search.steps + steps, np.full(len(self), tolerance), np.full(len(self), patient))
         if self.is_tall:
             return tall.solve(self.likelihood, self.batch, self.wrappers, search, rules)
-        return self.run(_solve, self.wrappers, search, rules, np.full(len(self), leave_stragglers), narrow=self.costly)
+        return self.run(_solve, self.wrappers, search, rules, np.full(len(self), leave_stragglers), costly=self.costly)
 
     @property
     def is_tall(self) -> bool:
@@ -195,7 +195,7 @@ class Problem:
         parts = []
         for some in np.split(points, range(POINTS_PER_CALL, points.shape[1], POINTS_PER_CALL), 1):
             padded = np.pad(some, [(0, 0), (0, POINTS_PER_CALL - some.shape[1]), (0, 0)])
-            found = self.run(_values, self.wrappers, padded, np.full(len(self), some.shape[1]), narrow=True)
+            found = self.run(_values, self.wrappers, padded, np.full(len(self), some.shape[1]), costly=True)
             parts.append(found[..., : some.shape[1]])
         value, noise = np.concatenate(parts, -1).swapaxes(0, 1)
         return value, noise

@@ -18,7 +18,7 @@ class Bulk(NamedTuple):
     """Pairs are (left, right)."""
 
     mode: Array
-    peak: Array  # the log-density at the mode; not finite if the find_bulk failed
+    peak: Array  # the log-density at the mode; not finite if none was found
     widths: Array  # from the mode to where the log-density has fallen by 1
     rises: Array  # in widths from the mode, where a second peak is most likely
     inside: Array  # the last points of the support
@@ -27,7 +27,7 @@ class Bulk(NamedTuple):
 
 def find_bulk(density: Integrand, hints: Array, scans: int) -> Bulk:
     """`hints` are points that may be worth a look, or NaN. Only a narrow support takes more than one scan."""
-    found = climb(density, hints, scans)
+    found = highest_peak(density, hints, scans)
     sides = jnp.array([-1, 1])
     rises, reached = _sweep(density, found.mode, found.widths)
     # Where the sweep met support beyond a gap, leave its end to be found as any other jump.
@@ -38,8 +38,8 @@ def find_bulk(density: Integrand, hints: Array, scans: int) -> Bulk:
     return found._replace(rises=rises, inside=inside, outside=outside)
 
 
-def climb(density: Integrand, hints: Array, scans: int) -> Bulk:
-    """A find_bulk of the highest peak that a scan meets, with no search for a second."""
+def highest_peak(density: Integrand, hints: Array, scans: int) -> Bulk:
+    """The bulk of the highest peak that a scan meets, with no search for a second."""
     points, raw = _scan(density, hints, scans)
     values = finite_or_nothing(raw)
     mode, peak = points[jnp.argmax(values)], jnp.max(values)

@@ -1,4 +1,4 @@
-"""Quantiles, by inverting the running integral of each panel's polynomial."""
+"""Quantiles, by bisection on the running integral of each panel's polynomial (compare Olver and Townsend, 2013)."""
 
 from typing import NamedTuple
 

@@ -1,4 +1,8 @@
-"""Divide the support into a fixed number of panels, splitting the worst until all are resolved."""
+"""Divide the support into a fixed number of panels, splitting the worst until all are resolved.
+
+This is globally adaptive quadrature (Piessens and others, 1983). A panel's error is taken to be the size of the last
+two terms of its integrand's Chebyshev series.
+"""
 
 from functools import partial
 from typing import NamedTuple

@@ -2,6 +2,7 @@
 
 Derivatives at fixed nodes miss what crosses such a point. After a change of variable that holds each of them still,
 the integrand is smooth in the parameters. At the given parameters that change is the identity, so it alters no value.
+This is Leibniz's rule, d/dθ ∫ f dy = ∫ ∂f/∂θ dy + (jump of f) dr/dθ at a root r, to every order at once.
 """
 
 from typing import NamedTuple

@@ -9,7 +9,7 @@ from jax import Array
 from jax.nn import logsumexp
 
 from autolik._quadrature import mesh, roots, tails
-from autolik._quadrature.bulk import Bulk, climb, find_bulk
+from autolik._quadrature.bulk import Bulk, find_bulk, highest_peak
 from autolik._quadrature.integrand import Integrand, Outline, detach
 from autolik._quadrature.panel import Nodes, Panel
 from autolik._quadrature.roots import Roots
@@ -66,7 +66,7 @@ def _components(density: Integrand, outline: Outline, hints: Array) -> tuple[Arr
     components = detach(outline.components)
 
     def peak(index: Array) -> tuple[Array, Array]:
-        found = climb(density._replace(logpdf=lambda y: components(y)[:, index]), hints, scans=1)
+        found = highest_peak(density._replace(logpdf=lambda y: components(y)[:, index]), hints, scans=1)
         mode, widths = (jnp.where(jnp.isfinite(found.peak), part, jnp.nan) for part in (found.mode, found.widths))
         return mode, widths
 

@@ -1,6 +1,7 @@
 """Polynomials on [-1, 1], given by their values at the Gauss-Lobatto points.
 
-The points include both ends, so a jump cannot hide between one panel and the next.
+The points include both ends, so a jump cannot hide between one panel and the next. Sums over integers follow from
+integrals by the Euler-Maclaurin formula.
 """
 
 import jax.numpy as jnp

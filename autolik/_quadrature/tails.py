@@ -27,7 +27,7 @@ _GOOD, _USELESS = 1e-10, 1e-3  # relative errors of a tail's mass
 # Log slopes below which nothing is left at the furthest rung: of reals, of counts, and at a pole away from zero.
 _STEEP, _STEEP_COUNT, _STEEP_POLE = -0.4, -2.0, -0.9
 
-# A double-exponential rule for the half-line, in units of the distance over which the integrand falls by about e.
+# A double-exponential rule (Takahasi and Mori, 1974), in units of the distance over which the integrand falls by e.
 _TIMES = np.arange(-17, 23) / 5
 _PLACES = np.exp(_TIMES - np.exp(-_TIMES))
 _LOG_WEIGHTS = np.log(_PLACES * (1 + np.exp(-_TIMES)) / 5)

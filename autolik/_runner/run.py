@@ -40,7 +40,7 @@ def run(
     likelihood: Likelihood,
     batch: Batch,
     *args: Any,
-    narrow: bool = False,
+    costly: bool = False,
     checksums: Checksums | None = None,
     **options: Any,
 ) -> Any:
@@ -57,9 +57,9 @@ def run(
         with suppress(_ExtremesError):
             plain = program(kernel, likelihood, args, **options)
             if plain.is_new and plain.may_meet_extremes:  # look before compiling what may be of no use
-                program(_nothing, likelihood, ()).over(batch, (), narrow, None)
-            return plain.over(batch, args, narrow, checksums)
-    return program(kernel, likelihood.guarded, args, **options).over(batch, args, narrow, checksums)
+                program(_nothing, likelihood, ()).over(batch, (), costly, None)
+            return plain.over(batch, args, costly, checksums)
+    return program(kernel, likelihood.guarded, args, **options).over(batch, args, costly, checksums)
 
 
 class _ExtremesError(Exception):
@@ -93,9 +93,9 @@ class _Program:
         self._likelihood = likelihood
         self._of_block = Retained(without_hangs(partial(_over_tiles, of_tile), likelihood.density.is_reverse_only))
 
-    def over(self, batch: Batch, args: Any, narrow: bool, checksums: Checksums | None) -> Any:
+    def over(self, batch: Batch, args: Any, costly: bool, checksums: Checksums | None) -> Any:
         results, read = _Results(len(batch)), 0
-        tilings = plan(batch, self._likelihood, narrow)
+        tilings = plan(batch, self._likelihood, costly)
         blocks = [(tiling, block) for tiling, some in tilings for block in _blocks(tiling, some)]
         jobs = list(zip(blocks, cycle(workers.devices()), strict=False))
 

@@ -39,14 +39,14 @@ _FEW_COLUMNS = 4
 _LONE_ROWS = 2048  # all shorter single datasets share one compilation
 
 
-def plan(batch: Batch, likelihood: Likelihood, narrow: bool) -> Iterator[tuple[Tiling, Ints]]:
+def plan(batch: Batch, likelihood: Likelihood, costly: bool) -> Iterator[tuple[Tiling, Ints]]:
     """Each tiling that the batch needs, and the datasets that use it.
 
-    `narrow` suits a kernel that few datasets need, or that does much for each.
+    `costly` suits a kernel that few datasets need, or that does much for each.
     """
     shapes, joint, budget = batch.row_shapes, likelihood.joint, _budget()
     columns = sum(math.prod(shapes[name]) for name in batch.own) or 1
-    widest = 1 if batch.single else budget.width // 4 if narrow else math.inf
+    widest = 1 if batch.single else budget.width // 4 if costly else math.inf
     tile = partial(_tiling, budget, columns, likelihood.layout.size, joint, bool(likelihood.summary), widest)
     if batch.pieces:
         yield tile(piece_rows(batch), exact=True)._replace(padded=True), np.arange(len(batch))

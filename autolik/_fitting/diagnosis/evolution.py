@@ -1,7 +1,8 @@
 """Climbs to a maximum at a kink or a wall, where derivatives do not lead.
 
 This is the matrix-adaptation evolution strategy of Beyer and Sendhoff (2017). It goes by the ranks of values alone,
-so it is indifferent to units, and a point outside the support simply ranks last.
+so it is indifferent to units, and a point outside the support simply ranks last. Children are x + M z for
+normal z. The point moves by the weighted mean of the best z, and M grows along their spread and their recent path.
 """
 
 import numpy as np

@@ -1,4 +1,8 @@
-"""What one round of a search shows, from the surveys before and after it. Nothing is evaluated here."""
+"""What one round of a search shows, from the quadratic models before and after it. Nothing is evaluated here.
+
+On the way to a bound or to infinity, the objective is like c - exp(-u) in a step u. Newton's step is then always 1,
+while the variance grows by e and the gain falls by as much (compare Albert and Anderson, 1984, on separation).
+"""
 
 from typing import NamedTuple
 

@@ -142,7 +142,7 @@ def _folded(roles: Roles, points: Floats) -> Floats:
 
 def best_of(problem: Problem, points: Floats, guessed: Mask) -> Floats:
     """The highest of each dataset's set, once the amplitudes and the noise of a curve have been fitted to each."""
-    return problem.run(_best_of, points, guessed, narrow=True)
+    return problem.run(_best_of, points, guessed, costly=True)
 
 
 def _best_of(tile: Tile, points: jax.Array, guessed: jax.Array) -> jax.Array:

@@ -2,7 +2,7 @@
 
 One that is subtracted from a column is a location, and one that multiplies a column inside a sine is a frequency. The
 sizes of the others follow by dimensional analysis: the terms of a sum are alike in size, and the argument of an
-exponential is about 1.
+exponential is about 1 (Buckingham, 1914). Each such balance is a linear equation in the logs of the sizes.
 """
 
 import math
