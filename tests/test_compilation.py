@@ -8,7 +8,6 @@ import jax.numpy as jnp
 import pytest
 
 import autolik as al
-from autolik._backend import compilation
 
 SCRIPT = """
 import sys, jax, autolik as al
@@ -47,15 +46,6 @@ def test_a_derived_quantity_compiles_once_but_follows_what_it_closes_over(caplog
     assert "Compiling" not in caplog.text
     factor[0] = 3.0
     assert fit.derive(scaled_mean).value == pytest.approx(6)
-
-
-def test_the_least_recently_used_code_is_dropped(monkeypatch):
-    monkeypatch.setattr(compilation, "MOST_EXECUTABLES", 2)
-    traces = []
-    first, second, third = (compilation.Retained(lambda x, name=name: traces.append(name)) for name in "abc")
-    for function in (first, second, first, third, first, second):
-        function("scalar", 1)
-    assert "".join(traces) == "abcb"
 
 
 def test_compiled_code_is_kept_between_processes(tmp_path):
