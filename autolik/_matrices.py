@@ -66,6 +66,11 @@ def diagonal(matrices: Floats) -> Floats:
     return np.diagonal(matrices, axis1=1, axis2=2)
 
 
+def blanked(matrices: Floats, entries: Mask) -> Floats:
+    """With NaN in the rows and columns of these."""
+    return np.where(pairs(~entries), matrices, np.nan) if entries.any() else matrices
+
+
 def pairs(entries: Mask) -> Mask:
     """Where both the row and the column are among these."""
     return entries[:, None] & entries[..., None]

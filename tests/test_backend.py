@@ -23,9 +23,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from autolik._backend import compilation, hangs, library
 from autolik._backend.borrowing import returning_arrays
-from autolik._backend.fences import AS_DIVIDED, AS_WRITTEN
+from autolik._backend.fences import AS_DIVIDED, AS_WRITTEN, rounding_of_sum
 from autolik._backend.fusion import once, together
-from autolik._backend.jaxprs import bodies, source
+from autolik._backend.library import bodies, source
 from autolik._backend.settings import own_settings
 from autolik._backend.staging import stage
 from autolik.special._normal import log_ndtr
@@ -431,3 +431,9 @@ def test_our_settings_are_local_to_a_thread():
         meanwhile = pool.submit(behaviour).result()
         seen.set()
         assert (before, meanwhile, worker.result()) == ((np.float32, True), (np.float32, True), (np.float64, True))
+
+
+def test_the_rounding_of_a_sum_is_not_cancelled_away():
+    x = np.array([1e-20, 3e-17])
+    with jax.enable_x64(True):
+        assert (jax.jit(lambda x: rounding_of_sum(x, 1 + x))(x) == x).all()

@@ -240,3 +240,9 @@ def test_a_comparison_shows_enough_digits(rng):
     table = str(al.compare(MEAN.fit(x), MEAN.fit(x, fixed={"mu": x.mean() + 0.1})))
     shown = [float(line.split()[3]) for line in table.splitlines()[3:5]]
     assert_allclose(shown, stats.norm.logpdf(x, x.mean()).sum() - np.array([0, 0.15]), atol=0.01, rtol=0)
+
+
+def test_rounding_is_judged_in_log_likelihood_however_large_the_frequencies():
+    fit = al.models.exponential().fit([1, 2, 3, 2.5], frequency=np.full(4, 1e17))
+    with pytest.warns(al.FitWarning, match="swamps"):
+        assert np.isnan(fit.test({"rate": fit.params["rate"] + 2 * fit.se["rate"]}, "lr").statistic)

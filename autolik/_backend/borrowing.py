@@ -23,7 +23,11 @@ def returning_arrays() -> Iterator[Callable[[Any], None]]:
 
     yield note_arrays
     if any(array() is not None for array in borrowed):
-        jax.clear_caches()
+        forget_precisions()
+
+
+def forget_precisions() -> None:
+    jax.clear_caches()
 
 
 def _is_borrowed(constant: Any) -> bool:

@@ -1,4 +1,4 @@
-"""Primitives that keep XLA from merging constants, fusing a product into a sum, or dividing by multiplying."""
+"""Keeps XLA from merging constants, fusing a product into a sum, or dividing by multiplying."""
 
 from collections.abc import Callable
 
@@ -32,3 +32,8 @@ def _divided(quotient: jax.Array, top: jax.Array, bottom: jax.Array) -> jax.Arra
 
 AS_WRITTEN = _identity(_fenced, batching.defvectorized)
 AS_DIVIDED = _identity(_divided, batching.defbroadcasting)
+
+
+def rounding_of_sum(x: jax.Array, total: jax.Array) -> jax.Array:
+    """What a positive total of 1 + x has lost. Without the `abs`, XLA would cancel the ones."""
+    return x - (abs(total) - 1)

@@ -14,6 +14,8 @@ from autolik._types import Function
 from autolik.special._gamma_ratios import log_abs_beta
 from autolik.special._normal import log_ndtr
 
+INLINES_BETALN = jax.__version_info__ < (0, 12)  # so that it has no call to be known by
+
 # JAX's own products have NaN derivatives at 0 log 0. The others' derivatives are slow, or poor in the tails.
 _BY_NAME: dict[str, tuple[Function, Function, int]] = {
     "xlogy": (jax_special.xlogy, special.xlogy, 2),

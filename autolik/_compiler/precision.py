@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from autolik._backend.borrowing import forget_precisions
 from autolik._backend.library import bodies
 from autolik._compiler import graph
 from autolik._compiler.graph import Node
@@ -24,7 +25,7 @@ def without_narrowing(trace: Callable[[], tuple[Node, T]], role: str) -> tuple[N
     narrowed = any(_narrow(node.dtype) or _loses_digits(node) for node in graph.walk([output]))
     if output.dtype != np.float64 or not narrowed:
         return output, extra
-    jax.clear_caches()  # a 32-bit trace may be holding on to a float64 array
+    forget_precisions()  # a 32-bit trace may be holding on to a float64 array
     output, extra = trace()
     if any(map(_loses_digits, graph.walk([output]))):
         warnings.warn(f"{role} uses values rounded to float32, which limits the accuracy. {CURE}", stacklevel=2)

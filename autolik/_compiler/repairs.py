@@ -10,7 +10,7 @@ from jax.scipy import special as jax_special
 
 from autolik import special
 from autolik._backend.hangs import has_given_up, integrates
-from autolik._backend.library import is_weighted_logsumexp, replacement
+from autolik._backend.library import INLINES_BETALN, is_weighted_logsumexp, replacement
 from autolik._compiler import graph
 from autolik._compiler.exactness import keep_exact
 from autolik._compiler.extremes import zero_times_infinity
@@ -28,7 +28,7 @@ def repair(outputs: Sequence[Node], params: Collection[Node]) -> list[Node]:
         return graph.rewrite_bodies(node, repair) if node.op in graph.CONTROL_FLOW else node
 
     outputs = graph.rewrite(outputs, in_bodies)
-    outputs = outputs if jax.__version_info__ >= (0, 12) else _replace_betaln(outputs)
+    outputs = _replace_betaln(outputs) if INLINES_BETALN else outputs
     outputs = _agree_at_ties(keep_exact(graph.rewrite(outputs, _open_weighted_sum), params))
     for rule in (_keep_slope_at_zero_weight, _take_logs_directly, _replace_function):
         outputs = graph.rewrite(outputs, rule)

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from autolik._backend.fences import rounding_of_sum
 from autolik._compiler import graph
 from autolik._compiler.entries import write_out
 from autolik._compiler.graph import Node, call
@@ -84,7 +85,7 @@ def _power(base: jax.Array, exponent: jax.Array) -> jax.Array:
 def _log1p(x: jax.Array) -> jax.Array:
     """A log, corrected for the rounding of 1 + x (Goldberg, 1991). The derivatives need the same reciprocal."""
     total = 1 + x
-    correction = (x - (abs(total) - 1)) * jnp.reciprocal(total)  # without abs, XLA would cancel the ones
+    correction = rounding_of_sum(x, total) * jnp.reciprocal(total)
     return jnp.log(total) + jnp.where(jnp.isnan(correction), 0.0, correction)
 
 

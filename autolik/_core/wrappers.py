@@ -15,7 +15,7 @@ from autolik._core.objective import Derivatives, Objective, Term, add, transpose
 from autolik._core.row_sums import penalised, penalty
 from autolik._core.tile import Tile
 from autolik._declaration.response import Response
-from autolik._types import Row
+from autolik._types import Function, Row
 
 # (objective, tile) -> objective. Its arrays have a leading dataset axis, and its function is compiled in.
 Wrapper = jax.tree_util.Partial
@@ -29,6 +29,15 @@ def objective_of(tile: Tile, wrappers: Sequence[Wrapper]) -> Objective:
 
 def in_single_precision(objective: Objective, tile: Tile) -> Objective:
     return objective._replace(shortcut=lambda dtype: objective.evaluator(np.float32))
+
+
+def in_log_likelihood(objective: Objective, tile: Tile) -> Objective:
+    """With a unit of one."""
+
+    def total(function: Function, *args: Any) -> Any:
+        return jax.tree.map(lambda part: (part.T * objective.unit).T, objective.total(function, *args))
+
+    return Objective(objective.box, total)
 
 
 def rotated(objective: Objective, tile: Tile, basis: jax.Array) -> Objective:

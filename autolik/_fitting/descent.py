@@ -55,7 +55,8 @@ class Descent:
                 going[left] = ~resting
                 if record:
                     record(progress.best, progress.steps)
-            going &= before - progress.lowest > _LEAST_GAIN
+            if not (going := going & (before - progress.lowest > _LEAST_GAIN)).any():
+                break
         return begin(progress.best)._replace(steps=progress.steps)
 
 

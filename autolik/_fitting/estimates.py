@@ -9,7 +9,7 @@ import numpy as np
 
 from autolik._core.newton import Solution, Stop
 from autolik._core.tile import Tile
-from autolik._matrices import diagonal
+from autolik._matrices import blanked, diagonal
 from autolik._problem.problem import Problem
 from autolik._types import Floats, Ints, Mask
 
@@ -125,9 +125,7 @@ class Estimates(NamedTuple):
         return np.sqrt(np.where(self.no_error, np.nan, diagonal(self.covariance)))
 
     def masked(self, matrix: Floats) -> Floats:
-        if not self.no_error.any():
-            return matrix
-        return np.where(self.no_error[:, None] | self.no_error[..., None], np.nan, matrix)
+        return blanked(matrix, self.no_error)
 
 
 def finished(problem: Problem, found: Estimates, unit: Floats) -> Estimates:

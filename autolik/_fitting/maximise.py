@@ -14,7 +14,7 @@ from autolik._core.tile import Tile
 from autolik._fitting.anchoring import better_anchors
 from autolik._fitting.diagnosis import thresholds as limit
 from autolik._fitting.estimates import Estimates, Status, finished
-from autolik._fitting.optimizers import Optimizer, Record, optimize
+from autolik._fitting.optimizers import Optimizer, Record, iterate, optimize
 from autolik._fitting.rescue import rescue, restart
 from autolik._fitting.starts.exploration import (
     Candidate,
@@ -154,7 +154,8 @@ def _fall_back(problem: Problem, estimates: Estimates, datasets: Ints, regular: 
     found = take(estimates, datasets)
     nothing = (found.unbounded | (found.status == Status.NOT_CONVERGED)) & _has_idle_poles(problem)
     if (back := np.isfinite(regular.value) & (nothing | (found.value < regular.value - _TIE))).any():
-        again = _from_start(None, problem[datasets[back]], regular.point[back])
+        some = problem[datasets[back]]
+        again = Estimates.of(some, iterate(some, begin(regular.point[back])))
         put(estimates, datasets[back], again._replace(steps=again.steps + found.steps[back]))
 
 

@@ -11,7 +11,7 @@ from autolik._core.tile import Tile
 from autolik._data.batch import CLUSTER
 from autolik._declaration.response import Response
 from autolik._fitting.estimates import Estimates, Status
-from autolik._matrices import ROUNDING, diagonal, eigh, pairs, whiten
+from autolik._matrices import ROUNDING, blanked, diagonal, eigh, pairs, whiten
 from autolik._parameters.domains import Simplex
 from autolik._problem.information import Information, information
 from autolik._problem.problem import Problem
@@ -80,7 +80,7 @@ def _without_prior(problem: Problem, estimates: Estimates) -> Estimates:
     informed = shares > ROUNDING * abs(shares).max(1, keepdims=True)
     root = root @ vectors
     inverse = root / np.where(informed, shares, np.inf)[:, None] @ root.mT
-    return estimates._replace(inverse_information=_blanked(inverse, _concerned(root * ~informed[:, None], root)))
+    return estimates._replace(inverse_information=blanked(inverse, _concerned(root * ~informed[:, None], root)))
 
 
 def _sandwich(problem: Problem, estimates: Estimates) -> Estimates:
@@ -96,7 +96,7 @@ def _sandwich(problem: Problem, estimates: Estimates) -> Estimates:
         for _, domain, span in problem.layout:
             if isinstance(domain, Simplex):  # the variance of its last weight needs all the others
                 entries[:, span] = entries[:, span].any(1, keepdims=True)
-        found[suspect] = _blanked(found[suspect], entries)
+        found[suspect] = blanked(found[suspect], entries)
     return estimates._replace(covariance=found, inverse_information=estimates.bound)
 
 
@@ -187,7 +187,3 @@ def _root(covariance: Floats) -> Floats:
 def _concerned(directions: Floats, root: Floats) -> Mask:
     """The entries that move along some columns. `root` gives each entry's scale."""
     return ~((directions**2).sum(2) <= _CONCERNED * (root**2).sum(2))
-
-
-def _blanked(matrix: Floats, entries: Mask) -> Floats:
-    return np.where(entries[:, None] | entries[..., None], np.nan, matrix)

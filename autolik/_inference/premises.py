@@ -3,6 +3,8 @@
 import numpy as np
 
 from autolik._arrays import in_groups, join
+from autolik._core.wrappers import in_log_likelihood
+from autolik._data.batch import FREQUENCY
 from autolik._fitting.estimates import Estimates, Status
 from autolik._problem.problem import POINTS_PER_CALL, Problem
 from autolik._types import Floats, Mask
@@ -28,7 +30,8 @@ def is_swamped(statistic: Floats, noise: Floats) -> Mask:
 
 def rounding_error(problem: Problem, points: Floats) -> Floats:
     """That of the log-likelihood at a flat point for each dataset. It is infinite where the value is unknown."""
-    noise = _values(problem, points[:, None])[1][:, 0]
+    rescaled = FREQUENCY in problem.batch.row_shapes
+    noise = _values(problem.wrapped(in_log_likelihood) if rescaled else problem, points[:, None])[1][:, 0]
     return np.where(np.isnan(noise), np.inf, noise)
 
 
@@ -43,7 +46,7 @@ def require_as_fitted(problem: Problem, estimates: Estimates) -> None:
     regular = estimates.status == Status.CONVERGED
     now = problem.evaluate(np.where(regular[:, None], estimates.estimate, np.nan), 0)
     if (changed := regular & np.isfinite(estimates.loglik) & ~np.isclose(now, estimates.loglik, 1e-10, 1e-6)).any():
-        noise = _values(problem[changed], estimates.estimate[changed, None])[1][:, 0]
+        noise = rounding_error(problem[changed], estimates.estimate[changed])
         if not (abs(now - estimates.loglik)[changed] < 10 * noise).all():
             raise ValueError("the data that were fitted, or values that the model reads, have since been changed")
 

@@ -115,7 +115,7 @@ def _gather(
 
 
 def _confirms(problem: Problem, at: Quadratic, covariance: Floats) -> Mask:
-    """Whether the quadratic_at at the solver's estimate bears out its covariance."""
+    """Whether the quadratic model at the solver's estimate bears out its covariance."""
     agreement = at.variance * problem.slope(at.point) ** 2 / diagonal(covariance)
     agrees = (~problem.free | (abs(agreement - 1) < limit.SAME_VARIANCE)).all(1)
     return agrees & ~at.unidentified.any(1) & (at.resolution < limit.BLUR)
