@@ -6,7 +6,7 @@ from jax import Array
 from autolik._fitting.starts.functions import provisional
 from autolik._model import Model
 from autolik._parameters.domains import counts, positive, real
-from autolik.models._formulas import POISSON, Guess
+from autolik.models._formulas import POISSON, Guess, poisson_logpdf
 from autolik.models._ready import ready
 
 
@@ -23,7 +23,7 @@ def gaussian_spot() -> Model:
         return height * jnp.exp(-((col - x0) ** 2 + (row - y0) ** 2) / (2 * width**2)) + background
 
     def gaussian_spot(photons: Array, col: Array, row: Array, **spot: Array) -> Array:
-        return POISSON["logpdf"](photons, mean(col, row, **spot))
+        return poisson_logpdf(photons, mean(col, row, **spot))
 
     @provisional
     def start(photons: Array, col: Array, row: Array) -> Guess:
