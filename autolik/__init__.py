@@ -5,8 +5,10 @@ from autolik._compare import compare
 from autolik._compilation_cache import keep_compiled
 from autolik._estimate import estimate
 from autolik._fit import Fit
+from autolik._load import load
 from autolik._model import Model
 from autolik._parameters.domains import counts, covariance, integers, interval, ordered, positive, real, simplex, unit
+from autolik._storage.state import fitted_value as fitted_value  # pickles name it
 from autolik._study import study
 from autolik._warning import FitWarning
 
@@ -22,6 +24,7 @@ __all__ = [
     "integers",
     "interval",
     "keep_compiled",
+    "load",
     "models",
     "ordered",
     "plot",

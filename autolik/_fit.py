@@ -1,5 +1,6 @@
 """The result of fitting one dataset or many."""
 
+import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -32,6 +33,9 @@ from autolik._report.table import Table
 from autolik._results import Derived, Test
 from autolik._seeds import generator
 from autolik._snapshot import Opaque
+from autolik._storage import archive
+from autolik._storage.arguments import Arguments
+from autolik._storage.state import State, from_state, to_state
 from autolik._types import Floats
 from autolik._warning import refuse_or_warn
 
@@ -49,6 +53,8 @@ class Fit(Opaque):
     Values are read-only NumPy float64, on the parameters' own scale. What a status does not vouch for is NaN.
     """
 
+    __module__ = "autolik"  # what pickles name
+
     _estimates: Estimates
     _layout: Layout
     _method: Method
@@ -58,6 +64,7 @@ class Fit(Opaque):
     _observed: Estimates | None = None  # as they were fitted, while the estimates hold another covariance
     _clustered: Problem | None = None  # with the clusters of a sandwich
     _stored_digest: Digest | None = None  # of data that are not at hand
+    _arguments: Arguments | None = None
 
     @classmethod
     def _of(cls, problem: Problem, estimates: Estimates, axes: Axes, firth: bool = False) -> "Fit":
@@ -247,7 +254,8 @@ class Fit(Opaque):
         """Refits, along a new last batch axis: to resampled ``"rows"`` or ``"clusters"``, or ``"parametric"``."""
         found, digests = self._bootstrap(replicates, kind, cluster, seed).fits()
         method = self._method._replace(covariance="sandwich" if self._method.weighted else "observed")
-        return Fit(found, self._layout, method, self._axes.extended("replicate", replicates), _stored_digest=digests)
+        axes = self._axes.extended("replicate", replicates)
+        return Fit(found, self._layout, method, axes, _stored_digest=digests, _arguments=self._arguments)
 
     def bias_corrected(self) -> "Fit":
         """The estimates less their first-order bias, by Cox and Snell. The covariance stays as it is."""
@@ -315,20 +323,30 @@ class Fit(Opaque):
             (self._estimates, self._trace, self._observed, self._stored_digest), at
         )
         source, clustered = (None if problem is None else problem[at] for problem in (self._source, self._clustered))
-        return Fit(estimates, self._layout, self._method, axes, source, trace, observed, clustered, stored)
+        return Fit(
+            estimates, self._layout, self._method, axes, source, trace, observed, clustered, stored, self._arguments
+        )
 
     def __iter__(self) -> Iterator["Fit"]:
         return (self[i] for i in range(len(self)))
 
-    def __getstate__(self) -> dict[str, Any]:
-        """A pickle keeps every number, but not the model or the data."""
-        state = {name: getattr(self, name) for name in self.__dataclass_fields__} | {
-            "_source": None,
-            "_clustered": None,
-        }
+    # Storage
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write every number and label, but not the model or the data, to a file that `al.load` opens.
+
+        If this fails, a file that was there is left as it was.
+        """
+        archive.write(self.__getstate__(), path)
+
+    def __getstate__(self) -> State:
+        fields = {name: getattr(self, name) for name in self.__dataclass_fields__}
         with suppress(ValueError):  # the data have changed
-            state["_stored_digest"] = self._digest()
-        return state
+            fields["_stored_digest"] = self._digest()
+        return to_state(fields)
+
+    def __setstate__(self, state: State) -> None:
+        vars(self).update(from_state(state))
 
     # What inference starts from
 
@@ -337,7 +355,10 @@ class Fit(Opaque):
         """The model and the data, checked to be as they were fitted."""
         self._require_fits()
         if self._source is None:
-            raise ValueError("this needs the model and the data, which a pickled, bootstrap or lazy fit does not keep")
+            raise ValueError(
+                "this needs the model and the data, which a loaded, pickled, bootstrap or lazy fit does not keep. "
+                "Use Wald's method, or fit again with start=fit.params"
+            )
         problem = self._source.reopened()
         if not problem.checksums:  # they were fitted on a cluster, and have been read again
             require_as_fitted(problem, self._estimates)
@@ -345,7 +366,7 @@ class Fit(Opaque):
 
     @property
     def _has_data(self) -> bool:
-        """Whether they are at hand, unlike those of a pickle or on a cluster."""
+        """Whether they are at hand, unlike those of a stored fit or on a cluster."""
         return self._source is not None and isinstance(self._source.batch, Batch) and self._axes.size > 0
 
     def _digest(self) -> Digest | None:

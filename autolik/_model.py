@@ -26,6 +26,7 @@ from autolik._planning import simulation
 from autolik._planning.bounds import Bounds, Truth
 from autolik._problem.problem import Problem
 from autolik._report.explanation import complaint, tally
+from autolik._storage.arguments import Arguments
 from autolik._types import Floats
 from autolik._warning import warn
 
@@ -283,7 +284,7 @@ class Model:
         """
         batch = read_one(data, self._declaration.wanted, frequency, weights, columns, self._conventions(fixed=fixed))
         options = Options(start, fixed, optimizer, restarts, firth, trace)
-        return _checked(_fit(Problem.of(self._declaration, batch, missing), options, Axes()))
+        return self._finished(_fit(Problem.of(self._declaration, batch, missing), options, Axes()), columns)
 
     def fit_many(
         self,
@@ -328,11 +329,14 @@ class Model:
         source = Source(data, declaration.wanted, _row_ranks(declaration), *reading)
         if source.is_partitioned or source.is_chunked:
             blocks = _distributed.plan(declaration, source, options, missing, lazy)
-            return blocks.lazy() if lazy else _checked(blocks.fit())
+            return blocks.lazy() if lazy else self._finished(blocks.fit(), columns)
         if lazy:
             raise ValueError("lazy=True needs the datasets in a Dask array, a Dask dataframe or chunked xarray")
         batch, axes = source.read()
-        return _checked(_fit(Problem.of(declaration, batch, missing), options.along(axes), axes))
+        return self._finished(_fit(Problem.of(declaration, batch, missing), options.along(axes), axes), columns)
+
+    def _finished(self, fit: Fit, columns: ByName | None) -> Fit:
+        return _checked(replace(fit, _arguments=Arguments.of(self._declaration, columns)))
 
 
 def _row_ranks(declaration: Declaration) -> dict[str, int]:

@@ -1,6 +1,7 @@
 """Estimates that remember what they are coefficients of, so that they mean the same when given back with new rows.
 
 It is the values that remember, not their dict: `dict(fit.params)` and `fit.params | {...}` keep only those.
+How they are pickled is in `_storage/state.py`.
 """
 
 from collections.abc import Mapping, Sequence
@@ -70,9 +71,6 @@ class FittedArray(np.ndarray[Any, Any]):
     def __deepcopy__(self, memo: Any) -> Any:
         return self.copy()
 
-    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
-        return remembering, (self.view(np.ndarray), self.origin)
-
     def __repr__(self) -> str:
         return repr(self.view(np.ndarray))
 
@@ -83,9 +81,6 @@ class FittedArray(np.ndarray[Any, Any]):
 
 class FittedNumber(np.float64):
     origin: Origin | None = None
-
-    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
-        return remembering, (np.float64(self), self.origin)
 
     def __deepcopy__(self, memo: Any) -> Any:
         return self

@@ -1,0 +1,1 @@
+"""Fits in files and in pickles. Both hold one plain state, which names nothing private."""
