@@ -333,6 +333,9 @@ class Fit(Opaque, Summarised):
         """
         archive.write(self.__getstate__(), path)
 
+    def __copy__(self) -> "Fit":
+        return self  # it never changes, and a copy by way of its state would lose the data
+
     def __getstate__(self) -> State:
         fields = {name: getattr(self, name) for name in self.__dataclass_fields__}
         with suppress(ValueError):  # the data have changed

@@ -1,5 +1,6 @@
 """A model follows the present value of all that it reads. A fit keeps the values and the data that it was made with."""
 
+import copy
 import functools
 import pickle
 import sys
@@ -200,3 +201,8 @@ def test_ready_models_and_those_made_from_them_can_be_pickled():
     exponential, mixture = pickle.loads(pickle.dumps(models))
     close(exponential.fit({"low": X, "high": [1, 2, np.inf]}).params["rate"], 2 / 9)
     assert repr(mixture) == "Model(normal_mixture: x | weights, mu, sigma)"
+
+
+def test_a_shallow_copy_keeps_the_model_and_the_data():
+    fit = copy.copy(al.models.exponential().fit([1.0, 3.0]))
+    assert_allclose(fit.test({"rate": 1}, "lr").statistic, 4 - 4 * np.log(2))
