@@ -205,4 +205,4 @@ def test_ready_models_and_those_made_from_them_can_be_pickled():
 
 def test_a_shallow_copy_keeps_the_model_and_the_data():
     fit = copy.copy(al.models.exponential().fit([1.0, 3.0]))
-    assert_allclose(fit.test({"rate": 1}, "lr").statistic, 4 - 4 * np.log(2))
+    close(fit.test({"rate": 1}, "lr").statistic, 4 - 4 * np.log(2))

@@ -172,12 +172,13 @@ def _binary(name: str, log_link: Callable[[Array], Array], slope: float) -> Mode
 
 
 def _with_log_link(family: Family) -> Family:
-    """Each function takes the response, or else a key in its place, and then the mean."""
-
     def linked(function: Callable[..., Array]) -> Callable[..., Array]:
         return lambda y, x, beta, offset=0, **params: function(y, jnp.exp(x @ beta + offset), **params)
 
-    return {role: linked(function) for role, function in family.items()}
+    def sample(key: Array, x: Array, beta: Array, offset: Column = 0, **params: Array) -> Array:
+        return family["sample"](key, jnp.exp(x @ beta + offset), **params)
+
+    return {role: linked(function) for role, function in family.items()} | {"sample": sample}
 
 
 def _log_linear(y: Array, x: Array, offset: Column) -> Array:
