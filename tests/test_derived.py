@@ -10,6 +10,7 @@ from scipy import stats
 
 import autolik as al
 from autolik._compiler import graph
+from autolik._quantities.quantity import Quantity
 
 SQUARES = al.Model(lambda y, x, beta: -((y - x @ beta) ** 2) / 2, {"beta": al.real(like="x")})
 CATEGORIES = al.Model(lambda y, p: jnp.log(p[y]), {"p": al.simplex(3)}, response={"y": al.integers(0, 2)})
@@ -70,7 +71,7 @@ def test_an_entry_of_a_long_result_needs_only_its_own_row(fit, function):
     x = RNG.normal(size=(100, 3))
     found = fit.derive(lambda beta, x: function(jnp, beta, x), x=x)
     assert_allclose(found.value, function(np, BETA[0], x))
-    density = found._quantity.density
+    density = Quantity.of(lambda beta, x: function(jnp, beta, x), fit._layout, 1, {"x": x}).density
     assert all(
         100 not in node.shape for node in graph.walk([density.output]) if node.depends_on(density.params.values())
     )

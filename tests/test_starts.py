@@ -9,7 +9,7 @@ from scipy import optimize
 from scipy import stats as laws
 
 import autolik as al
-from autolik._fitting.maximise import maximise
+from autolik._fitting import maximise
 
 REAL, POSITIVE = al.real(), al.positive()
 COUNT = 12
