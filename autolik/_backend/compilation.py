@@ -22,6 +22,9 @@ CPU_OPTIONS: dict[str, Any] = {
 if jax.__version_info__ < (0, 11):
     # Its older code generator is then the quicker, to compile and to run. Unoptimised, that gives wrong code.
     CPU_OPTIONS |= {"xla_cpu_use_fusion_emitters": False, "xla_backend_optimization_level": 3}
+if jax.__version_info__ < (0, 12, 2):
+    # YNNPACK's maximum of a long array leaves out NaN, which would hide a failure. Only products may use it.
+    CPU_OPTIONS["xla_cpu_experimental_ynn_fusion_type"] = "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"
 
 _KEPT: "WeakSet[Retained]" = WeakSet()
 _CHANGING, _CLOCK = Lock(), count()

@@ -80,7 +80,7 @@ def _place_reals(panel: Panel) -> tuple[Array, Array, Array, Array]:
     nodes, span = panel.point(ideal * (1 - _INSET)), panel.stretch(panel.stop)
     inset = jnp.clip(nodes, jnp.nextafter(panel.start, jnp.inf), jnp.nextafter(panel.stop, -jnp.inf))
     positions = 2 * panel.stretch(inset) / span - 1
-    resolved = jnp.abs(positions - ideal).max() < _MAX_DISPLACEMENT
+    resolved = (jnp.abs(positions - ideal) < _MAX_DISPLACEMENT).all()  # a maximum might leave out a NaN
     nodes, positions = jnp.where(inset > panel.start, inset, nodes), jnp.where(resolved, positions, ideal)
     log_jacobian = jnp.where(panel.stop > panel.start, panel.log_distance(nodes) + jnp.log(jnp.abs(span) / 2), -jnp.inf)
     return nodes, positions, log_jacobian, jnp.zeros(())
