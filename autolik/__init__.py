@@ -4,6 +4,7 @@ from autolik import estimators, models, plot, special
 from autolik._compare import compare
 from autolik._compilation_cache import keep_compiled
 from autolik._estimate import estimate
+from autolik._expected_information import expected_information
 from autolik._fit import Fit
 from autolik._load import load
 from autolik._model import Model
@@ -21,6 +22,7 @@ __all__ = [
     "covariance",
     "estimate",
     "estimators",
+    "expected_information",
     "integers",
     "interval",
     "keep_compiled",

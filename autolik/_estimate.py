@@ -6,13 +6,11 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from autolik._core import implicit
 from autolik._core.rows import Rows
-from autolik._data.batch import Batch
-from autolik._data.reading import common_length, match_columns
-from autolik._data.tables import read_numbers
+from autolik._data.reading import match_columns
+from autolik._data.traced import read_traced
 from autolik._model import Model
 
 
@@ -37,7 +35,7 @@ def estimate(model: Model, data: Any, start: Mapping[str, Any]) -> Estimate:
     caller's precision, by the same Newton iteration as `Model.fit`, but with no rescue and no diagnosis.
     """
     declaration = model._declaration
-    columns, batch = _read(match_columns(data, declaration.wanted))
+    columns, batch = read_traced(match_columns(data, declaration.wanted))
     layout = declaration.layout(batch)
     if not isinstance(start, Mapping) or set(start) != set(layout.names):
         raise ValueError(f"start must give a value for each of {', '.join(layout.names)}")
@@ -47,13 +45,3 @@ def estimate(model: Model, data: Any, start: Mapping[str, Any]) -> Estimate:
     likelihood = declaration.trace(layout, declaration.columns(batch))
     flat, *others = implicit.maximum(likelihood, rows, layout.flatten(values))
     return Estimate(layout.unflatten(flat), *others)
-
-
-def _read(given: Mapping[str, Any]) -> tuple[dict[str, jax.Array], Batch]:
-    """The columns as floats, and a batch that has only their shapes and types."""
-    arrays = {name: c if isinstance(c, jax.Array) else read_numbers(c, repr(name)) for name, c in given.items()}
-    rows = common_length({name: len(array) for name, array in arrays.items() if array.ndim})
-    kinds = {name: np.empty((0, *array.shape[1:]), array.dtype) for name, array in arrays.items()}
-    scalars = frozenset(name for name, array in arrays.items() if not array.ndim)
-    columns = {name: jnp.broadcast_to(jnp.array(a, float), (rows, *a.shape[1:])) for name, a in arrays.items()}
-    return columns, Batch({}, kinds, np.array([rows]), scalars=scalars)

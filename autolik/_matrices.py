@@ -10,6 +10,7 @@ from autolik._types import Floats, Mask
 ROUNDING = 1e-13  # of a variance, relative to its terms or to the largest of a matrix
 RESOLVED = 1e-14  # how small an eigenvalue of a scaled matrix can be seen
 NULL = 1e-24  # and how small, once the matrix has been summed again in the basis that whitens it
+_SMALL = 12
 
 
 class Whitening(NamedTuple):
@@ -53,6 +54,27 @@ def whiten(matrices: Floats, held: Mask | bool = False, scale: Floats | None = N
     apart = np.eye(size) * (held * (size + np.arange(size)))[:, None]
     scaled = np.where(pairs(~held), matrices / scale[:, None] / scale[..., None], apart)
     return Whitening(*eigh(scaled), scale, held)
+
+
+def inverse_root(matrices: Floats, free: Mask, least: float) -> tuple[Floats, Mask]:
+    """R with R R' the inverse over the free coordinates, and where the scaled eigenvalues are surely over `least`.
+
+    It is Cholesky's method across all the datasets at once, where LAPACK would be called for each. So it is only for
+    small matrices, and sure of no others.
+    """
+    count, size = free.shape
+    if size > _SMALL:
+        return np.zeros(matrices.shape), np.zeros(count, bool)
+    moving, identity = np.ascontiguousarray(free.T), np.eye(size)[..., None]
+    left = np.where(moving & moving[:, None], np.ascontiguousarray(matrices.transpose(1, 2, 0)), identity)
+    own, root = left[np.diag_indices(size)], identity * moving
+    for k in range(size):
+        pivot = 1 / np.sqrt(left[k, k])
+        line = left[k, k + 1 :] * pivot
+        root[: k + 1, k] *= pivot
+        root[: k + 1, k + 1 :] -= root[: k + 1, k, None] * line
+        left[k + 1 :, k + 1 :] -= line * line[:, None]
+    return root.transpose(2, 0, 1), ((root**2).sum(1) * own).sum(0) < 1 / least
 
 
 def eigh(matrices: Floats) -> tuple[Floats, Floats]:

@@ -4,17 +4,20 @@ import copy
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from autolik import _distributed
 from autolik._data.axes import Axes
-from autolik._data.inputs import Conventions, Wanted
-from autolik._data.reading import match_columns, read_one
+from autolik._data.inputs import Conventions
+from autolik._data.reading import read_one
 from autolik._data.source import Source
 from autolik._declaration import conditioning
 from autolik._declaration.declaration import Declaration
+from autolik._declaration.response import Response
+from autolik._design import Design, optimal_design, read_region
 from autolik._fit import Fit
 from autolik._fitting.estimates import Status
 from autolik._fitting.fit import Options, fit
@@ -22,8 +25,9 @@ from autolik._parameters.domains import Domain
 from autolik._parameters.fitted import encoding_of
 from autolik._parameters.layout import Layout
 from autolik._parameters.values import read_params
-from autolik._planning import simulation
+from autolik._planning import covariates, simulation
 from autolik._planning.bounds import Bounds, Truth
+from autolik._power import Wald, simulated_power
 from autolik._problem.problem import Problem
 from autolik._report.explanation import complaint, tally
 from autolik._storage.arguments import Arguments
@@ -96,9 +100,17 @@ class Model:
         data = ", ".join(name for names in self._declaration.wanted for name in names)
         return f"Model({getattr(self.logpdf, '__name__', 'logpdf')}: {data} | {', '.join(self.params)})"
 
-    def censored(self) -> "Model":
-        """A model whose response is given as ``low`` and ``high``. Equal: exact. Infinite: open."""
-        return self._with(conditioning.censored(self._declaration))
+    def censored(self, at: float | str | None = None, *, below: float | str | None = None) -> "Model":
+        """A model whose response may be known only to lie in a range.
+
+        With limits, given as numbers or as column names, a response of `at` or more is right-censored there, and one
+        of `below` or less is left-censored. Such a model knows its scheme, so it has bounds and can be simulated.
+        With none, the response is given as ``low`` and ``high``. Equal: exact. Infinite: open.
+        """
+        if at is None and below is None:
+            return self._with(conditioning.censored(self._declaration))
+        limits = -math.inf if below is None else below, math.inf if at is None else at
+        return self._with(conditioning.censored_at(self._declaration, *limits))
 
     def truncated(self, low: float | str = -math.inf, high: float | str = math.inf) -> "Model":
         """A model conditioned on its response lying in a range, given as numbers or as column names."""
@@ -158,7 +170,7 @@ class Model:
         It is found by quadrature for a scalar `response`, and otherwise by Monte Carlo through `sample`.
         With `return_error`, the result is a pair whose second member is the numerical or Monte Carlo error.
         """
-        truth = self._truth("expected information", params, n, data, columns)
+        truth = self._truth("expected information", params, n, data, columns, read=covariates.designs)
         found = Bounds.of(truth, n, seed, inverse=False).matrix()
         return found if return_error else found[0]
 
@@ -178,27 +190,103 @@ class Model:
 
         `fixed` lists the parameters that are known, or maps them to their values.
         """
-        truth = self._truth("the Cramér-Rao bound", params, n, data, columns, fixed)
+        truth = self._truth("the Cramér-Rao bound", params, n, data, columns, fixed, covariates.designs)
         found = Bounds.of(truth, n, seed).variances(of)
         return found if return_error else found[0]
+
+    def power(
+        self,
+        params: ByName,
+        null: ByName,
+        n: Any = None,
+        *,
+        data: Any = None,
+        columns: ByName | None = None,
+        fixed: Any = None,
+        alpha: float = 0.05,
+        replicates: int | None = None,
+        method: str = "wald",
+        seed: Any = None,
+    ) -> Any:
+        """The chance that `Fit.test` rejects `null` at the level `alpha`, if `params` are true.
+
+        It is the asymptotic power of the Wald test, or with `replicates`, that of any `method` by simulation.
+        """
+        truth = self._truth("power", params, n, data, columns, fixed, covariates.designs)
+        if replicates is not None:
+            return simulated_power(truth, null, n, alpha, replicates, method, seed)
+        if method != "wald":
+            raise ValueError(f"the power of method={method!r} is found by simulation: give replicates=")
+        return Wald.of(truth, null, n, alpha, 0 if seed is None else seed).power()
 
     def sample_size(
         self,
         params: ByName,
-        se: Any,
+        se: Any = None,
         *,
+        power: float | None = None,
+        null: ByName | None = None,
+        alpha: float = 0.05,
         data: Any = None,
         columns: ByName | None = None,
         fixed: Any = None,
         of: Callable[..., Any] | None = None,
     ) -> Any:
-        """The fewest observations at which the bound allows the standard errors `se`: by name, or that of `of`.
+        """The fewest observations that reach an aim: standard errors, or a power.
 
-        With covariates, the observations are taken to be spread like the rows of `data`.
+        `se` gives the errors that the bound must allow: by name, or that of `of`. Or else the Wald test of `null` must
+        have this asymptotic `power`, by default 0.9. With covariates, rows are taken to be spread like those of `data`.
         """
+        if (se is None) == (null is None) or (of if se is None else power) is not None:
+            raise ValueError("give either se=, perhaps with of=, or else null=, perhaps with power=")
         n = 1 if data is None else None
-        truth = self._truth("a sample size", params, n, data, columns, fixed)
-        return Bounds.of(truth, n, 0).repeats_needed(se, of, int(truth.design.batch.lengths[0]))
+        truth = self._truth("a sample size", params, n, data, columns, fixed, covariates.designs)
+        rows = truth.design.batch.lengths
+        if null is None:
+            return Bounds.of(truth, n, 0).repeats_needed(se, of, rows)
+        return Wald.of(truth, null, n, alpha, 0).rows_needed(0.9 if power is None else power, rows)
+
+    def design(
+        self,
+        params: ByName,
+        over: Any,
+        *,
+        n: int | None = None,
+        criterion: str = "D",
+        of: Any = None,
+        fixed: Any = None,
+        data: Any = None,
+        robust: bool = False,
+        columns: ByName | None = None,
+    ) -> Design:
+        """Where to observe, so that the Cramér-Rao bound is least.
+
+        Parameters
+        ----------
+        over
+            Each covariate's range as a tuple, as in ``{"t": (0, 24)}``, or a number to hold it at. Or a table of
+            candidate rows: a dataframe, or a mapping to arrays.
+        n
+            The number of rows to choose. Without it, the design gives each of its points a share.
+        criterion
+            ``"D"`` minimises the determinant of the bound, and ``"A"`` the sum of the variances.
+        of
+            Minimise instead the bound of a parameter, by name or flat label, or of a function of the parameters.
+        fixed
+            The parameters that are known: a list of names, or a mapping to their values.
+        data
+            Rows that are already decided. Without `n`, as many again are to be added.
+        robust
+            The leading axis of `params` lists plausible values, over which the criterion's logarithm is averaged.
+        """
+        taken = [name for names in self._declaration.wanted for name in names if name not in self._declaration.response]
+        region = read_region(over, None if columns else taken)
+        truth = self._truth("a design", params, None, region.table, columns, fixed)
+        if truth.batched and not robust:
+            raise ValueError("params has a leading axis: pass robust=True for one design that serves all those values")
+        conventions = replace(self._conventions(), encoding=truth.layout.encoding)
+        read = partial(covariates.one_design, truth.response, None, columns=columns, conventions=conventions)
+        return optimal_design(truth, region, read, n, criterion, of, data)
 
     def simulate(
         self,
@@ -218,11 +306,18 @@ class Model:
         responses = simulation.simulate(truth.design, truth.response, truth.point, n, each, seed)
         return simulation.as_data(truth.design, responses, many=truth.batched or datasets is not None)
 
-    def _truth(self, feature: str, params: Any, n: Any, data: Any, columns: ByName | None, fixed: Any = None) -> Truth:
-        if data is not None and (columns is not None or isinstance(data, Mapping)):
-            required, optional = self._declaration.wanted
-            data = match_columns(data, Wanted((), [*required, *optional]), columns, self._conventions(params, fixed))
-        return Truth.of(self._declaration, feature, params, n, data, fixed)
+    def _truth(
+        self,
+        feature: str,
+        params: Any,
+        n: Any,
+        data: Any,
+        columns: ByName | None,
+        fixed: Any = None,
+        read: Callable[..., Problem] = covariates.one_design,
+    ) -> Truth:
+        response = Response.of(self._declaration, feature)
+        return Truth.of(response, read(response, n, data, columns, self._conventions(params, fixed)), params, fixed)
 
     def _conventions(self, params: Any = None, fixed: Any = None) -> Conventions:
         """Values that come from a fit bring its coding. A start does not, since it must not change the model."""

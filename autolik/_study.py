@@ -86,14 +86,12 @@ def study(
     layout, (point,), rng = known.layout, known.point, generator(seed)
     sizes = [None] if n is None else np.atleast_1d(n).tolist()
     bounds = Bounds.of(known, None if n is None else sizes, rng, lenient=True).information.inverse
-    # The search begins at the truth, so that a likelihood with several maxima gives the one that estimates it.
-    start = np.where(layout.contains(point, strictly=True) | ~known.free, point, layout.centre)
 
     rows, found = [], {}
     for size, bound in zip(sizes, bounds, strict=True):
         responses = simulate(known.design, known.response, known.point, size, replicates, rng, known.free)
         problem = with_responses(known.design, responses)
-        estimates = fit_from(problem, np.tile(start, (replicates, 1)), known.free)
+        estimates = fit_from(problem, np.tile(known.start(point), (replicates, 1)), known.free)
         mle = Fit._of(problem, estimates, Axes.numbered(replicates))
         low, high = intervals.wald(mle._estimates.shown, mle._estimates.errors, level)
         covered = ((low <= point) & (point <= high)).astype(float)  # a fit with no interval is a miss

@@ -24,6 +24,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from autolik._backend import compilation, hangs, library
 from autolik._backend.borrowing import returning_arrays
 from autolik._backend.fences import AS_DIVIDED, AS_WRITTEN, rounding_of_sum
+from autolik._backend.float64 import in_float64
 from autolik._backend.fusion import once, together
 from autolik._backend.library import bodies, source
 from autolik._backend.settings import own_settings
@@ -437,3 +438,22 @@ def test_the_rounding_of_a_sum_is_not_cancelled_away():
     x = np.array([1e-20, 3e-17])
     with jax.enable_x64(True):
         assert (jax.jit(lambda x: rounding_of_sum(x, 1 + x))(x) == x).all()
+
+
+def test_float64_survives_a_float32_trace():
+    def tiny(x, entry):
+        def work():
+            steps = jnp.array([1e-10, 2e-10]) * x
+            return jnp.log(1 + steps)[jnp.argmax(steps) * entry] * 1e10
+
+        return in_float64(work)
+
+    with jax.enable_x64(False):
+        found = jax.jit(jax.vmap(jax.value_and_grad(tiny)))(jnp.array([3.0, 5.0]), jnp.array([0, 1]))
+    assert_allclose(found, [[3, 10], [1, 2]], rtol=1e-5)
+
+
+@on_cpu
+def test_the_maximum_of_a_long_array_keeps_a_nan():
+    x = np.where(np.arange(16) == 3, np.nan, np.ones((4096, 16)))
+    assert np.isnan(compilation.Retained(lambda x: (x.max(1), x.T.min(0)))("long", x)).all()

@@ -19,6 +19,7 @@ from autolik._compiler.columns import Argument
 from autolik._compiler.likelihood import Likelihood
 from autolik._compiler.tracing import trace
 from autolik._core import newton
+from autolik._core.moments import Quadrature
 from autolik._core.newton import Rules, Stop, begin
 from autolik._core.objective import Objective, Term, transposed
 from autolik._core.row_sums import log_likelihood
@@ -120,7 +121,7 @@ class Case(NamedTuple):
 
 def scoring():
     model = al.Model(logistic, PARAMS, response={"y": al.integers(0, 1)})
-    return [Wrapper(Scoring(Response.of(model._declaration, "scoring")))]
+    return [Wrapper(Scoring(Quadrature(Response.of(model._declaration, "scoring"))))]
 
 
 def pull():

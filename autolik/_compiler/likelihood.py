@@ -9,6 +9,8 @@ from autolik._backend.settings import own_settings
 from autolik._compiler import graph, statistics, tuned
 from autolik._compiler.density import Density
 from autolik._compiler.entries import by_entries
+from autolik._compiler.natural import ExponentialFamily, exponential_family
+from autolik._compiler.reduction import Reduction, reduce_density
 from autolik._parameters.layout import Layout
 from autolik._recent import recall
 
@@ -63,6 +65,22 @@ class Likelihood:
     @cached_property
     def tuned(self) -> tuned.Tuned | None:
         return tuned.tune(self.summary[0] if self.summary else self._by_entries) if self._is_tunable else None
+
+    @cached_property
+    def reduction(self) -> Reduction | None:
+        with own_settings():
+            return reduce_density(self.logpdf.in_box(self.layout), self.guard)
+
+    @cached_property
+    def family(self) -> ExponentialFamily | None:
+        with own_settings():
+            return exponential_family(self.reduction) if self.reduction else None
+
+    @cached_property
+    def has_costly_rows(self) -> bool:
+        """Whether each row runs a loop of its own, as a quadrature does."""
+        loops = (node for node in graph.walk([self.density.output]) if node.op == "while")
+        return any(loop.depends_on(self.density.data.values()) for loop in loops)
 
     def computes_as(self, other: "Likelihood") -> bool:
         both = [(self.logpdf, other.logpdf), (self.log_prior, other.log_prior)]

@@ -61,6 +61,17 @@ def _guard_logs(outputs: Sequence[Node], params: Collection[Node]) -> list[Node]
     return graph.rewrite(outputs, rule)
 
 
+def without_log_guards(node: Node) -> Node:
+    """A rule for `rewrite`, for what only reads the form of y * log(p)."""
+    if product := as_xlogy(node):
+        return product[0] * product[1]
+    if node.op in _NUDGES and node.args[0].op == "add":
+        for kept, nudge in (node.args[0].args, node.args[0].args[::-1]):
+            if nudge.op == "select_n" and nudge.args[1].equals(0) and nudge.args[2].equals(_NUDGES[node.op]):
+                return graph.rebuild(node, [kept])
+    return node
+
+
 def as_xlogy(node: Node) -> tuple[Node, Node] | None:
     """If the node is `xlogy` or `xlog1py`, its factor and its logarithm without the guard."""
     for factor, log in (node.args, node.args[::-1]) if node.op == "mul" else ():

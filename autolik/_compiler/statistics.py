@@ -3,7 +3,7 @@
 If log f(x; θ) = Σₖ ηₖ(θ) Tₖ(x), the log-likelihood is Σₖ ηₖ(θ) Σᵢ Tₖ(xᵢ), and the inner sums are taken once.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial, reduce
 from operator import add
 from typing import NamedTuple
@@ -42,7 +42,7 @@ Products = list[Product]
 
 def summarise(density: Density) -> tuple[Density, dict[str, Node]] | None:
     """A density of the statistics that equals the sum of this one, and what each row adds to each statistic."""
-    terms = _Separation(density).terms(density.output)
+    terms = separate(density.output, density.params.values(), density.data.values())
     if terms is None:
         return None
     factors: dict[tuple[Node, Node], list[Node]] = {}
@@ -64,9 +64,14 @@ def summarise(density: Density) -> tuple[Density, dict[str, Node]] | None:
     return summary, dict(zip(names, sums, strict=True))
 
 
+def separate(output: Node, params: Iterable[Node], data: Iterable[Node]) -> Products | None:
+    """The products that add up to the output, if there are any."""
+    return _Separation(params, data).terms(output)
+
+
 class _Separation:
-    def __init__(self, density: Density) -> None:
-        self._params, self._data = frozenset(density.params.values()), frozenset(density.data.values())
+    def __init__(self, params: Iterable[Node], data: Iterable[Node]) -> None:
+        self._params, self._data = frozenset(params), frozenset(data)
         self._known: dict[Node, Products | None] = {}
 
     def terms(self, output: Node) -> Products | None:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -11,13 +11,17 @@ import numpy as np
 from jax import lax
 
 from autolik._compiler.likelihood import Likelihood
+from autolik._core.rows import Rows
 from autolik._core.tile import Tile
 from autolik._declaration.response import Response
 from autolik._quadrature import Rule
 from autolik._seeds import as_key
 from autolik._types import NumpyOrJax, Row
 
+T = TypeVar("T")
+
 DRAWS = 10_000  # in one run of Monte Carlo, over all rows
+RUNS = 20  # whose spread gives its error
 _NODES_AT_ONCE = 2**15
 
 
@@ -41,6 +45,17 @@ class Moments(NamedTuple):
     lost_mass: NumpyOrJax  # how far each row's density is from integrating to one
     error: NumpyOrJax  # of the quadrature, relative
     n: NumpyOrJax
+
+    def has_mean(self, sampled: bool) -> NumpyOrJax:
+        """Whether each feature's mean is clearly not zero: by Monte Carlo, over six standard errors from it."""
+        slack, xp = 6 / np.sqrt(DRAWS * RUNS) if sampled else 1e-5, self.n.__array_namespace__()
+        return abs(self.mean) > slack * xp.sqrt(xp.linalg.diagonal(self.square) * self.n[:, None])
+
+    def faults(self, sampled: bool) -> list[NumpyOrJax]:
+        """For the moments of scores: whether the mass is not 1, the sums are not accurate, or the mean is not zero."""
+        finite = self.n.__array_namespace__().isfinite(self.square).all((1, 2))
+        improper = (self.lost_mass > 1e-5 * self.n) & ~(self.error > self.lost_mass)
+        return [improper, ~(self.error < 1e-6 * self.n) | ~finite, self.has_mean(sampled).any(1)]
 
 
 class Outcomes(NamedTuple):
@@ -79,7 +94,7 @@ class Quadrature:
     def outcomes(self, case: Case) -> Outcomes:
         (name,) = self.response.names
         law = self.response.law(case.likelihood, case.point, case.row)
-        rule = law.rule(lambda y: self.resolve(y, case.score({name: y})))
+        rule = law.rule(lambda y: self.resolve(y, case.score({name: y})), self.response.limits(case.row))
         return Outcomes({name: rule.points}, rule.masses(law.logpdf), rule)
 
     def count(self, rows: int) -> int:
@@ -104,11 +119,7 @@ class MonteCarlo:
         return -(-DRAWS // rows)
 
 
-Scheme = Observed | Quadrature | MonteCarlo  # how the outcomes of a row are listed
-
-
-def expectation(response: Response) -> Scheme:
-    return Quadrature(response) if response.is_scalar else MonteCarlo(response)
+Listing = Observed | Quadrature | MonteCarlo  # how the outcomes of a row are listed
 
 
 def free_axes(free: NumpyOrJax) -> NumpyOrJax:
@@ -126,7 +137,7 @@ def moments(
     basis: jax.Array,
     key_data: jax.Array | None = None,
     *,
-    scheme: Scheme,
+    scheme: Listing,
     features: Features = scores,
 ) -> Moments:
     """Σ wᵢ E[φᵢ] and Σ wᵢ E[φᵢ φᵢ'] for the features φ. With the score as φ, the second is Fisher's information.
@@ -134,11 +145,7 @@ def moments(
     A coordinate whose row of the basis is zero is held, and its score may be anything. With no keys, as within a
     search, the draws are the same at every point.
     """
-    rows, density, response = tile.rows, tile.likelihood.density, getattr(scheme, "response", None)
-    if response and set(density.data) <= set(response.names):  # with no covariates, one row stands for all
-        distinct, total = rows.with_one_row(rows.first()), rows.total(rows.weight)
-    else:
-        distinct, total = rows, jnp.ones(len(point))
+    density, (distinct, scaled) = tile.likelihood.density, distinct_rows(tile, point, getattr(scheme, "response", None))
     key_data = jnp.zeros((len(point), 2), np.uint32) if key_data is None else key_data
 
     def of_row(row: Row, key: jax.Array, point: jax.Array, basis: jax.Array) -> Moments:
@@ -171,9 +178,15 @@ def moments(
 
         return jax.tree.map(lambda part: part.sum(0), lax.map(of_piece, pieces))
 
-    sums = distinct.sum_datasets(of_chunk, point, basis, key_data)
-    scale = jnp.where(tile.valid, total * tile.unit, np.nan)
-    return jax.tree.map(lambda part: (part.T * scale).T, sums)
+    return scaled(distinct.sum_datasets(of_chunk, point, basis, key_data))
+
+
+def distinct_rows(tile: Tile, point: jax.Array, response: Response | None) -> tuple[Rows, Callable[[T], T]]:
+    """The rows to sum over, and what turns those sums into the datasets' own. With no covariates, one row serves."""
+    rows, factor = tile.rows, jnp.where(tile.valid & ~jnp.isnan(point).any(1), tile.unit, np.nan)
+    if response and set(tile.likelihood.density.data) <= set(response.names):
+        rows, factor = rows.with_one_row(rows.first()), factor * rows.total(rows.weight)
+    return rows, partial(jax.tree.map, lambda part: (part.T * factor).T)
 
 
 def _average(

@@ -10,11 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from autolik._compiler.density import Density
-from autolik._core.moments import expectation, free_axes, moments
+from autolik._core.fisher import Scheme, fisher
+from autolik._core.moments import free_axes
 from autolik._core.objective import Derivatives, Objective, Term, add, transposed, with_curvature
 from autolik._core.row_sums import penalised, penalty
 from autolik._core.tile import Tile
-from autolik._declaration.response import Response
 from autolik._types import Function, Row
 
 # (objective, tile) -> objective. Its arrays have a leading dataset axis, and its function is compiled in.
@@ -74,12 +74,12 @@ def outer_product(objective: Objective, tile: Tile) -> Objective:
 class Scoring:
     """The curvature Σ wᵢ E[sᵢ sᵢ'], which is the expected information (Fisher, 1925)."""
 
-    response: Response
+    scheme: Scheme
 
     def __call__(self, objective: Objective, tile: Tile) -> Objective:
         def information(point: jax.Array) -> jax.Array:
-            found = moments(tile, point, free_axes(jnp.ones(point.shape, bool)), scheme=expectation(self.response))
-            return found.square / objective.unit[:, None, None]
+            found = fisher(tile, point, free_axes(jnp.ones(point.shape, bool)), scheme=self.scheme)
+            return found.moments.square / objective.unit[:, None, None]
 
         return with_curvature(objective, information)
 

@@ -144,6 +144,8 @@ def plain(column: Any) -> Any:
 
 def read_numbers(column: Any, name: str) -> NDArray[Any]:
     """`as_numbers`, also for a series, a series of vectors, and a table that stands for a matrix."""
+    if isinstance(column, float | int):  # as most values of parameters are
+        return as_numbers(column, name)
     values = in_memory(plain(column))
     if not isinstance(values, Mapping) and (names := column_names(values)):
         parts = [read_numbers(_at(values, at), f"column {part!r} of {name}") for at, part in enumerate(names)]

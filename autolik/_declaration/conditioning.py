@@ -14,13 +14,11 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
-from autolik._declaration.declaration import Declaration
+from autolik._declaration.declaration import Censoring, Declaration, Limit
 from autolik._law.law import Law, interior, within
 from autolik._parameters.domains import Domain
 from autolik._signatures import call_by_name
 from autolik._types import Function
-
-Limit = float | str  # a number, or the name of a column
 
 
 def normalized(declaration: Declaration) -> Declaration:
@@ -37,6 +35,17 @@ def censored(declaration: Declaration) -> Declaration:
     logpdf = _signed(partial(_censored_logpdf, declaration), declaration, "censored", add=("low", "high"), drop=name)
     start = partial(_censored_start, declaration) if callable(declaration.start) else declaration.start
     return Declaration(logpdf, declaration.params, start, log_prior=declaration.log_prior, censored=True)
+
+
+def censored_at(declaration: Declaration, below: Limit, at: Limit) -> Declaration:
+    """A response of `at` or more is known only to be so, and likewise one of `below` or less."""
+    _scalar_response(declaration, "censored()")
+    censoring = Censoring(declaration, _limit(declaration, "below", below), _limit(declaration, "at", at))
+    if not isinstance(below, str) and not isinstance(at, str) and below >= at:
+        raise ValueError(f"below={below} must be less than at={at}")
+    columns = [limit for limit in (below, at) if isinstance(limit, str)]
+    logpdf = _signed(partial(_limited_logpdf, censoring), declaration, "censored", add=columns)
+    return replace(declaration, logpdf=logpdf, logcdf=None, logsf=None, censoring=censoring)
 
 
 def truncated(declaration: Declaration, low: Limit = -math.inf, high: Limit = math.inf) -> Declaration:
@@ -76,6 +85,17 @@ def _censored_logpdf(declaration: Declaration, /, *, low: Array, high: Array, **
     y = jnp.where(exact, low, jnp.nan_to_num(_typical(law.support, low, high), nan=interior(law.support)))
     log_density = jnp.where(law.support.excludes(y), math.nan, law.logpdf(y))
     return jnp.where(exact, log_density, law.log_mass(low, jnp.where(exact, math.inf, high)))
+
+
+def _limited_logpdf(censoring: Censoring, /, **values: Any) -> Array:
+    (y, law), (below, at) = _split(censoring.uncensored, values), censoring.limits(values)
+    low, high = y <= below, y >= at
+    found = law.logpdf(y)
+    if censoring.at != math.inf:
+        found = jnp.where(high, law.log_mass(at, math.inf), found)
+    if censoring.below != -math.inf:
+        found = jnp.where(low, law.log_mass(-math.inf, below), found)
+    return found
 
 
 def _censored_start(declaration: Declaration, /, *, low: Array, high: Array, **columns: Array) -> Any:
@@ -139,6 +159,8 @@ def _limit(declaration: Declaration, role: str, limit: object) -> Limit:
 
 def _scalar_response(declaration: Declaration, feature: str) -> tuple[str, Domain]:
     declaration.require_rows(feature)
+    if declaration.censoring:
+        raise ValueError(f"{feature} must come before censoring. For two limits, write censored(below=..., at=...)")
     if not declaration.has_scalar_response:
         raise ValueError(f"{feature} needs a model with one scalar response, as in response={{'x': al.positive()}}")
     return next(iter(declaration.response.items()))

@@ -4,10 +4,11 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from autolik._backend.settings import own_settings
 from autolik._compiler import tracing
@@ -24,8 +25,29 @@ from autolik._snapshot import Snapshot, snapshot
 from autolik._types import Function, Row
 
 Columns = tuple[Argument, ...]
+Limit = float | str  # a number, or the name of a column
 
 _MOST_PARAMETERS = 4096
+
+
+class Censoring(NamedTuple):
+    """A response at or beyond a limit is known only to be so."""
+
+    uncensored: "Declaration"
+    below: Limit
+    at: Limit
+
+    @property
+    def columns(self) -> set[str]:
+        """Those that only the limits need."""
+        taken = {name for names in self.uncensored.wanted for name in names}
+        return {limit for limit in (self.below, self.at) if isinstance(limit, str)} - taken
+
+    def limits(self, row: Row) -> tuple[Any, Any]:
+        below, at = (jnp.reshape(row[x], ()).astype(float) if isinstance(x, str) else x for x in (self.below, self.at))
+        xp = jnp if isinstance(self.below, str) or isinstance(self.at, str) else np
+        discrete = all(domain.discrete for domain in self.uncensored.response.values())
+        return (xp.floor(below), xp.ceil(at)) if discrete else (below, at)
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +61,8 @@ class Declaration:
     joint: bool = False
     logcdf: Function | None = None
     logsf: Function | None = None
-    censored: bool = False
+    censored: bool = False  # in any way: the response is given as `low` and `high`
+    censoring: Censoring | None = None  # by a known scheme
     outdated: bool = False  # it is that of an earlier fit, and its functions would now give other values
 
     def __post_init__(self) -> None:
@@ -140,6 +163,9 @@ class Declaration:
         density = tracing.trace(self.logpdf, "logpdf", layout, columns)
         if self.censored:
             density = density.refusing("'low' is above 'high'", lambda row: row["low"] > row["high"])
+        if censoring := self.censoring:
+            crossed = "the limit below= is not under the limit at="
+            density = density.refusing(crossed, lambda row: jnp.greater_equal(*censoring.limits(row)))
         log_prior = self.log_prior and by_name(self.log_prior, "log_prior", layout.names)
         prior = tracing.trace(log_prior, "log_prior", layout) if log_prior else None
         return Likelihood(layout, density, prior, self.joint)

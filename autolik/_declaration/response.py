@@ -34,12 +34,13 @@ class Response:
         declaration.require_rows(feature)
         declaration.require_present(feature)
         if declaration.censored:
-            raise ValueError(f"{feature} needs to know how data come to be censored, which a censored model does not")
+            raise ValueError(f"{feature} needs to know how data come to be censored: use censored(at=..., below=...)")
         names = tuple(declaration.response)
         if not names and declaration.sample:
             taken = arguments(declaration.sample, "sample")[0]
             names = tuple(name for name in declaration.wanted.required if name not in taken)
-        response = cls(declaration, names, snapshot(declaration.sample, declaration.logcdf, declaration.logsf))
+        plain = declaration.censoring.uncensored if declaration.censoring else declaration
+        response = cls(declaration, names, snapshot(plain.sample, plain.logcdf, plain.logsf))
         if not names or not (response.is_scalar or declaration.sample):
             raise ValueError(
                 f"{feature} needs to know which data are random. Give the model a response, as in "
@@ -56,23 +57,39 @@ class Response:
         return self.declaration.response[self.names[0]]
 
     def law(self, likelihood: Likelihood, point: jax.Array, row: Row) -> Law:
-        """That of a scalar response in one row, with the traced density as its own."""
-        layout, density = likelihood.layout, likelihood.density
+        """That of a scalar response in one row, before any censoring. Without that, the traced density is its own."""
+        layout, density, censoring = likelihood.layout, likelihood.density, self.declaration.censoring
+        covariates = {name: value for name, value in row.items() if name not in self._limit_columns}
 
         def call(function: Function, role: str, response: Row) -> Any:
-            if role == "logpdf":
+            if role == "logpdf" and not censoring:
                 return density(point, {**row, **response})
-            tail = partial(call_by_name, function, role, **layout.unflatten(point))
+            by_name = partial(call_by_name, function, role, **layout.unflatten(point))
             with self.state.tracing():
-                return call_on(tail, role, {**row, **response}, density.arguments, layout.designs)
+                return call_on(by_name, role, {**covariates, **response}, density.arguments, layout.designs)
 
-        return self.declaration.law(call)
+        return (censoring.uncensored if censoring else self.declaration).law(call)
+
+    def limits(self, row: Row) -> Sequence[Any]:
+        """Where it is censored, below and above, if it is."""
+        return self.declaration.censoring.limits(row) if self.declaration.censoring else ()
+
+    def as_recorded(self, y: jax.Array, row: Row) -> jax.Array:
+        return jnp.clip(y, *limits) if (limits := self.limits(row)) else y
+
+    def require_uncensored(self, feature: str) -> None:
+        if self.declaration.censoring:
+            raise ValueError(f"{feature} is for a response that is not censored")
+
+    @property
+    def _limit_columns(self) -> set[str]:
+        return self.declaration.censoring.columns if self.declaration.censoring else set()
 
     def samples_from(self, columns: Iterable[str]) -> bool:
         """Whether the model's `sample` takes each of these columns that the density takes as a covariate."""
         assert self.declaration.sample
         taken, takes_any = arguments(self.declaration.sample, "sample")
-        covariates = {name for names in self.declaration.wanted for name in names} - set(self.names)
+        covariates = {name for names in self.declaration.wanted for name in names} - {*self.names, *self._limit_columns}
         return takes_any or covariates.intersection(columns) <= taken.keys()
 
     def draw(self, key: jax.Array, params: Row, row: Row, columns: Sequence[Argument]) -> dict[str, jax.Array]:
@@ -80,14 +97,14 @@ class Response:
         sampler = self.declaration.sample
         assert sampler
         key_name = next(iter(arguments(sampler, "sample")[0]), "key")
-        covariates = {name: value for name, value in row.items() if name not in self.names}
+        covariates = {name: value for name, value in row.items() if name not in {*self.names, *self._limit_columns}}
         sample = partial(call_by_name, sampler, "sample", **{key_name: key}, **params)
         with self.state.tracing():
             drawn = call_on(sample, "sample", covariates, columns, vectors=covariates)
         drawn = drawn if isinstance(drawn, Mapping) else {self.names[0]: drawn}
         if set(drawn) != set(self.names):
             raise ValueError(f"sample must return a dict with a value for each of {', '.join(self.names)}")
-        return {name: jnp.asarray(value, float) for name, value in drawn.items()}
+        return {name: self.as_recorded(jnp.asarray(value, float), row) for name, value in drawn.items()}
 
     def shapes(self, layout: Layout, covariates: Batch) -> dict[str, Shape]:
         if self.is_scalar:

@@ -1,8 +1,4 @@
-"""Estimates with no bias of order 1/n: the root of score + adjustment (Firth, 1993).
-
-Along directions in which the information is the identity, the adjustment is ½ Σ E[(|s|² + trace H) s] over the rows,
-for a row's score s and Hessian H.
-"""
+"""Estimates with no bias of order 1/n: the root of the score plus an adjustment (Firth, 1993)."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -11,7 +7,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from autolik._core.moments import Local, Moments, expectation, free_axes, moments
+from autolik._arrays import put, take
+from autolik._core.fisher import Scheme, fisher, schemes
+from autolik._core.moments import free_axes
 from autolik._core.objective import Term
 from autolik._core.row_sums import log_likelihood
 from autolik._core.tile import Tile
@@ -19,9 +17,9 @@ from autolik._declaration.response import Response
 from autolik._fitting.equations import find_root
 from autolik._fitting.estimates import Estimates, Status
 from autolik._matrices import eigh, pairs
-from autolik._problem.information import information
+from autolik._problem.information import Information, information
 from autolik._problem.problem import Problem
-from autolik._types import Floats, NumpyOrJax
+from autolik._types import Floats, Ints, Mask
 
 
 def response_for(problem: Problem, feature: str) -> Response:
@@ -30,25 +28,30 @@ def response_for(problem: Problem, feature: str) -> Response:
     return Response.of(problem.declaration, feature)
 
 
-def with_trace(local: Local) -> jax.Array:
-    return jnp.append(local.score, local.score @ local.score + jnp.trace(local.hessian()))
-
-
-def adjustment(found: Moments) -> NumpyOrJax:
-    """From the moments of `with_trace`."""
-    return found.square[:, -1, :-1] / 2
-
-
 @dataclass(frozen=True)
 class _AdjustedScore:
-    response: Response
+    scheme: Scheme
 
     def __call__(self, tile: Tile, point: jax.Array, free: jax.Array) -> jax.Array:
-        along = partial(moments, tile, point, scheme=expectation(self.response))
-        factor = jnp.linalg.cholesky(along(free_axes(free)).square + free_axes(~free))
+        along = partial(fisher, tile, point, scheme=self.scheme, fast=False)
+        factor = jnp.linalg.cholesky(along(free_axes(free)).moments.square + free_axes(~free))
         root = jnp.linalg.inv(factor).mT * free[:, None]
         score = jnp.where(free, log_likelihood(tile).total(Term.value_and_score, point)[1], 0.0)
-        return jnp.einsum("di,dij->dj", score, root) + adjustment(along(root, features=with_trace))
+        return jnp.einsum("di,dij->dj", score, root) + along(root, adjusted=True).adjustment
+
+
+def _root(
+    problem: Problem, response: Response, starts: list[Floats], free: Mask, level: int = 0
+) -> tuple[Floats, Mask, Ints, Information]:
+    """By the scheme at this level, and again by the next for the datasets whose information needed a slower one."""
+    tried = schemes(response, problem.flat.likelihood)
+    point, solved, steps = find_root(problem, _AdjustedScore(tried[level]), starts, free)
+    expected = information(problem, point, free, response)
+    found = point, solved, steps, expected._replace(objection=expected.objection.astype(object))
+    if (again := expected.scheme > level).any():
+        found = jax.tree.map(np.array, found)
+        put(found, again, _root(problem[again], response, take(starts, again), free[again], level + 1))
+    return found
 
 
 def firth(problem: Problem, plain: Estimates, start: Floats) -> Estimates:
@@ -56,8 +59,7 @@ def firth(problem: Problem, plain: Estimates, start: Floats) -> Estimates:
     response = response_for(problem, "firth=True")
     regular = (plain.status == Status.CONVERGED)[:, None]
     starts = [np.where(regular, plain.estimate, start), start]
-    point, solved, steps = find_root(problem, _AdjustedScore(response), starts, plain.free)
-    expected = information(problem, point, plain.free, expectation(response))
+    point, solved, steps, expected = _root(problem, response, starts, plain.free)
     if len(point) == 1 and expected.objection[0] and plain.status[0] in (Status.CONVERGED, Status.NONREGULAR):
         raise ValueError(f"firth=True does not apply: {expected.objection[0]}")
     solved &= (expected.objection == "") & ~expected.singular

@@ -10,14 +10,14 @@ import numpy as np
 import optax
 
 from autolik._arrays import put
-from autolik._core.wrappers import Scoring, outer_product
+from autolik._core.wrappers import outer_product
 from autolik._data.axes import Axes
 from autolik._declaration.response import Response
 from autolik._fitting.descent import Descent
 from autolik._fitting.estimates import Estimates
 from autolik._fitting.firth import firth, response_for
 from autolik._fitting.maximise import maximise
-from autolik._fitting.optimizers import Optimizer, other_curvature, single_precision
+from autolik._fitting.optimizers import Optimizer, other_curvature, scoring, single_precision
 from autolik._fitting.path import Trace, evaluate_path
 from autolik._fitting.starts.initial import Initial
 from autolik._problem.problem import Problem
@@ -141,7 +141,7 @@ def _choose_optimizer(options: Options, problem: Problem) -> Optimizer | None:
         case "float32":
             return single_precision
         case "scoring":
-            return partial(other_curvature, Scoring(Response.of(problem.declaration, "optimizer='scoring'")))
+            return partial(scoring, Response.of(problem.declaration, "optimizer='scoring'"))
         case "bhhh":
             problem.declaration.require_rows("optimizer='bhhh'")
             return partial(other_curvature, outer_product)

@@ -6,10 +6,14 @@ from typing import Any
 import numpy as np
 
 from autolik._arrays import put, take
+from autolik._core.fisher import schemes
+from autolik._core.moments import free_axes
 from autolik._core.newton import Search, Solution, Stop, begin
 from autolik._core.objective import Objective
-from autolik._core.wrappers import in_single_precision
+from autolik._core.wrappers import Scoring, in_single_precision
+from autolik._declaration.response import Response
 from autolik._problem import tall
+from autolik._problem.expectation import expect
 from autolik._problem.problem import Problem
 from autolik._types import Floats, Ints
 
@@ -21,6 +25,7 @@ _MOST_APPROACH_STEPS = 200
 _MOST_ROUGH_STEPS = 20
 _ROUGH_TOLERANCE = 0.02
 _FEW_DATASETS = 256
+_PILOT = 15
 _WORK_PER_CALL = 2e9  # rows times entries of a matrix, between chances for Ctrl-C
 
 
@@ -68,3 +73,11 @@ def other_curvature(wrap: Callable[..., Objective], problem: Problem, start: Flo
     other = problem.wrapped(wrap, costly=True)
     near = iterate(other, begin(start), _MOST_APPROACH_STEPS, record, tolerance=1e-3, patient=True)
     return begin(near.search.point)._replace(steps=near.search.steps)
+
+
+def scoring(response: Response, problem: Problem, start: Floats, record: Record | None) -> Search:
+    """By the quickest scheme that serves most of the first few starts. It only guides the steps."""
+    few = np.arange(min(len(problem), _PILOT))
+    tried, flat = schemes(response, problem.flat.likelihood), problem.layout.from_box(start[few])
+    used = expect(problem[few], flat, free_axes(problem.free[few]), tried).scheme
+    return other_curvature(Scoring(tried[int(np.median(used))]), problem, start, record)

@@ -5,10 +5,11 @@ It is the formula of Cox and Snell (1968), with the expectations taken at the es
 
 import numpy as np
 
-from autolik._core.moments import expectation
+from autolik._core.fisher import schemes
 from autolik._fitting.estimates import Estimates, Status
-from autolik._fitting.firth import adjustment, response_for, with_trace
-from autolik._problem.information import average, information
+from autolik._fitting.firth import response_for
+from autolik._problem.expectation import expect
+from autolik._problem.information import information
 from autolik._problem.problem import Problem
 from autolik._types import Floats
 
@@ -17,11 +18,12 @@ CORRECTED = ("estimate", "no_estimate", "no_error", "loglik", "value")  # the fi
 
 def cox_snell(problem: Problem, estimates: Estimates) -> tuple[Estimates, Floats]:
     """The corrected estimates, NaN where there is no correction, and the objection to each."""
-    scheme = expectation(response_for(problem, "bias correction"))
+    response = response_for(problem, "bias correction")
     regular = estimates.status == Status.CONVERGED
     point = np.where(regular[:, None], estimates.estimate, np.nan)
-    found = information(problem, point, estimates.free, scheme)
-    step = adjustment(average(problem, point, found.root, scheme, with_trace)[0])
+    found = information(problem, point, estimates.free, response)
+    tried = schemes(response, problem.flat.likelihood)[min(found.scheme[regular], default=0) :]
+    step = expect(problem, point, found.root, tried, adjusted=True).fisher.adjustment
     point = point + np.einsum("dij,dj->di", found.root, step)
     inside = problem.layout.contains(point).all(1)
     objection = np.where((found.objection == "") & ~inside, "the correction leaves a domain", found.objection)

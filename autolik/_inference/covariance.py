@@ -6,7 +6,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from autolik._core.moments import Observed, Scheme, expectation
 from autolik._core.tile import Tile
 from autolik._data.batch import CLUSTER
 from autolik._declaration.response import Response
@@ -43,7 +42,7 @@ def of_kind(problem: Problem, observed: Estimates, kind: str, alone: bool) -> Es
             return _expected(problem, observed, alone)
         case "opg":
             problem.declaration.require_rows("the outer-product covariance")
-            inverse = _information(problem, observed, Observed()).inverse
+            inverse = _information(problem, observed, None).inverse
             return observed._replace(covariance=inverse, inverse_information=observed.bound)
         case "sandwich":
             found = _sandwich(problem, observed)
@@ -53,7 +52,7 @@ def of_kind(problem: Problem, observed: Estimates, kind: str, alone: bool) -> Es
 
 
 def _expected(problem: Problem, estimates: Estimates, alone: bool) -> Estimates:
-    found = _information(problem, estimates, expectation(Response.of(problem.declaration, "expected information")))
+    found = _information(problem, estimates, Response.of(problem.declaration, "expected information"))
     objections = np.where(estimates.status < Status.NOT_CONVERGED, found.objection, "")
     refuse_or_warn(objections, "the expected information does not apply", alone)
     refused = (objections != "")[:, None]
@@ -61,13 +60,13 @@ def _expected(problem: Problem, estimates: Estimates, alone: bool) -> Estimates:
     return estimates._replace(covariance=found.inverse, information=matrix, no_error=estimates.no_error | refused)
 
 
-def _information(problem: Problem, estimates: Estimates, scheme: Scheme) -> Information:
+def _information(problem: Problem, estimates: Estimates, response: Response | None) -> Information:
     if not problem.is_plain:
         raise ValueError("with weights or a log_prior, the covariance can only be 'observed' or 'sandwich'")
     # A kink with curvature of its own has no error to show, but the others' errors allow for it.
     known = ~(diagonal(estimates.bound) > 0)
     held = estimates.no_error & ~estimates.no_estimate & known
-    found = information(problem, estimates.evaluable, estimates.free & ~held, scheme)
+    found = information(problem, estimates.evaluable, estimates.free & ~held, response)
     lacking = found.singular & ~estimates.no_estimate.any(1)
     return found._replace(root=np.where(lacking[:, None, None], np.nan, found.root))
 

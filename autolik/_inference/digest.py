@@ -1,6 +1,6 @@
 """A few numbers that show whether two fits are to the same response, whatever its name and the order of its rows."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -8,8 +8,9 @@ import numpy as np
 from jax import lax
 
 from autolik._core.tile import Tile
+from autolik._declaration.declaration import Censoring
 from autolik._problem.problem import Problem
-from autolik._types import Floats, Mask
+from autolik._types import Floats, Mask, Row
 
 _ROUNDING = 1e-12  # of a sum of hashes, relative to its size
 
@@ -44,15 +45,22 @@ def digest(problem: Problem) -> Digest:
     if not response:
         candidates = tuple(name for names in declaration.wanted for name in names if name in batch.row_shapes)
         response = (min(candidates, key=lambda n: (n in batch.scalars, n != "y", bool(batch.row_shapes[n]))),)
-    sums, length, left_out = problem.flat.run(_sums, names=candidates)
+    sums, length, left_out = problem.flat.run(_sums, names=candidates, censoring=declaration.censoring)
     columns = (np.concatenate([sums[name] for name in names], 1) for names in (response, candidates))
     return Digest(next(columns), next(columns), np.full(len(batch), bool(declaration.response)), length, left_out)
 
 
-def _sums(tile: Tile, *, names: tuple[str, ...]) -> tuple[dict[str, jax.Array], jax.Array, jax.Array]:
+def _sums(tile: Tile, *, names: tuple[str, ...], censoring: Censoring | None) -> Any:
+    def hashed(row: Row, name: str) -> jax.Array:
+        if not censoring:
+            return _hash(row[name].ravel())
+        below, at = censoring.limits(row)  # a censored value differs from an exact one at the limit
+        y = jnp.clip(row[name].ravel(), below, at)
+        return _hash(y) + (y == below) + 2 * (y == at)
+
     rows = tile.table
     counts = rows.weights() if rows.frequency is None else rows.frequency
-    hashes = rows.each(lambda row: {name: _hash(row[name].ravel()) for name in names})
+    hashes = rows.each(lambda row: {name: hashed(row, name) for name in names})
     length = jnp.full(rows.width, rows.height) if rows.length is None else rows.length
     position = jnp.arange(rows.height)
     left_out = jnp.where((counts == 0) & (position < length[:, None]), _hash(position + 1.0), 0.0).sum(1)

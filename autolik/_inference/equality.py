@@ -10,7 +10,8 @@ from autolik._core.moments import Local, Observed, Quadrature
 from autolik._declaration.response import Response
 from autolik._fitting.estimates import Estimates, Status
 from autolik._matrices import eigh
-from autolik._problem.information import average, information
+from autolik._problem.expectation import average
+from autolik._problem.information import information
 from autolik._problem.problem import Problem
 from autolik._types import Floats, Ints
 
@@ -36,12 +37,12 @@ def information_equality(problem: Problem, estimates: Estimates) -> tuple[Floats
             f"the check is for plain fits of up to {_MOST_CHECKED} parameters, with no weights or log_prior"
         )
     point = np.where((estimates.status == Status.CONVERGED)[:, None], estimates.estimate, np.nan)
-    root = information(problem, point, estimates.free, Observed()).root * np.sqrt(estimates.n)[:, None, None]
-    observed, _ = average(problem, point, root, Observed(), _with_discrepancy)
+    root = information(problem, point, estimates.free, None).root * np.sqrt(estimates.n)[:, None, None]
+    observed = average(problem, point, root, Observed(), _with_discrepancy)
     square: Any = observed.square
     if declaration.has_scalar_response:
         response = Response.of(declaration, "the check of the information")
-        expected, _ = average(problem, point, root, Quadrature(response, _fourth_power), _with_discrepancy)
+        expected = average(problem, point, root, Quadrature(response, _fourth_power), _with_discrepancy)
         exact = np.maximum(expected.error, expected.lost_mass) < 1e-4 * expected.n
         square = np.where(exact[:, None, None], expected.square, np.nan)
 

@@ -32,6 +32,7 @@ class FittedRows:
     @classmethod
     def of(cls, problem: Problem, point: Floats, plot: str) -> "FittedRows":
         response = Response.of(problem.declaration, plot)
+        response.require_uncensored(plot)
         if not response.is_scalar:
             raise ValueError(f"{plot} needs a response that is one number, as in response={{'x': al.real()}}")
         weights = problem.flat.run(_row_weights)[0, : problem.batch.lengths[0]]

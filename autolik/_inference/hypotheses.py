@@ -6,7 +6,6 @@ import numpy as np
 from scipy.special import chdtrc
 
 from autolik._arrays import in_groups, join
-from autolik._core.moments import expectation
 from autolik._declaration.response import Response
 from autolik._fitting.estimates import Estimates, Status
 from autolik._fitting.maximise import maximise
@@ -38,10 +37,14 @@ _LOST_UNDER_NULL = (
 def read_null(null: Any, role: str, estimates: Estimates, layout: Layout, batch: bool, each: int = 1) -> Values:
     """With a row for all datasets, or `each` rows for each."""
     values = read_values(null, layout, role, len(estimates.status) * each, batch)
+    return checked_null(values, role, estimates.free[0], layout)
+
+
+def checked_null(values: Values, role: str, free: Mask, layout: Layout) -> Values:
     if not values.given.any():
         raise ValueError(f"{role} must give a value for at least one parameter")
-    if (held := values.given & ~estimates.free[0]).any():
-        raise ValueError(f"{layout.labels[np.argmax(held)]} was fixed in this fit")
+    if (held := values.given & ~free).any():
+        raise ValueError(f"{layout.labels[np.argmax(held)]} was fixed, so it cannot be tested")
     values.flat[~require_inside(values.flat, values.given, layout, role, strictly=False)] = np.nan
     return values
 
@@ -128,7 +131,7 @@ def score(maximum: Maximum, null: Values) -> tuple[Floats, Reasons]:
         return np.where(regular, quadratic_form(np.einsum("di,dij->dj", slope, basis), along + held), np.nan)
 
     if problem.declaration.response:
-        found = information(problem, point, free, expectation(Response.of(problem.declaration, "the score test")))
+        found = information(problem, point, free, Response.of(problem.declaration, "the score test"))
         statistic, curvature = (np.einsum("di,dij->dj", slope, found.root) ** 2).sum(1), found.matrix
         statistic = np.where((found.objection == "") & ~found.singular, statistic, np.nan)
         statistic = np.where(on_face, by_curvature(curvature), statistic) if on_face.any() else statistic

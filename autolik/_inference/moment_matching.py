@@ -45,6 +45,7 @@ class _MomentGaps:
 
 def match_moments(problem: Problem, estimates: Estimates) -> Floats:
     response = Response.of(problem.declaration, "the method of moments")
+    response.require_uncensored("the method of moments")
     if not response.is_scalar or len(problem.declaration.wanted.required) > 1:
         raise ValueError("the method of moments needs a model with a scalar response and no covariates")
     start = np.where((estimates.status < Status.BAD_START)[:, None], estimates.last, np.nan)

@@ -1,6 +1,7 @@
 """The law of one observation's scalar response: its density, masses, quantiles and expectations."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -46,11 +47,11 @@ class Law:
 
     def integrate(self, low: Any, high: Any) -> Array:
         """The log of the density's integral, or of its sum, by quadrature."""
-        if self._outline.moving:
-            low = jnp.where(low > self.support.low, make_room(self._outline, jnp.asarray(low, float)), low)
-        found = rule(self._outline, low, high, discrete=self.support.discrete)
+        if self.outline.moving:
+            low = jnp.where(low > self.support.low, make_room(self.outline, jnp.asarray(low, float)), low)
+        found = rule(self.outline, low, high, discrete=self.support.discrete)
         accurate = found.error <= _MOST_ERROR
-        if self._outline.partial:
+        if self.outline.partial:
             accurate &= self._is_smooth(found)
         # These two failures are properties of the density. Any other is a failure to compute.
         no_mass, no_limit = found.empty & (self.logpdf(found.nodes[0]) == -math.inf), ~accurate & found.diverges
@@ -69,20 +70,24 @@ class Law:
         return ((fourth < _PROBE**2 * (1 + abs(heights[2]))) | (shares == 0) | (step < 1e-12 * abs(nodes))).all()
 
     def quantiles(self, shares: Array) -> Quantiles:
-        return quantile(self._outline, self.support.low, self.support.high, shares, discrete=self.support.discrete)
+        return quantile(self.outline, self.support.low, self.support.high, shares, discrete=self.support.discrete)
 
     def sample(self, key: Array, count: int) -> Quantiles:
         """By inverting the distribution function."""
         return self.quantiles(jax.random.uniform(key, (count,), float, minval=2.0**-54))
 
-    def rule(self, integrands: OfResponse) -> Rule:
-        """For the expectations of these functions of the response."""
-        support = self.support
-        return rule(self._outline, support.low, support.high, discrete=support.discrete, refine=integrands)
+    def rule(self, integrands: OfResponse, jumps: Sequence[Any] = ()) -> Rule:
+        """For the expectations of these functions of the response, which may jump at the given values."""
+        support, jumps = self.support, [jump for jump in jumps if isinstance(jump, Array) or math.isfinite(jump)]
+        found = self._outline(jumps) if jumps else self.outline
+        return rule(found, support.low, support.high, discrete=support.discrete, refine=integrands)
 
     @cached_property
-    def _outline(self) -> Outline:
-        return outline(self.logpdf, discrete=self.support.discrete, positive=self.support.low >= 0)
+    def outline(self) -> Outline:
+        return self._outline(())
+
+    def _outline(self, jumps: Sequence[Any]) -> Outline:
+        return outline(self.logpdf, jumps, discrete=self.support.discrete, positive=self.support.low >= 0)
 
     def _by_quadrature(self, low: Any, high: Any) -> Array:
         log_mass = self.integrate(low, high)

@@ -1,7 +1,7 @@
 """Reads from a scalar density's trace where a quadrature must look: its switches and its components."""
 
 import math
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from enum import IntEnum
 from itertools import chain, combinations
 from typing import Any
@@ -37,12 +37,15 @@ class _Sign(IntEnum):
     VARYING = 2
 
 
-def outline(logpdf: OfResponse, *, discrete: bool, positive: bool) -> Outline:
-    """The outline of a function that may close over traced values. `positive` says that its argument is."""
+def outline(logpdf: OfResponse, jumps: Sequence[Any] = (), *, discrete: bool, positive: bool) -> Outline:
+    """The outline of a function that may close over traced values. `positive` says that its argument is.
+
+    `jumps` are values at which to cut, though the function itself is smooth there.
+    """
     y = graph.variable()
-    output, captured = _trace(logpdf, y)
+    (output, *cuts), captured = _trace(lambda at: [logpdf(at), *(at - jump for jump in jumps)], y)
     reader = _Formula(y, graph.rewrite(unmarked([output]), lambda node: _open(node, y))[0], discrete, positive)
-    switches = sorted(reader.switches(), key=lambda node: not node.depends_on(captured))
+    switches = sorted(dict.fromkeys([*reader.switches(), *cuts]), key=lambda node: not node.depends_on(captured))
     components = reader.components()
 
     def function(nodes: Sequence[Node]) -> OfResponse:
@@ -63,15 +66,15 @@ def outline(logpdf: OfResponse, *, discrete: bool, positive: bool) -> Outline:
     )
 
 
-def _trace(function: OfResponse, y: Node) -> tuple[Node, dict[Node, jax.Array]]:
-    """The function's output, and an input for each traced value that it closes over."""
-    closed = jax.make_jaxpr(lambda at: jnp.asarray(function(at), float))(jax.ShapeDtypeStruct((), float))
+def _trace(function: Callable[[jax.Array], list[Any]], y: Node) -> tuple[list[Node], dict[Node, jax.Array]]:
+    """The function's outputs, and an input for each traced value that it closes over."""
+    closed = jax.make_jaxpr(lambda at: [jnp.asarray(x, float) for x in function(at)])(jax.ShapeDtypeStruct((), float))
     traced = {i: value for i, value in enumerate(closed.consts) if isinstance(value, jax.core.Tracer)}
     inputs = {i: graph.variable(value.shape, value.dtype) for i, value in traced.items()}
 
     def reopened(at: jax.Array, given: dict[int, jax.Array]) -> Any:
         consts = [given.get(i, value) for i, value in enumerate(closed.consts)]
-        return jax.core.eval_jaxpr(closed.jaxpr, consts, at)[0]
+        return jax.core.eval_jaxpr(closed.jaxpr, consts, at)
 
     return graph.call(reopened, y, inputs), {inputs[i]: value for i, value in traced.items()}
 

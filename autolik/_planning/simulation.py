@@ -10,12 +10,10 @@ import numpy as np
 
 from autolik._arrays import take
 from autolik._core.tile import Tile
-from autolik._data.batch import FREQUENCY, Batch, Stacked
-from autolik._data.inputs import Wanted
-from autolik._data.reading import read_one
+from autolik._data.batch import Stacked
 from autolik._declaration.response import Response
-from autolik._law.law import interior
 from autolik._parameters.layout import Layout
+from autolik._planning.covariates import repeat_design
 from autolik._problem.problem import Problem
 from autolik._quadrature import Quantiles
 from autolik._seeds import as_key, generator, random_keys
@@ -25,41 +23,6 @@ from autolik._warning import refuse_or_warn
 _DRAWS_AT_ONCE = (1, 16, 256)
 _NUDGE = 0.03
 _MOST_DRIFT = 3e-5  # of the log mass under that nudge: a little more than two quadratures may be off by
-
-
-def design(response: Response, n: Any, data: Any) -> Problem:
-    """One dataset with no response yet: the covariates in `data`, or else one row that stands for `n`."""
-    declaration = response.declaration
-    required, optional = ([name for name in names if name not in response.names] for names in declaration.wanted)
-    if (n is None) == (data is None) or (required and data is None):
-        raise ValueError(
-            f"give data= with the covariates {', '.join(required)}" if required else "give either n= or data="
-        )
-    if data is None:
-        if not np.all(np.asarray(n, float) > 0):
-            raise ValueError(f"n must be positive, not {n}")
-        batch = Batch({}, {}, np.array([1]))
-    else:  # any response in the data only tells the number of rows
-        batch = read_one(data, Wanted(required, [*response.names, *optional]))
-    layout = declaration.layout(batch)
-    shapes = response.shapes(layout, batch)
-    # A count of 0 has mass, so it must bring the guards that it needs. A lone real number has none.
-    inside = {n: np.clip(0, d.low, d.high) if d.discrete else interior(d) for n, d in declaration.response.items()}
-    rows = batch.lengths[0]
-    blanks = {name: np.broadcast_to(float(inside.get(name, 0)), (rows, *shape)) for name, shape in shapes.items()}
-    own = {name: column for name, column in batch.own.items() if name not in blanks}
-    if gaps := [name for name in own if np.isnan(batch.column(name)).any()]:
-        raise ValueError(f"the covariate {gaps[0]!r} has a missing value")
-    return Problem(declaration, layout, replace(batch, own=own, shared=blanks))
-
-
-def repeat_design(problem: Problem, n: Any, count: int) -> Problem:
-    """`count` copies of a design, with its one row counted `n` times if that is given."""
-    batch = problem.batch.copies(count)
-    if n is not None:
-        frequency = Stacked(np.broadcast_to(np.asarray(n, float).reshape(-1, 1), (count, 1)))
-        batch = replace(batch, own={**batch.own, FREQUENCY: frequency})
-    return replace(problem, batch=batch)
 
 
 def draw(
@@ -104,7 +67,8 @@ def _by_sampler(tile: Tile, point: jax.Array, key_data: jax.Array, *, response: 
 
 def _by_inversion(tile: Tile, point: jax.Array, key_data: jax.Array, *, response: Response, count: int) -> Any:
     def of_cell(row: Row, point: jax.Array, key_data: jax.Array) -> Quantiles:
-        return response.law(tile.likelihood, point, row).sample(as_key(key_data), count)
+        found = response.law(tile.likelihood, point, row).sample(as_key(key_data), count)
+        return found._replace(values=response.as_recorded(found.values, row))
 
     found = jax.vmap(of_cell)(tile.rows.first(), point, key_data)
     return _Draws({response.names[0]: found.values}, tile.n > 0, found.log_mass)

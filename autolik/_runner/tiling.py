@@ -36,6 +36,7 @@ ACCELERATOR = Budget(chunk=2**22, width=2**15, tile=2**25, block=2**25)
 
 _MOST_IN_BLOCK = 4096
 _FEW_COLUMNS = 4
+_COSTLY_CHUNK = 16  # rows, where one of mere padding would cost as much as a whole chunk of others
 _LONE_ROWS = 2048  # all shorter single datasets share one compilation
 
 
@@ -47,7 +48,8 @@ def plan(batch: Batch, likelihood: Likelihood, costly: bool) -> Iterator[tuple[T
     shapes, joint, budget = batch.row_shapes, likelihood.joint, _budget()
     columns = sum(math.prod(shapes[name]) for name in batch.own) or 1
     widest = 1 if batch.single else budget.width // 4 if costly else math.inf
-    tile = partial(_tiling, budget, columns, likelihood.layout.size, joint, bool(likelihood.summary), widest)
+    longest = _COSTLY_CHUNK if likelihood.has_costly_rows and budget is CPU else math.inf
+    tile = partial(_tiling, budget, columns, likelihood.layout.size, joint, bool(likelihood.summary), widest, longest)
     if batch.pieces:
         yield tile(piece_rows(batch), exact=True)._replace(padded=True), np.arange(len(batch))
     elif batch.single and not joint:
@@ -85,9 +87,17 @@ def _round_up(length: int, base: int) -> int:
 
 @lru_cache
 def _tiling(
-    budget: Budget, columns: int, parameters: int, joint: bool, summarised: bool, widest: float, rows: int, exact: bool
+    budget: Budget,
+    columns: int,
+    parameters: int,
+    joint: bool,
+    summarised: bool,
+    widest: float,
+    longest: float,
+    rows: int,
+    exact: bool,
 ) -> Tiling:
-    """`exact` says that all datasets have just so many rows."""
+    """`exact` says that all datasets have just so many rows. Otherwise no chunk is over the `longest`."""
     # The solver's matrices stay in the cache, unless that leaves too few datasets to vectorise over.
     matrices = max(budget.chunk * 4 // parameters**2, min(32, budget.chunk * 32 // parameters**2))
     # With little to do for each row, the solver's own steps are the cost, and wider tiles share it.
@@ -99,7 +109,7 @@ def _tiling(
     # Each chunk adds to a whole Hessian, so many parameters call for long chunks.
     target = max(min(budget.chunk // min(width, budget.width), 4 * budget.chunk // columns), parameters)
     if not exact:  # chunks of mere padding are skipped
-        target = min(target, max(rows // (8 if rows <= _LONE_ROWS else 2), 16))
+        target = int(min(target, max(rows // (8 if rows <= _LONE_ROWS else 2), 16), longest))
     pieces = 1 if joint else max(1, round(rows / target))
     # Prefer a count that leaves no padding.
     pieces = next((count for count in range(pieces, 2 * pieces + 1) if rows % count == 0), pieces)
