@@ -4,6 +4,7 @@ import sys
 from collections.abc import Callable
 from datetime import datetime, time, timezone, tzinfo
 from functools import cache
+from importlib import import_module
 from typing import Any, NamedTuple
 from zoneinfo import ZoneInfo
 
@@ -90,7 +91,7 @@ def _grid_parts(grid: Any) -> list[Any]:
     """A pandas index holds the values of its coordinates. Of any other index, only those values are kept."""
     coords, indexes = {name: [c.dims, c, c.attrs] for name, c in grid.coords.variables.items()}, []
     for index, variables in grid.xindexes.group_by_index():
-        if isinstance(index, sys.modules["xarray"].indexes.PandasIndex):
+        if isinstance(index, import_module("xarray.indexes").PandasIndex):
             empty = {name: np.empty(0, c.dtype) for name, c in variables.items() if isinstance(c.dtype, np.dtype)}
             indexes.append([index.index, index.dim, empty])
             coords |= {name: [c.dims, None, c.attrs] for name, c in variables.items()}
@@ -101,13 +102,14 @@ def _grid_parts(grid: Any) -> list[Any]:
 def _grid(xr: Any, values: Any, dims: Any, coords: dict[Any, Any], stored: list[Any]) -> Any:
     variables = {name: None if parts[1] is None else xr.Variable(*parts) for name, parts in coords.items()}
     indexes: dict[Any, Any] = {}
+    kinds = import_module("xarray.indexes")
     for labels, dim, empty in stored:
         dtypes = {name: array.dtype for name, array in empty.items()}
         if hasattr(labels, "levels"):
-            index = xr.indexes.PandasMultiIndex(labels, dim)
+            index = kinds.PandasMultiIndex(labels, dim)
             index.level_coords_dtype.update({name: dtypes[name] for name in labels.names if name in dtypes})
         else:
-            index = xr.indexes.PandasIndex(labels, dim, dtypes.get(labels.name))
+            index = kinds.PandasIndex(labels, dim, dtypes.get(labels.name))
         for name, variable in index.create_variables().items():
             variable.attrs = coords[name][2]
             variables[name], indexes[name] = variable, index
