@@ -44,30 +44,45 @@ def approximate(space: Space, criterion: Criterion) -> tuple[Plan, Rows]:
     peaks = np.flatnonzero(heights >= heights[region.neighbours(grid.places, 2 * len(region.varying))].max(1))
     scouts, idle = take(grid, peaks[np.argsort(-heights[peaks])[:_SCOUTS]]), 0
     for _ in range(_MOST_ROUNDS):
-        scouts, plan = climbed(space, criterion, plan, scouts, rng), _merged_once(space, criterion, plan)
-        offers = join(plan.rows, climbed(space, criterion, plan, plan.rows, rng), scouts, grid)
+        scouts, plan = _climbed(space, criterion, plan, scouts, rng), _merged_once(space, criterion, plan)
+        offers = join(plan.rows, _climbed(space, criterion, plan, plan.rows, rng), scouts, grid)
         start = np.pad(plan.weights, (0, len(offers.places) - len(plan.weights)))
         loss, plan = criterion.loss(plan.matrix), Plan(offers, criterion.best_weights(offers.matrices, start, _GAP))
         plan, idle = plan.support(), idle + 1 if loss - criterion.loss(plan.matrix) < _GAP / 10 else 0
         if idle == _MOST_IDLE:
             break
-    plan = tidied(space, criterion, merged(space, criterion, plan))
+    plan = tidied(space, criterion, moved(space, criterion, merged(space, criterion, plan), rng))
     plan = Plan(plan.rows, criterion.best_weights(plan.rows.matrices, plan.weights, _GAP)).support()
     scouts = join(scouts, plan.rows)
     for _ in range(_MOST_IDLE):
-        scouts = climbed(space, criterion, plan, scouts, rng)
+        scouts = _climbed(space, criterion, plan, scouts, rng)
     return plan, join(scouts, grid)
 
 
-def climbed(space: Space, criterion: Criterion, plan: Plan, rows: Rows, rng: np.random.Generator) -> Rows:
+def moved(space: Space, criterion: Criterion, plan: Plan, rng: np.random.Generator) -> Plan:
+    """Each place in turn moves within its ranges, with all its weight."""
+    plan, idle = plan.support(), 0
+    for _ in range(_MOST_ROUNDS):
+        before, around = criterion.loss(plan.matrix), _neighbourhoods(space, plan.rows, rng)
+        for i, weight in enumerate(plan.weights):
+            losses = criterion.loss(plan.matrix + weight * (around.matrices[i] - plan.rows.matrices[i]))
+            best = losses.argmin() * (losses.min() < losses[0] - 1e-14)
+            plan.rows.places[i], plan.rows.matrices[i] = around.places[i, best], around.matrices[i, best]
+        idle = idle + 1 if before - criterion.loss(plan.matrix) < _GAP else 0
+        if idle == _MOST_IDLE:
+            break
+    return plan
+
+
+def _climbed(space: Space, criterion: Criterion, plan: Plan, rows: Rows, rng: np.random.Generator) -> Rows:
     """Each row's neighbour with the highest sensitivity, or itself."""
-    around = neighbourhoods(space, rows, rng)
+    around = _neighbourhoods(space, rows, rng)
     heights = criterion.sensitivity(plan.matrix, around.matrices.reshape(-1, *plan.matrix.shape))
     best = heights.reshape(len(rows.places), -1).argmax(1)
     return Rows(*(part[np.arange(len(best)), best] for part in around))
 
 
-def neighbourhoods(space: Space, rows: Rows, rng: np.random.Generator) -> Rows:
+def _neighbourhoods(space: Space, rows: Rows, rng: np.random.Generator) -> Rows:
     """With a second axis, along which each row itself comes first."""
     assert isinstance(space.region, Ranges)
     near = space.region.near(rows.places, rng)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from autolik._arrays import join, take
-from autolik._design.approximate import Plan, merged, neighbourhoods, tidied
+from autolik._design.approximate import Plan, merged, moved, tidied
 from autolik._design.criterion import Criterion
 from autolik._design.region import Ranges
 from autolik._design.space import Rows, Space
@@ -12,7 +12,7 @@ from autolik._types import Floats
 _STARTS = 12
 _GOOD_ENOUGH = 1e-3  # a loss beyond that of the approximate design, from which no other start could gain much
 _SHORTLIST = 24
-_MOST_SWEEPS, _MOST_IDLE = 60, 3
+_MOST_SWEEPS = 60
 _LEAST_GAIN = 1e-10
 _LEAST_ALONE = 1e-6  # the gain for which a row leaves its replicates
 
@@ -29,8 +29,8 @@ def exact(space: Space, criterion: Criterion, ideal: Plan, n: int) -> Plan:
         found.append(_exchanged(criterion, Plan(offers, counts / n).support(), offers, n))
     best = min(found, key=lambda plan: float(criterion.loss(plan.matrix)))
     if isinstance(space.region, Ranges):
-        best = _moved(space, criterion, merged(space, criterion, best, _LEAST_ALONE), rng)
-        best = _moved(space, criterion, _exchanged(criterion, best, offers, n), rng)
+        best = moved(space, criterion, merged(space, criterion, best, _LEAST_ALONE), rng)
+        best = moved(space, criterion, _exchanged(criterion, best, offers, n), rng)
         best = tidied(space, criterion, merged(space, criterion, best, _LEAST_ALONE))
     return best
 
@@ -61,20 +61,5 @@ def _exchanged(criterion: Criterion, plan: Plan, offers: Rows, n: int) -> Plan:
                 counts[i], counts[best], changed = counts[i] - 1, counts[best] + 1, True
         plan = Plan(rows, counts / n).support()
         if not changed:
-            break
-    return plan
-
-
-def _moved(space: Space, criterion: Criterion, plan: Plan, rng: np.random.Generator) -> Plan:
-    """Each place in turn moves within its ranges, with all its replicates."""
-    plan, idle = plan.support(), 0
-    for _ in range(_MOST_SWEEPS):
-        before, around = criterion.loss(plan.matrix), neighbourhoods(space, plan.rows, rng)
-        for i, weight in enumerate(plan.weights):
-            losses = criterion.loss(plan.matrix + weight * (around.matrices[i] - plan.rows.matrices[i]))
-            best = losses.argmin() * (losses.min() < losses[0] - 1e-14)
-            plan.rows.places[i], plan.rows.matrices[i] = around.places[i, best], around.matrices[i, best]
-        idle = idle + 1 if before - criterion.loss(plan.matrix) < _LEAST_GAIN else 0
-        if idle == _MOST_IDLE:
             break
     return plan
