@@ -141,8 +141,6 @@ def width():
             "bootstrap of one fit": lambda: fits[0].bootstrap(count),
             "simulate": lambda: model.simulate(truth, n=60, datasets=count),
             "study": lambda: al.study(model, truth, n=60, replicates=count),
-            "crlb over a grid": lambda: model.crlb(truth | {"shape": np.linspace(-0.2, 0.4, count)}, n=60),
-            "bias_corrected": fits.bias_corrected,
         }
 
     times = [{name: typical(call, 1) for name, call in calls(count).items()} for count in (10, 10_000)]
