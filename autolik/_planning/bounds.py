@@ -114,5 +114,5 @@ class Bounds(NamedTuple):
         needed = np.ceil(rows * (1 - 1e-8))
         return needed if self.batched else int(needed[0])
 
-    def shown(self, array: Floats) -> Any:
+    def shown(self, array: Any) -> Any:
         return array if self.batched else array[0]

@@ -30,7 +30,7 @@ def wanted_covariates(response: Response, n: Any, data: Any) -> Wanted:
 
 def blanks(response: Response, layout: Layout, covariates: Batch) -> dict[str, Floats]:
     """Columns that stand in for the response."""
-    declared, rows = response.declaration.response, covariates.lengths.max()
+    declared, rows = response.declaration.response, int(covariates.lengths.max())
     # A count of 0 has mass, so it must bring the guards that it needs. A lone real number has none.
     inside = {name: np.clip(0, d.low, d.high) if d.discrete else interior(d) for name, d in declared.items()}
     shapes = response.shapes(layout, covariates)
