@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from autolik._types import Floats, Shape
 
 _ALIGNMENT = 8  # in values. On a CPU, XLA takes a buffer that is aligned like this without copying it
-_ROOM = 2**20
+_ROOM = 2**21
 _SPARE: list[Floats] = []  # used again and again, because fresh pages cost more than the copy into them
 
 

@@ -20,8 +20,9 @@ from autolik._seeds import as_key, generator, random_keys
 from autolik._types import Floats, Ints, Mask, Row
 from autolik._warning import refuse_or_warn
 
-_DRAWS_AT_ONCE = (1, 16, 256)
+_DRAWS_AT_ONCE = (1, 16, 64, 256)
 _NUDGE = 0.03
+_FIRST_NUDGED = 64  # cells
 _MOST_DRIFT = 3e-5  # of the log mass under that nudge: a little more than two quadratures may be off by
 
 
@@ -79,12 +80,23 @@ def _invert(
 ) -> tuple[_Draws, Floats]:
     """Draws for the cells `at`, and how far a nudge to the parameters moves the log of each cell's mass.
 
-    A mass of 1 proves nothing: exp(-rate * y) has it at a rate of 1.
+    A mass of 1 proves nothing: exp(-rate * y) has it at a rate of 1. But where every cell has it, and a spread of them
+    keep it, the others are not nudged.
     """
-    each, first = np.arange(len(point)), np.searchsorted(at, np.arange(len(point)))
-    points, keys = np.vstack([point[at], _nudged(cells.layout, point, free)]), np.vstack([keys, keys[first]])
-    found = cells[np.append(at, each)].flat.run(_by_inversion, points, keys, response=response, count=count)
-    return take(found, np.arange(len(at))), abs(found.log_mass[len(at) :] - found.log_mass[first])
+    first, nudged = np.searchsorted(at, np.arange(len(point))), _nudged(cells.layout, point, free)
+
+    def run(drawn: Ints, moved: Ints) -> _Draws:
+        points, chosen = np.vstack([point[at[drawn]], nudged[moved]]), keys[np.append(drawn, first[moved])]
+        some = cells[np.append(at[drawn], moved)].flat
+        return some.run(_by_inversion, points, chosen, costly=True, response=response, count=count)
+
+    tried = np.unique(np.linspace(0, len(point) - 1, _FIRST_NUDGED).round().astype(int))
+    found = run(np.arange(len(at)), tried)
+    before, after = found.log_mass[first], found.log_mass[first]
+    after[tried] = found.log_mass[len(at) :]
+    if len(tried) < len(point) and (np.fmax(abs(before), abs(after)) > _MOST_DRIFT / 2).any():
+        after = run(np.arange(0), np.arange(len(point))).log_mass
+    return take(found, np.arange(len(at))), abs(after - before)
 
 
 def _nudged(layout: Layout, point: Floats, free: Mask | bool) -> Floats:

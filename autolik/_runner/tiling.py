@@ -51,7 +51,9 @@ def plan(batch: Batch, likelihood: Likelihood, costly: bool) -> Iterator[tuple[T
     longest = _COSTLY_CHUNK if likelihood.has_costly_rows and budget is CPU else math.inf
     tile = partial(_tiling, budget, columns, likelihood.layout.size, joint, bool(likelihood.summary), widest, longest)
     if batch.pieces:
-        yield tile(piece_rows(batch), exact=True)._replace(padded=True), np.arange(len(batch))
+        # They are sent again at every step, so fewer and larger calls pay.
+        pieces = tile(piece_rows(batch), exact=True)
+        yield pieces._replace(padded=True, tiles=2 * pieces.tiles), np.arange(len(batch))
     elif batch.single and not joint:
         least = min(_LONE_ROWS, _round_up(2**17 // columns, 2))
         yield tile(_round_up(max(int(batch.lengths[0]), least), 2), exact=False), np.arange(len(batch))
