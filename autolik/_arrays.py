@@ -25,6 +25,11 @@ def join(*trees: T) -> T:
     return jax.tree.map(lambda *arrays: np.concatenate(arrays), *trees)
 
 
+def blank_like(tree: T, count: int) -> T:
+    """Zeros, for so many datasets."""
+    return jax.tree.map(lambda array: np.zeros((count, *array.shape[1:]), array.dtype), tree)
+
+
 def spans_of(sizes: Iterable[int]) -> list[slice]:
     return [slice(*ends) for ends in pairwise(accumulate(sizes, initial=0))]
 

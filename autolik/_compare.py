@@ -13,6 +13,11 @@ from autolik._results import Comparison
 from autolik._types import Floats, Mask
 from autolik._warning import warn_of_nan
 
+_RESTRICTED = (
+    "{} and {} are restricted in different ways, so their likelihoods are of different things. "
+    "To compare models whose restricted parts differ, fit them without restricted="
+)
+
 
 def compare(*fits: Fit, **named: Fit) -> Comparison:
     """Tabulate log-likelihood, AIC and BIC, and each one's distance from the best. Keywords name the models.
@@ -29,13 +34,15 @@ def compare(*fits: Fit, **named: Fit) -> Comparison:
             raise ValueError(
                 f"fits can be compared only on the same data, but {name} has other numbers of observations"
             )
+        if len(fit._method.restricted) != len(first._method.restricted):
+            raise ValueError(_RESTRICTED.format(next(iter(models)), name))
         pairs = zip(first._axes.labels.values(), fit._axes.labels.values(), strict=True)
         if not all(np.array_equal(*pair) for pair in pairs):
             raise ValueError(
                 f"fits can be compared only on the same data, but {name} has other labels or another order"
             )
     unchecked = _require_same_response(models)
-    columns: dict[str, Any] = {"parameters": np.stack([fit._estimates.free.sum(1) for fit in models.values()], 1)}
+    columns: dict[str, Any] = {"parameters": np.stack([fit._estimates.parameters for fit in models.values()], 1)}
     for field in ("loglik", "aic", "bic"):
         columns[field] = np.stack([np.ravel(getattr(fit, field)) for fit in models.values()], 1)
     deltas = {name: columns[name] - np.fmin.reduce(columns[name], 1, keepdims=True) for name in ("aic", "bic")}
@@ -64,6 +71,8 @@ def _require_same_response(models: Mapping[str, Fit]) -> list[str]:
                 "Write a transformation of the response into the density, with its Jacobian. "
                 "If only covariates differ, name the response in the model's response="
             )
+        if (fitted & np.logical_not(digests[one].same_design(digests[other]))).any():
+            raise ValueError(_RESTRICTED.format(one, other))
     return [name for name in models if name not in digests and len(models) > 1]
 
 

@@ -35,6 +35,7 @@ def estimate(model: Model, data: Any, start: Mapping[str, Any]) -> Estimate:
     caller's precision, by the same Newton iteration as `Model.fit`, but with no rescue and no diagnosis.
     """
     declaration = model._declaration
+    declaration.require_no_latent("al.estimate", ". Use model.fit")
     columns, batch = read_traced(match_columns(data, declaration.wanted))
     layout = declaration.layout(batch)
     if not isinstance(start, Mapping) or set(start) != set(layout.names):

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +13,7 @@ from autolik._arrays import take
 from autolik._data.axes import Axes
 from autolik._data.batch import Batch
 from autolik._fitting.estimates import Estimates, Status
+from autolik._fitting.groups.levels import Levels, as_fitted, levels_of
 from autolik._fitting.path import Trace
 from autolik._inference import bias, covariance, hypotheses, intervals
 from autolik._inference.bootstrap import Bootstrap
@@ -30,7 +31,7 @@ from autolik._problem.problem import Problem
 from autolik._quantities.given import read_quantity
 from autolik._report import explanation, export, summary
 from autolik._report.table import Summarised, Table
-from autolik._results import Derived, Test
+from autolik._results import Derived, Effects, Test
 from autolik._seeds import generator
 from autolik._snapshot import Opaque
 from autolik._storage import archive
@@ -65,23 +66,27 @@ class Fit(Opaque, Summarised):
     _clustered: Problem | None = None  # with the clusters of a sandwich
     _stored_digest: Digest | None = None  # of data that are not at hand
     _arguments: Arguments | None = None
+    _levels: Mapping[str, Levels] = field(default_factory=dict)
 
     @classmethod
     def _of(cls, problem: Problem, estimates: Estimates, axes: Axes, firth: bool = False) -> "Fit":
-        estimates = covariance.by_default(problem, estimates)
-        return cls(estimates, problem.layout, Method.of(problem, firth), axes, problem.sealed())
+        estimates, levels = covariance.by_default(problem, estimates), levels_of(problem, estimates)
+        method, source = Method.of(problem, firth), problem.sealed()
+        return cls(estimates.without_levels, problem.layout, method, axes, source, _levels=levels)
 
     # Estimates and their errors
 
     @property
     def params(self) -> dict[str, Any]:
         """The estimates, by name."""
-        return self._layout.labelled(self._by_name(self._layout.unflatten(self._estimates.shown)))
+        common = self._layout.labelled(self._by_name(self._layout.unflatten(self._estimates.shown)))
+        return common | {name: own.value for name, own in self._own_values.items()}
 
     @property
     def se(self) -> dict[str, Any]:
         """Standard errors, by name. A fixed parameter has zero."""
-        return self._by_name({name: np.sqrt(v) for name, v in self._variances(self._estimates.covariance).items()})
+        common = self._by_name({name: np.sqrt(v) for name, v in self._variances(self._estimates.covariance).items()})
+        return common | {name: own.se for name, own in self._own_values.items()}
 
     @property
     def crlb(self) -> dict[str, Any]:
@@ -89,7 +94,9 @@ class Fit(Opaque, Summarised):
 
         Like `loglik`, they leave out any ``log_prior``.
         """
-        return self._by_name(self._variances(self._method.unless_weighted(self._estimates.bound)))
+        common = self._by_name(self._variances(self._method.unless_weighted(self._estimates.bound)))
+        own = {name: one for name, one in self._levels.items() if not one.random}
+        return common | {name: one.show(one.error**2, self._axes) for name, one in own.items()}
 
     @property
     def last(self) -> dict[str, Any]:
@@ -110,6 +117,24 @@ class Fit(Opaque, Summarised):
     def information(self) -> Any:
         """The Fisher information at the estimate."""
         return self._shown(self._estimates.information)
+
+    # Groups
+
+    @property
+    def effects(self) -> dict[str, Effects]:
+        """For each parameter with ``per=``, its levels' values: the conditional modes, if it is random."""
+        plain = self._method.covariance == "observed"  # no other covariance is known for a level's own estimate
+        errors = {name: one.error * (1 if plain or one.random else np.nan) for name, one in self._levels.items()}
+        return {name: Effects(name, replace(one, error=errors[name]), self._axes) for name, one in self._levels.items()}
+
+    @property
+    def levels(self) -> dict[str, Any]:
+        """For each parameter with ``per=``, the sorted labels of its levels. Several columns give records."""
+        return {name: one.levels for name, one in self.effects.items()}
+
+    @property
+    def _own_values(self) -> dict[str, Effects]:
+        return {name: one for name, one in self.effects.items() if not self._levels[name].random}
 
     # The fit as a whole
 
@@ -167,12 +192,20 @@ class Fit(Opaque, Summarised):
         takes the options of `bootstrap`.
         """
         intervals.check(level, method, options)
-        layout = self._layout
-        chosen = layout.select([names] if isinstance(names, str) else names or layout.names, "names")
+        layout, own = self._layout, self._own_values
+        names = (
+            [names] if isinstance(names, str) else list(names or [*layout.names, *(own if method == "wald" else ())])
+        )
+        if method != "wald" and (named := own.keys() & names):
+            raise ValueError(f"{named.pop()!r} has a value for each level, and those have only Wald intervals")
+        chosen = layout.select([name for name in names if name not in own], "names")
         domains = {name: domain for name, domain, span in layout if chosen[span].any()}
         if method == "wald":
             params, errors = self.params, self.se
-            return {name: intervals.wald(params[name], errors[name], level, *d.limits()) for name, d in domains.items()}
+            found = {
+                name: intervals.wald(params[name], errors[name], level, *d.limits()) for name, d in domains.items()
+            }
+            return found | {name: own[name].ci(level) for name in own if name in names}
         if method == "profile":
             limits = limits_by_name(self._maximum("a profile"), list(domains), level)
         else:
@@ -194,11 +227,13 @@ class Fit(Opaque, Summarised):
         """The same estimates with the ``"observed"``, ``"expected"``, ``"opg"`` or ``"sandwich"`` covariance.
 
         `cluster`, an array of labels or a column name, makes the sandwich clustered, with the factor G / (G - 1).
+        With groups, the clusters are by default the levels of the outermost grouping.
         Profile intervals and all tests follow a sandwich, and the bootstrap resamples its clusters.
         """
         if cluster is not None and kind != "sandwich":
             raise ValueError("cluster= goes with the 'sandwich' covariance")
-        method = self._method._replace(covariance=kind if cluster is None else "clustered")
+        by_cluster = cluster is not None or (kind == "sandwich" and self._levels)
+        method = self._method._replace(covariance="clustered" if by_cluster else kind)
         if kind == "observed":
             if method.weighted:
                 raise ValueError("with sampling weights, only the 'sandwich' covariance holds")
@@ -273,12 +308,12 @@ class Fit(Opaque, Summarised):
     def explain(self) -> str:
         """What the status means here: what went wrong, for which parameters, and what to try."""
         if self._single:
-            return explanation.explain(self._estimates, 0, self._layout, self._source)
-        return explanation.explain_batch(self._estimates, self._layout, self._source, self._axes)
+            return explanation.explain(self._estimates, 0, self._layout, self._source, self._levels)
+        return explanation.explain_batch(self._estimates, self._layout, self._source, self._axes, self._levels)
 
     def summary(self) -> Table:
         """A table, as text that a notebook shows as HTML. A large batch is summarised by quantiles."""
-        notes = summary.notes(self._estimates, self._method)
+        notes = summary.notes(self._estimates, self._method, self._levels)
         if not self._single:
             return summary.summarise_batch(self._estimates, self._layout, self._axes, notes)
         return summary.summarise_one(
@@ -317,9 +352,9 @@ class Fit(Opaque, Summarised):
             (self._estimates, self._trace, self._observed, self._stored_digest), at
         )
         source, clustered = (None if problem is None else problem[at] for problem in (self._source, self._clustered))
-        return Fit(
-            estimates, self._layout, self._method, axes, source, trace, observed, clustered, stored, self._arguments
-        )
+        levels = {name: one[at] for name, one in self._levels.items()}
+        described = self._layout, self._method, axes
+        return Fit(estimates, *described, source, trace, observed, clustered, stored, self._arguments, levels)
 
     def __iter__(self) -> Iterator["Fit"]:
         return (self[i] for i in range(len(self)))
@@ -356,7 +391,7 @@ class Fit(Opaque, Summarised):
                 "this needs the model and the data, which a loaded, pickled, bootstrap or lazy fit does not keep. "
                 "Use Wald's method, or fit again with start=fit.params"
             )
-        problem = self._source.reopened()
+        problem = as_fitted(self._source.reopened(), self._estimates, self._levels)
         if not problem.checksums:  # they were fitted on a cluster, and have been read again
             require_as_fitted(problem, self._estimates)
         return problem
@@ -387,10 +422,16 @@ class Fit(Opaque, Summarised):
         """A clustered sandwich brings its clusters."""
         problem = self._problem
         clustered = self._clustered if cluster is None else problem.with_clusters(cluster)
-        kind = kind or ("clusters" if clustered else "rows")
+        kind = kind or ("clusters" if clustered or self._levels else "rows")
+        if self._levels and kind == "rows":
+            raise ValueError("the rows of a level are not independent: use kind='clusters' or 'parametric'")
+        if kind == "parametric" and any(
+            np.isnan(one.value[one.kept]).any() for one in self._levels.values() if not one.random
+        ):
+            raise ValueError("the parametric bootstrap needs an estimate for every level: use kind='clusters'")
         if kind in ("rows", "parametric") and cluster is None:
             self._method.require_independent_rows(f"kind={kind!r}")
-        elif kind != "clusters" or not clustered:
+        elif kind != "clusters" or not (clustered or self._levels):
             raise ValueError(f"kind must be 'rows', 'parametric', or 'clusters' together with cluster=, not {kind!r}")
         return Bootstrap(clustered or problem, self._plain, self._method, replicates, kind, generator(seed))
 

@@ -49,7 +49,10 @@ def load(path: str | os.PathLike[str], model: Model | None = None, columns: Mapp
 
     for fit in fits:
         if model is not None:
-            require_same_parameters(fit._layout, model._declaration)
+            domains = {name: domain for name, domain, _ in fit._layout}
+            require_same_parameters(
+                domains | {name: one.domain for name, one in fit._levels.items()}, model._declaration
+            )
         if fit._arguments and model is not None:
             fit._arguments.require_same_names(model._declaration)
         if fit._arguments and (model is not None or columns is not None):

@@ -77,6 +77,12 @@ def inverse_root(matrices: Floats, free: Mask, least: float) -> tuple[Floats, Ma
     return root.transpose(2, 0, 1), ((root**2).sum(1) * own).sum(0) < 1 / least
 
 
+def inverse_of(matrices: Floats) -> Floats:
+    """Of positive definite ones."""
+    basis = whiten(matrices).basis
+    return basis @ basis.mT
+
+
 def eigh(matrices: Floats) -> tuple[Floats, Floats]:
     """Eigenvalues and eigenvectors. NaN where a matrix is not finite."""
     finite = np.isfinite(matrices).all((1, 2))

@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -16,6 +16,8 @@ from autolik._data.reading import read_one
 from autolik._data.source import Source
 from autolik._declaration import conditioning
 from autolik._declaration.declaration import Declaration
+from autolik._declaration.groups import Groups
+from autolik._declaration.intercepts import with_intercepts
 from autolik._declaration.response import Response
 from autolik._design import Design, optimal_design, read_region
 from autolik._fit import Fit
@@ -27,9 +29,11 @@ from autolik._parameters.layout import Layout
 from autolik._parameters.values import read_params
 from autolik._planning import covariates, simulation
 from autolik._planning.bounds import Bounds, Truth
+from autolik._planning.groups import grouped_design, with_own_values
 from autolik._power import Wald, simulated_power
+from autolik._problem.evaluation import evaluate
 from autolik._problem.problem import Problem
-from autolik._report.explanation import complaint, tally
+from autolik._report import explanation
 from autolik._storage.arguments import Arguments
 from autolik._types import Floats
 from autolik._warning import warn
@@ -61,6 +65,9 @@ class Model:
         If true, `logpdf` is known up to a constant, which is integrated over `response`.
     logcdf, logsf
         log P(X <= x) and log P(X > x), with the arguments of `logpdf`. They spare `censored` a quadrature.
+    random
+        For parameters with ``per=``, the law over which each is integrated out: the name of the standard deviation
+        or the covariance of a normal with mean zero, or a log-density of the effect and of common parameters, by name.
 
     Examples
     --------
@@ -83,9 +90,12 @@ class Model:
         normalize: bool = False,
         logcdf: Callable[..., Any] | None = None,
         logsf: Callable[..., Any] | None = None,
+        random: Mapping[str, str | Callable[..., Any]] | None = None,
     ) -> None:
         params = dict(params) if isinstance(params, Mapping) else params
-        declaration = Declaration(logpdf, params, start, response or {}, sample, log_prior, joint, logcdf, logsf)
+        groups = Groups(dict(random) if isinstance(random, Mapping) else random or {})
+        parts = logpdf, params, start, response or {}, sample, log_prior, joint, logcdf, logsf
+        declaration = Declaration(*parts, groups=groups)
         self._declaration = conditioning.normalized(declaration) if normalize else declaration
 
     @property
@@ -115,6 +125,14 @@ class Model:
     def truncated(self, low: float | str = -math.inf, high: float | str = math.inf) -> "Model":
         """A model conditioned on its response lying in a range, given as numbers or as column names."""
         return self._with(conditioning.truncated(self._declaration, low, high))
+
+    def with_intercepts(self, per: str | Sequence[str], *, name: str = "u", sd: str | None = "sd") -> "Model":
+        """A regression with an intercept for each level of `per`, which is added to its ``offset``.
+
+        The intercepts, called `name`, are normal with the standard deviation `sd`. With ``sd=None`` each is estimated
+        freely, and the design must then have no constant. Call it again, with other names, for another grouping.
+        """
+        return self._with(with_intercepts(self._declaration, per, name, sd))
 
     def _with(self, declaration: Declaration) -> "Model":
         model = copy.copy(self)
@@ -146,9 +164,9 @@ class Model:
         self, order: int, params: ByName, data: Any, frequency: Any, missing: str, columns: ByName | None
     ) -> tuple[Floats, Layout]:
         batch = read_one(data, self._declaration.wanted, frequency, None, columns, self._conventions(params))
-        problem = Problem.of(self._declaration, batch, missing)
+        problem, params = with_own_values(Problem.of(self._declaration.integrating(None, None), batch, missing), params)
         values = read_params(params, problem.layout)
-        found = problem[np.zeros(len(values.flat), int)].evaluate(values.flat, order)
+        found = evaluate(problem[np.zeros(len(values.flat), int)], values.flat, order)
         if np.isnan(found).all() and (fault := problem.fault(0)):
             raise ValueError(f"unusable data: {fault}")
         return found if values.batched else found[0], problem.layout
@@ -279,6 +297,7 @@ class Model:
         robust
             The leading axis of `params` lists plausible values, over which the criterion's logarithm is averaged.
         """
+        self._declaration.require_no_latent("a design", ". Compare plans by crlb or power")
         taken = [name for names in self._declaration.wanted for name in names if name not in self._declaration.response]
         region = read_region(over, None if columns else taken)
         truth = self._truth("a design", params, None, region.table, columns, fixed)
@@ -316,13 +335,15 @@ class Model:
         fixed: Any = None,
         read: Callable[..., Problem] = covariates.one_design,
     ) -> Truth:
-        response = Response.of(self._declaration, feature)
+        declaration = self._declaration.integrating(None, None)
+        response = Response.of(declaration.pooled, feature)
+        read = partial(grouped_design, declaration) if declaration.groupings else read
         return Truth.of(response, read(response, n, data, columns, self._conventions(params, fixed)), params, fixed)
 
     def _conventions(self, params: Any = None, fixed: Any = None) -> Conventions:
         """Values that come from a fit bring its coding. A start does not, since it must not change the model."""
         like = [domain.like for domain in self._declaration.params.values() if domain.like]
-        return Conventions(encoding_of(params, fixed), like)
+        return Conventions(encoding_of(params, fixed), like, self._declaration.keys)
 
     # Fitting
 
@@ -340,6 +361,8 @@ class Model:
         restarts: int = 0,
         firth: bool = False,
         trace: bool = False,
+        restricted: Sequence[str] | None = None,
+        nodes: int | None = None,
     ) -> Fit:
         """Fit one dataset.
 
@@ -367,10 +390,16 @@ class Model:
             Whether to solve Firth's adjusted score equation, which removes the first-order bias.
         trace
             Whether to keep each iteration in `Fit.trace`.
+        restricted
+            Parameters to integrate out with a flat prior, by Laplace's method: REML, or Cox and Reid's adjustment.
+        nodes
+            The points of the quadrature over random effects, for each dimension. 1 is Laplace's approximation. By
+            default there are as many as accuracy needs.
         """
+        declaration = self._declaration.integrating(restricted, nodes)
         batch = read_one(data, self._declaration.wanted, frequency, weights, columns, self._conventions(fixed=fixed))
         options = Options(start, fixed, optimizer, restarts, firth, trace)
-        return self._finished(_fit(Problem.of(self._declaration, batch, missing), options, Axes()), columns)
+        return self._finished(_fit(Problem.of(declaration, batch, missing), options, Axes()), columns)
 
     def fit_many(
         self,
@@ -389,6 +418,8 @@ class Model:
         restarts: int = 0,
         firth: bool = False,
         trace: bool = False,
+        restricted: Sequence[str] | None = None,
+        nodes: int | None = None,
         lazy: bool = False,
     ) -> Fit | Any:
         """Fit many datasets at once. A bad one gets a status and costs the others nothing.
@@ -410,7 +441,8 @@ class Model:
         lazy
             For Dask data: fit nothing yet, and return the Dask form of `Fit.to_xarray`, or with `by` of `Fit.to_frame`.
         """
-        declaration, options = self._declaration, Options(start, fixed, optimizer, restarts, firth, trace)
+        declaration = self._declaration.integrating(restricted, nodes)
+        options = Options(start, fixed, optimizer, restarts, firth, trace)
         reading = by, dim, shared, columns, frequency, weights, self._conventions(fixed=fixed)
         source = Source(data, declaration.wanted, _row_ranks(declaration), *reading)
         if source.is_partitioned or source.is_chunked:
@@ -434,12 +466,14 @@ def _row_ranks(declaration: Declaration) -> dict[str, int]:
 def _fit(problem: Problem, options: Options, axes: Axes) -> Fit:
     estimates, trace = fit(problem, options)
     if not axes.labels and estimates.status[0] == Status.INVALID_DATA:
-        raise ValueError(f"unusable data: {complaint(problem, 0)}")
+        raise ValueError(f"unusable data: {explanation.complaint(problem, 0)}")
     return replace(Fit._of(problem, estimates, axes, options.firth), _trace=trace)
 
 
 def _checked(fit: Fit) -> Fit:
     if (fit._estimates.status != Status.CONVERGED).any():
-        count = fit._axes.size
-        warn(fit.explain() if fit._single else f"{count:,} fits: {tally(fit._estimates)}. See explain() and status")
+        count, tally = fit._axes.size, explanation.tally(fit._estimates)
+        warn(fit.explain() if fit._single else f"{count:,} fits: {tally}. See explain() and status")
+    if doubt := explanation.doubt_of_quadrature(fit._estimates):
+        warn(doubt)
     return fit

@@ -1,4 +1,4 @@
-"""Derived quantities, tests and comparisons."""
+"""Derived quantities, the effects of levels, tests and comparisons."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from autolik._data.axes import Axes
+from autolik._fitting.groups.levels import Levels
 from autolik._inference import intervals
 from autolik._report import export
 from autolik._report.table import Measured, Summarised, Table
@@ -74,6 +75,57 @@ class Derived(_Result):
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_limits": None}
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Effects(Summarised):
+    """The value of a parameter at each level. Where the datasets' levels differ, results are lists."""
+
+    _name: str
+    _levels: Levels
+    _axes: Axes
+
+    @property
+    def levels(self) -> Any:
+        common = self._levels.common_labels
+        return self._levels.show(self._levels.labels, self._axes) if common is None else common
+
+    @property
+    def value(self) -> Any:
+        return self._levels.show(self._levels.value, self._axes)
+
+    @property
+    def se(self) -> Any:
+        """For a random effect, its conditional standard deviation, which takes the parameters as known."""
+        return self._levels.show(self._levels.error, self._axes)
+
+    def ci(self, level: float = 0.95) -> tuple[Any, Any]:
+        """``(low, high)``: the value ± z·se, cut to the domain."""
+        low, high = intervals.wald(self._levels.value, self._levels.error, level, *self._levels.domain.limits())
+        return self._levels.show(low, self._axes), self._levels.show(high, self._axes)
+
+    def to_frame(self) -> "pd.DataFrame":
+        """A row for each dataset and level, and for each entry of a vector."""
+        return export.to_frame(Axes(), self._columns())
+
+    def summary(self) -> Table:
+        columns = self._columns()
+        cells = [
+            part[:_MOST_ROWS].tolist() if name in ("value", "se") else map(str, part[:_MOST_ROWS])
+            for name, part in columns.items()
+        ]
+        count = len(columns["value"])
+        more = [f"{count - _MOST_ROWS:,} more rows are in to_frame()."] * (count > _MOST_ROWS)
+        return Table.of(f"{self._name} at each level", list(columns), list(zip(*cells, strict=True)), more)
+
+    def _columns(self) -> dict[str, Any]:
+        levels, size = self._levels, len(self._levels.domain.entries())
+        labels, keys = levels.labels[levels.kept], levels.domain.per
+        own = {key: labels[key] for key in keys} if len(keys) > 1 else {keys[0]: labels}
+        found = {"entry": np.tile(np.arange(size), len(labels))} if levels.domain.shape else {}
+        found |= {"value": levels.value[levels.kept].ravel(), "se": levels.error[levels.kept].ravel()}
+        leading = [*((name, key[levels.datasets]) for name, key in self._axes.keys().items()), *own.items()]
+        return {f"{name}_" if name in found else name: np.repeat(key, size) for name, key in leading} | found
 
 
 class Test(_Result):

@@ -1,10 +1,12 @@
 """Users' functions are called by keyword, with the arguments that they name."""
 
 import inspect
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from autolik._types import Function
+
+REQUIRED = inspect.Parameter.empty
 
 
 def by_name(function: Function, role: str, offered: Sequence[str]) -> Function:
@@ -31,3 +33,11 @@ def arguments(function: Function, role: str) -> tuple[dict[str, bool], bool]:
     keywords = [arg for arg in found if arg.kind in (arg.POSITIONAL_OR_KEYWORD, arg.KEYWORD_ONLY)]
     named = {arg.name: arg.default is arg.empty for arg in keywords}
     return named, any(arg.kind is arg.VAR_KEYWORD for arg in found)
+
+
+def with_signature(function: Any, defaults: Mapping[str, Any], name: str) -> Function:
+    """Give a function of keywords these arguments, each with a default or else `REQUIRED`."""
+    keyword = inspect.Parameter.KEYWORD_ONLY
+    function.__name__ = name
+    function.__signature__ = inspect.Signature([inspect.Parameter(n, keyword, default=x) for n, x in defaults.items()])
+    return function

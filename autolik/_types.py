@@ -11,6 +11,7 @@ Floats: TypeAlias = NDArray[np.float64]
 Ints: TypeAlias = NDArray[np.integer[Any]]
 Mask: TypeAlias = NDArray[np.bool_]
 Shape: TypeAlias = tuple[int, ...]
+Keys: TypeAlias = tuple[str, ...]  # the columns of labels that make one grouping
 Row: TypeAlias = Mapping[str, jax.Array]  # values by name, within a kernel
 Function: TypeAlias = Callable[..., Any]
 

@@ -47,12 +47,13 @@ class Density:
         return mine == theirs
 
     def in_box(self, layout: Layout) -> "Density":
-        """As a function of the box coordinates of a layout."""
+        """As a function of the box coordinates of a layout, and then of any other parameters."""
         dtype = self.output.dtype
         params = {name: graph.named(name, (at.stop - at.start,) if d.shape else (), dtype) for name, d, at in layout}
         values = graph.call(lambda given: {name: layout.value(name, jnp.ravel(x)) for name, x in given.items()}, params)
-        (output,) = graph.substitute([self.output], {node: values[name] for name, node in self.params.items()})
-        return replace(self, output=output, params=params)
+        (output,) = graph.substitute([self.output], {self.params[name]: value for name, value in values.items()})
+        others = {name: node for name, node in self.params.items() if name not in params}
+        return replace(self, output=output, params=params | others)
 
     def guarding_extremes(self) -> "Density":
         if self.extreme.equals(False):

@@ -9,8 +9,10 @@ from autolik._backend.settings import own_settings
 from autolik._compiler import graph, statistics, tuned
 from autolik._compiler.density import Density
 from autolik._compiler.entries import by_entries
+from autolik._compiler.latent import Hoisted, Latent
 from autolik._compiler.natural import ExponentialFamily, exponential_family
 from autolik._compiler.reduction import Reduction, reduce_density
+from autolik._data.arrangement import Arrangement
 from autolik._parameters.layout import Layout
 from autolik._recent import recall
 
@@ -29,6 +31,8 @@ class Likelihood:
     drop_missing: bool = False
     tune: bool = True
     guard: bool = False  # against zeros and infinities in the data
+    latent: Latent | None = None
+    arrangement: Arrangement = field(default_factory=Arrangement)
     _variants: dict[Any, "Likelihood"] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -36,16 +40,16 @@ class Likelihood:
         self.density = density.guarding_extremes() if self.guard else density
         self.prior = self.log_prior and self.log_prior.in_box(self.layout).guarding_extremes()
         self.compiled: dict[Any, Any] = {}  # here, to be freed with the model
-        self._variants.setdefault((self.layout, self.drop_missing), self)
+        self._variants.setdefault((self.layout, self.drop_missing, self.arrangement), self)
 
-    def variant(self, layout: Layout, drop_missing: bool) -> "Likelihood":
+    def variant(self, layout: Layout, drop_missing: bool, arrangement: Arrangement) -> "Likelihood":
         """The same object each time, so that it finds its compiled code."""
 
         def make() -> Likelihood:
             with own_settings():
-                return replace(self, layout=layout, drop_missing=drop_missing)
+                return replace(self, layout=layout, drop_missing=drop_missing, arrangement=arrangement)
 
-        return recall(self._variants, (layout, drop_missing), make)
+        return recall(self._variants, (layout, drop_missing, arrangement), make)
 
     @cached_property
     def guarded(self) -> "Likelihood":
@@ -77,19 +81,33 @@ class Likelihood:
             return exponential_family(self.reduction) if self.reduction else None
 
     @cached_property
+    def hoisted(self) -> tuple[Hoisted, dict[str, Hoisted]]:
+        """The density, and the law of each random effect."""
+        assert self.latent
+        with own_settings():
+            laws = {name: Hoisted.of(law.in_box(self.layout), self.latent) for name, law in self.latent.laws.items()}
+            return Hoisted.of(self.density, self.latent), laws
+
+    @property
+    def functions(self) -> list[Density]:
+        """All that the user wrote, as traced."""
+        return [
+            one for one in (self.logpdf, self.log_prior, *(self.latent.laws.values() if self.latent else ())) if one
+        ]
+
+    @cached_property
     def has_costly_rows(self) -> bool:
         """Whether each row runs a loop of its own, as a quadrature does."""
         loops = (node for node in graph.walk([self.density.output]) if node.op == "while")
         return any(loop.depends_on(self.density.data.values()) for loop in loops)
 
     def computes_as(self, other: "Likelihood") -> bool:
-        both = [(self.logpdf, other.logpdf), (self.log_prior, other.log_prior)]
-        return all(mine.computes_as(theirs) for mine, theirs in both if mine and theirs)
+        return all(mine.computes_as(theirs) for mine, theirs in zip(self.functions, other.functions, strict=True))
 
     @property
     def has_custom_rules(self) -> bool:
         """Whether the user gave some function its derivatives."""
-        calls = [(node.op, node.params) for node in graph.walk(d.output for d in (self.logpdf, self.log_prior) if d)]
+        calls = [(node.op, node.params) for node in graph.walk(one.output for one in self.functions)]
         nested = [eqn for _, params in calls for body in bodies(params) for eqn in body.eqns]
         calls += [(eqn.primitive.name, eqn.params) for eqn in nested]
         return any(op.startswith("custom_") and is_users(params) for op, params in calls)
@@ -101,4 +119,4 @@ class Likelihood:
     @property
     def _is_tunable(self) -> bool:
         # The tuned path evaluates padding and then discards it, but on padding a loop might never end.
-        return self.tune and not self.joint and not graph.has_open_loop(self.density.output)
+        return self.tune and not (self.joint or self.latent) and not graph.has_open_loop(self.density.output)

@@ -36,14 +36,14 @@ def bind(tuned: Tuned, rows: Rows, dtype: Any) -> Evaluator:
     """Do once all that needs no parameters. `dtype` is that of the work on each row."""
     data, scalars, blocks = tuned.density.data, tuned.scalars, _blocks(tuned)
     terms: list[_Contribution] = jax.tree.leaves(blocks)
-    outputs, own = list(dict.fromkeys(term.node for term in terms)), {data[name] for name in rows.own}
+    outputs, own = list(dict.fromkeys(term.node for term in terms)), {data[name] for name in data if name in rows.own}
     inputs, designs = [s.input for s in scalars], [s.design for s in scalars if s.design]
     own_design = any(design.depends_on(own) for design in designs)
     whole = Sheet("tn" if own_design or 1 < rows.width < _LEAST_VECTOR else "nt", rows.height, rows.width)
     sheet, row_axis = whole._replace(rows=rows.chunk, dtype=dtype), whole.order.index("n")
 
-    columns = {data[name]: whole.arrange(column) for name, column in rows.own.items()}
-    columns |= {data[name]: column for name, column in rows.shared.items()}
+    columns = {data[name]: whole.arrange(column) for name, column in rows.own.items() if name in data}
+    columns |= {data[name]: column for name, column in rows.shared.items() if name in data}
     needed = graph.frontier(outputs, inputs)
     hoisted = {node: cast(dtype, x) for node, x in whole.evaluate([*needed, *designs], columns, {}, own).items()}
     weight = None if rows.weight is None else whole.arrange(rows.weight).astype(dtype)

@@ -16,6 +16,7 @@ class Derivatives(NamedTuple):
     curvature: NumpyOrJax  # minus the Hessian, or what stands in for it
 
 
+Chart = Callable[[jax.Array], jax.Array]  # from other coordinates to a point
 Evaluator = Callable[[jax.Array], Derivatives]  # with the dataset axis last, as the solver has it
 
 
@@ -26,16 +27,28 @@ class Term(NamedTuple):
     with_noise: Callable[[jax.Array], tuple[jax.Array, jax.Array]] | None = None  # also gives its rounding error
     gradient: Callable[..., Any] = jax.jacrev
     reverse_only: bool = False
+    expansion: Callable[[Chart, jax.Array], Derivatives] | None = None  # of `value` on a chart, in place of autodiff
 
     def value_and_noise(self, point: jax.Array) -> tuple[jax.Array, jax.Array]:
         if self.with_noise:
             return self.with_noise(point)
         return (value := self.value(point)), np.finfo(float).eps * abs(value)
 
+    def on(self, chart: Chart) -> "Term":
+        """As a function of other coordinates, to be differentiated."""
+        known = self.expansion
+        expansion = known and (lambda inner, at: known(lambda x: chart(inner(x)), at))
+        return self._replace(value=lambda at: self.value(chart(at)), with_noise=None, expansion=expansion)
+
     def value_and_score(self, point: jax.Array) -> tuple[jax.Array, jax.Array]:
+        if self.expansion:
+            return self.derivatives(point)[:2]
         return self.gradient(lambda at: (self.value(at),) * 2, has_aux=True)(point)[::-1]
 
     def derivatives(self, point: jax.Array) -> Derivatives:
+        if self.expansion:
+            return self.expansion(lambda at: at, point)
+
         def slope(at: jax.Array) -> Any:
             value, score = self.value_and_score(at)
             return score, (value, score)

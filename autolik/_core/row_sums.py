@@ -9,6 +9,7 @@ import jax
 from autolik._compiler.density import Density
 from autolik._compiler.rounding import value_and_noise
 from autolik._core import binding
+from autolik._core.groups.marginal import marginal
 from autolik._core.objective import Evaluator, Objective, Term, add
 from autolik._core.rows import Rows
 from autolik._core.sums import weighted
@@ -38,6 +39,8 @@ def row_sum(tile: Tile, density: Density, rows: Rows) -> Objective:
 def log_likelihood(tile: Tile) -> Objective:
     """By sufficient statistics where there are any, and with the tuned derivatives where those exist."""
     likelihood, density, rows = tile.likelihood, tile.likelihood.density, tile.rows
+    if likelihood.latent:
+        return marginal(tile)
     if likelihood.summary:
         density, addends = likelihood.summary
         rows = rows.with_one_row(binding.sum_rows(addends, likelihood.density.data, rows))

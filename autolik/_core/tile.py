@@ -68,7 +68,7 @@ class Tile:
 
     def in_plain_units(self) -> "Tile":
         """Without the common factor of frequencies that are all huge or all tiny, which moves no maximum."""
-        if not self._has_frequency:
+        if not self._has_frequency or self.likelihood.latent:
             return self
         unit, scaled = frequency_unit(self.rows.frequency), copy(self)
         scaled.rows, scaled.unit = replace(self.rows, weight=self.rows.weights() / unit[:, None]), self.unit * unit

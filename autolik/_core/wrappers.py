@@ -47,7 +47,7 @@ def rotated(objective: Objective, tile: Tile, basis: jax.Array) -> Objective:
     """
 
     def along(term: Term, point: jax.Array, basis: jax.Array) -> Derivatives:
-        turned = term._replace(value=lambda step: term.value(objective.box.move(point, basis @ step)))
+        turned = term.on(lambda step: objective.box.move(point, basis @ step))
         found = turned.derivatives(origin := jnp.zeros_like(point))
         if term.reverse_only or term.gradient is jax.jacfwd:
             return found

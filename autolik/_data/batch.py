@@ -1,7 +1,7 @@
 """Many datasets, left where the user keeps them until a block of them is needed."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from autolik._data import mapped
+from autolik._data.arrangement import Arrangement
 from autolik._data.encoding import Coding, Encoding
 from autolik._types import Ints, Mask, Shape
 
@@ -46,6 +47,16 @@ class Stacked:
         if blank.any():  # only those whose first row is missing are read in full
             blank[blank] = has_nan(self.read(every[blank], lengths), 2).all(1)
         return blank
+
+
+class Constant(Stacked):
+    """A column with one value for each dataset: (datasets, 1, ...)."""
+
+    def cells(self, datasets: Ints, rows: Ints) -> Stacked:
+        return super().cells(datasets, np.zeros_like(rows))
+
+    def read(self, datasets: Ints, lengths: Ints) -> NDArray[Any]:
+        return np.broadcast_to(super().read(datasets, lengths), (len(datasets), lengths.max(), *self.row_shape))
 
 
 @dataclass(frozen=True)
@@ -110,6 +121,8 @@ class Batch:
     read_clusters: Callable[[Any], "Batch"] | None = None
     origin: Ints | None = None  # each dataset's position in that batch, if not its own
     codings: Mapping[str, Mapping[str, Coding]] = field(default_factory=dict)  # of the columns that formulas made
+    key_labels: Mapping[str, NDArray[Any]] = field(default_factory=dict)  # in order, for each column of group labels
+    arrangement: Arrangement = field(default_factory=Arrangement)
 
     def __len__(self) -> int:
         return len(self.lengths)
@@ -164,6 +177,12 @@ class Batch:
             return np.broadcast_to(self.shared[name], (len(self), *self.shared[name].shape))
         return self.own[name].read(np.arange(len(self)), self.lengths)
 
+    def rows(self, name: str) -> NDArray[Any]:
+        """All of a column, with the datasets end to end."""
+        if np.ptp(self.lengths):
+            return replace(self, own={name: self.own[name]} if name in self.own else {}).cells().column(name)[:, 0]
+        return self.column(name)[:, : self.lengths[0]].reshape(-1, *self.row_shapes[name])
+
     def copies(self, count: int) -> "Batch":
         """A batch of one dataset, repeated, with its columns shared."""
         shared = {name: self.column(name)[0, : self.lengths[0]] for name in self.row_shapes}
@@ -179,13 +198,21 @@ class Batch:
 
     def with_rows(self, columns: Mapping[str, NDArray[Any]]) -> "Batch":
         """With new columns, whose first two axes run through the rows of all the datasets, end to end."""
-        own = dict(self.own)
+        own: dict[str, Stacked | Ragged] = {}
         for name, values in columns.items():
             rows = values.reshape(-1, *values.shape[2:])
             ends = np.cumsum(self.lengths)
             shape = (len(self), -1, *rows.shape[1:])
             own[name] = Ragged(rows, ends - self.lengths) if self.ragged else Stacked(rows.reshape(shape))
-        return replace(self, own=own, shared={name: column for name, column in self.shared.items() if name not in own})
+        return self.with_own(own)
+
+    def with_own(self, columns: Mapping[str, Stacked | Ragged]) -> "Batch":
+        shared = {name: column for name, column in self.shared.items() if name not in columns}
+        return replace(self, own={**self.own, **columns}, shared=shared)
+
+    def without(self, names: Container[str]) -> "Batch":
+        own = {name: column for name, column in self.own.items() if name not in names}
+        return replace(self, own=own, shared={name: c for name, c in self.shared.items() if name not in names})
 
     def with_clusters(self, cluster: Any) -> "Batch":
         assert self.read_clusters

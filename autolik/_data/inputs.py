@@ -9,9 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from autolik._data.arrangement import key_column
 from autolik._data.batch import CLUSTER
 from autolik._data.encoding import Coding, Encoding
 from autolik._data.formulas import Formula
+from autolik._data.keys import numbered
 from autolik._data.pairing import in_one_order, paired, paired_datasets
 from autolik._data.resident import is_resident
 from autolik._data.tables import (
@@ -45,6 +47,7 @@ class Conventions:
 
     encoding: Encoding = field(default_factory=Encoding)  # of the fit that their values came from
     like: Collection[str] | None = None  # the arguments whose entries label a parameter, if that is known
+    keys: Sequence[str] = ()  # the columns of labels that parameters are `per`
 
 
 NO_CONVENTIONS = Conventions()
@@ -56,6 +59,7 @@ class Picked:
 
     names: tuple[Any, ...]
     side_by_side: bool = False
+    as_labels: bool = False
 
 
 Recipe = Picked | Formula
@@ -87,8 +91,9 @@ class Inputs:
         arguments, in_shared = [*wanted.required, *wanted.optional], column_names(shared)
         if in_shared is None:
             raise ValueError("shared must map argument names to columns, as in shared={'x': x}")
-        if not isinstance(columns, Mapping) or not set(columns) <= set(arguments):
-            raise ValueError(f"columns must map some of {listed(arguments)} to a name, a list of names or a formula")
+        renamable = [*arguments, *conventions.keys]
+        if not isinstance(columns, Mapping) or not set(columns) <= set(renamable):
+            raise ValueError(f"columns must map some of {listed(renamable)} to a name, a list of names or a formula")
         if isinstance(data, list | tuple) and data and column_names(data[0]) is not None:
             data = _by_column(data)
         if column_names(data) is None:
@@ -104,6 +109,10 @@ class Inputs:
                 "Add it to data, name its column in columns=, or add it to the model's params if it is a parameter"
             )
         recipes = {name: recipes[name] for name in arguments if name in recipes}
+        for key in conventions.keys:
+            if not isinstance(source := columns.get(key, key), str | int) or source not in available:
+                raise ValueError(f"per= needs the labels {source!r}, but data has only {listed(available)}")
+            recipes[key_column(key)] = Picked((source,), as_labels=True)
         given = {key: factor for key, factor in factors.items() if not isinstance(factor, str | None)}
         recipes |= {key: Picked((key if key in given else f,)) for key, f in factors.items() if f is not None}
         for key, recipe in recipes.items():
@@ -165,6 +174,8 @@ class Inputs:
         return _end_to_end({name: columns[name] for name in recipe.names}, leading, isinstance(recipe, Formula))
 
     def _make(self, argument: str, recipe: Recipe) -> Any:
+        if isinstance(recipe, Picked) and recipe.as_labels:
+            return self._numbered(recipe)
         if isinstance(recipe, Picked) and not recipe.side_by_side:
             (name,) = recipe.names
             column = (self.own if name in self.own else self.shared)[name]
@@ -176,6 +187,15 @@ class Inputs:
             return restore(np.arange(count))
         parts = [read_numbers(columns[name], called(name)) for name in recipe.names]
         return Labelled(restore(np.stack(parts, 1, dtype=float)), list(map(str, recipe.names)))
+
+    def _numbered(self, recipe: Picked) -> Labelled:
+        (name,) = recipe.names
+        column, restore = {**self.shared, **self.own}[name], lambda codes: codes
+        if self.stacked and name in self.own:
+            columns, _, restore = self.rows(recipe)
+            column = columns[name]
+        codes, levels = numbered(column, called(name))
+        return Labelled(restore(codes), None, levels=levels)
 
     def _with_entries_in_order(self, made: Mapping[str, Any]) -> dict[str, Labelled]:
         """The matrices that have the columns of an earlier fit, or of another argument, in another order.

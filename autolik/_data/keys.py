@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 
 from autolik._data.axes import Axes
 from autolik._data.batch import Ragged, Stacked, end_to_end
-from autolik._data.tables import as_series, called, is_a, plain
-from autolik._types import Ints
+from autolik._data.tables import as_series, called, is_a, plain, unmasked
+from autolik._types import Ints, Mask
 
 _TEXT = (nw.String, nw.Categorical, nw.Enum)
 _CODES = 2**31  # codes stay below this, so that two fit in one integer
@@ -36,13 +36,7 @@ class Groups:
             raise ValueError("data has no rows")
         for other in others:
             codes = _compact(codes * (other.max() + 1) + other)
-        order: Ints | slice = slice(None)
-        if (codes[1:] < codes[:-1]).any():
-            # With the row's number in the low bits, a plain sort is stable, and several times as fast as argsort.
-            packed = codes << 32
-            packed |= np.arange(len(codes))
-            packed.sort()
-            codes, order = packed >> 32, packed & 2**32 - 1
+        codes, order = in_order(codes)
         starts = np.flatnonzero(np.r_[True, codes[1:] != codes[:-1]])
         first = starts if isinstance(order, slice) else order[starts]
         axes = Axes.of_groups({str(name).strip("<>"): _labels(key, first) for name, key in keys.items()})
@@ -52,6 +46,52 @@ class Groups:
         if len(rows) != self.lengths.sum():
             raise ValueError(f"{called(name)} has {len(rows):,} rows, but the keys of by= have {self.lengths.sum():,}")
         return end_to_end(rows if isinstance(self.order, slice) else rows.take(self.order, 0), self.lengths)
+
+
+def in_order(codes: NDArray[np.int64]) -> tuple[NDArray[np.int64], Ints | slice]:
+    """Small whole numbers, sorted, and the stable order that sorts them."""
+    if not (codes[1:] < codes[:-1]).any():
+        return codes, slice(None)
+    # With the row's number in the low bits, a plain sort is stable, and several times as fast as argsort.
+    packed = codes << 32
+    packed |= np.arange(len(codes))
+    packed.sort()
+    return packed >> 32, packed & 2**32 - 1
+
+
+def without_gaps(codes: Ints) -> NDArray[np.int64]:
+    """Whole numbers from 0 up, renumbered so that none is unused."""
+    if (most := int(codes.max(initial=0))) > 4 * len(codes):
+        return np.unique(codes, return_inverse=True)[1]
+    seen = np.zeros(most + 1, bool)
+    seen[codes] = True
+    return (np.cumsum(seen) - 1)[codes]
+
+
+def numbered(column: Any, name: str) -> tuple[NDArray[Any], NDArray[Any]]:
+    """Each row's position among the sorted labels, NaN where it has none, and those labels."""
+    if (series := as_series(column)) is None:
+        column = unmasked(column) if isinstance(column, np.ndarray) else plain(column)
+        if isinstance(column, list | tuple):  # NumPy would turn the numbers and gaps among text into text
+            column = np.fromiter(column, object) if len(set(map(type, column))) > 1 else np.array(column)
+        missing = _missing(np.asarray(column))
+    else:
+        missing = series.is_null().to_numpy()
+        missing = missing | (series.dtype.is_float() and np.isnan(plain(column)))
+    if missing.ndim != 1:
+        raise ValueError(f"{name} must have one label for each row")
+    if missing.any():
+        column = column[~missing] if series is None else series[np.flatnonzero(~missing)].to_native()
+    if missing.all():
+        return np.full(len(missing), np.nan), np.zeros(0)
+    codes = without_gaps(label_codes(column, name))
+    rows = np.empty(codes.max() + 1, int)
+    rows[codes] = np.arange(len(codes))
+    if not missing.any():
+        return codes, _labels(column, rows)
+    whole = np.full(len(missing), np.nan)
+    whole[~missing] = codes
+    return whole, _labels(column, rows)
 
 
 def label_codes(labels: Any, name: str) -> NDArray[np.int64]:
@@ -68,7 +108,7 @@ def label_codes(labels: Any, name: str) -> NDArray[np.int64]:
             return series.replace_strict(distinct, range(len(distinct)), return_dtype=nw.Int64).to_numpy()
     exact = series is not None and series.dtype == nw.Decimal  # as floats, long ones would run together
     array = np.array(series.to_list(), object) if series is not None and exact else np.asarray(plain(labels))
-    if np.ma.is_masked(labels) or _has_missing(array):
+    if np.ma.is_masked(labels) or _missing(array).any():
         raise ValueError(f"{name} has a missing label: give those rows a label of their own, or remove them")
     if array.dtype.kind in "iu" and array.size and np.can_cast(array.dtype, np.int64):
         return _compact(array.astype(np.int64, copy=False))
@@ -92,10 +132,11 @@ def _ranks(array: NDArray[Any]) -> NDArray[np.int64]:
     return np.fromiter(map(rank.get, array.flat), np.int64, array.size).reshape(array.shape)
 
 
-def _has_missing(array: NDArray[Any]) -> bool:
+def _missing(array: NDArray[Any]) -> Mask:
     if array.dtype != object:
-        return bool((array != array).any())
-    return any(label is None or type(label).__name__ == "NAType" or label != label for label in set(array.flat))
+        return array != array
+    gaps = {label for label in set(array.flat) if label is None or type(label).__name__ == "NAType" or label != label}
+    return np.frompyfunc(gaps.__contains__, 1, 1)(array).astype(bool) if gaps else np.zeros(array.shape, bool)
 
 
 def _labels(key: Any, rows: Ints) -> NDArray[Any]:

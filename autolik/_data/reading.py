@@ -214,6 +214,8 @@ def _finished(batch: Batch, inputs: Inputs, arrange_clusters: Callable[[Any], An
 
 
 def _labelled(batch: Batch, columns: Mapping[str, Any]) -> Batch:
+    if keys := {name: c.levels for name, c in columns.items() if isinstance(c, Labelled) and c.levels is not None}:
+        batch = replace(batch, key_labels=keys)
     found = {name: entry_labels(column) for name, column in columns.items() if batch.row_shapes[name]}
     if not (labels := {name: labels for name, labels in found.items() if labels}):
         return batch

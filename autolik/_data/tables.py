@@ -21,6 +21,7 @@ class Labelled:
     values: Any
     labels: Sequence[str] | None
     codings: Mapping[str, Coding] = field(default_factory=dict)  # of its factors, if a formula made it
+    levels: NDArray[Any] | None = None  # the labels of groups, if the values are positions among them
 
 
 def is_a(value: Any, module: str, *names: str) -> bool:

@@ -17,7 +17,7 @@ from jax import Array
 from autolik._declaration.declaration import Censoring, Declaration, Limit
 from autolik._law.law import Law, interior, within
 from autolik._parameters.domains import Domain
-from autolik._signatures import call_by_name
+from autolik._signatures import REQUIRED, call_by_name, with_signature
 from autolik._types import Function
 
 
@@ -34,7 +34,8 @@ def censored(declaration: Declaration) -> Declaration:
         raise ValueError(f"censored() gives the response as 'low' and 'high', but the model already uses {taken[0]!r}")
     logpdf = _signed(partial(_censored_logpdf, declaration), declaration, "censored", add=("low", "high"), drop=name)
     start = partial(_censored_start, declaration) if callable(declaration.start) else declaration.start
-    return Declaration(logpdf, declaration.params, start, log_prior=declaration.log_prior, censored=True)
+    kept: Any = {"log_prior": declaration.log_prior, "groups": declaration.groups}
+    return Declaration(logpdf, declaration.params, start, censored=True, **kept)
 
 
 def censored_at(declaration: Declaration, below: Limit, at: Limit) -> Declaration:
@@ -170,14 +171,11 @@ def _arguments(declaration: Declaration) -> dict[str, Any]:
     """The default of each data argument and parameter."""
     declared = inspect.signature(declaration.logpdf).parameters
     defaults = {name: declared[name].default for name in declaration.wanted.optional}
-    return dict.fromkeys([*declaration.wanted.required, *declaration.params], inspect.Parameter.empty) | defaults
+    return dict.fromkeys([*declaration.wanted.required, *declaration.params], REQUIRED) | defaults
 
 
 def _signed(function: Any, declaration: Declaration, kind: str, add: Sequence[str] = (), drop: str = "") -> Function:
     """Give a function of keywords the arguments of the model's logpdf, with some changes."""
     arguments = {name: default for name, default in _arguments(declaration).items() if name != drop}
-    arguments |= dict.fromkeys(add, inspect.Parameter.empty)
-    function.__name__ = f"{kind} {getattr(declaration.logpdf, '__name__', 'logpdf')}"
-    keyword = partial(inspect.Parameter, kind=inspect.Parameter.KEYWORD_ONLY)
-    function.__signature__ = inspect.Signature([keyword(name, default=value) for name, value in arguments.items()])
-    return function
+    name = f"{kind} {getattr(declaration.logpdf, '__name__', 'logpdf')}"
+    return with_signature(function, arguments | dict.fromkeys(add, REQUIRED), name)

@@ -32,6 +32,7 @@ class Response:
     def of(cls, declaration: Declaration, feature: str) -> "Response":
         """`feature` is what needs it, for the message if there is none."""
         declaration.require_rows(feature)
+        declaration.require_no_latent(feature)
         declaration.require_present(feature)
         if declaration.censored:
             raise ValueError(f"{feature} needs to know how data come to be censored: use censored(at=..., below=...)")

@@ -33,12 +33,12 @@ class Fingerprint(NamedTuple):
     @classmethod
     def of(cls, declaration: Declaration, starts: Sequence[Any], layout: Layout, columns: Columns) -> "Fingerprint":
         traced, constants = declaration.likelihood(layout, columns), list[float]()
-        densities = [traced.logpdf, traced.log_prior]
+        densities = traced.functions
         whole = columns if declaration.joint else [one._replace(shape=(_ROWS, *one.shape)) for one in columns]
         for start in filter(callable, starts):
             with own_settings(), suppress(ValueError):  # it may need the true number of rows
                 densities.append(_traced_start(start, layout, tuple(whole)))
-        return cls(columns, [_hash(one, constants) for one in densities if one], sorted(constants))
+        return cls(columns, [_hash(one, constants) for one in densities], sorted(constants))
 
     def require_same(self, declaration: Declaration, starts: Sequence[Any], layout: Layout) -> None:
         _, steps, constants = self.of(declaration, starts, layout, self.columns)

@@ -130,7 +130,7 @@ def _read(common: Inputs, part: pd.DataFrame, by: list[Any], index: Any) -> tupl
 
 
 def _fit(job: Job, batch: Batch | None, datasets: Ints, lazy: bool = False) -> Fitted:
-    return (datasets, job.template._estimates, None) if batch is None else job.fit(batch, datasets, lazy)
+    return (datasets, job.template._estimates, None, {}) if batch is None else job.fit(batch, datasets, lazy)
 
 
 def _table(job: Job, batch: Batch | None, datasets: Ints, keys: pd.DataFrame) -> pd.DataFrame:

@@ -1,6 +1,6 @@
 """What every task needs besides its block of data, and what becomes of the tasks' results."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -24,6 +24,8 @@ from autolik._distributed.fingerprint import Fingerprint
 from autolik._fit import Fit
 from autolik._fitting.estimates import Estimates
 from autolik._fitting.fit import Options, fit
+from autolik._fitting.groups.levels import Levels, levels_of
+from autolik._fitting.groups.start import for_all_levels
 from autolik._fitting.starts.initial import Initial
 from autolik._inference import covariance
 from autolik._inference.digest import Digest, digest
@@ -32,7 +34,7 @@ from autolik._runner.workers import IN_TASK
 from autolik._snapshot import snapshot
 from autolik._types import Ints
 
-Fitted = tuple[Ints, Estimates, Digest | None]  # of a block: its datasets' positions first
+Fitted = tuple[Ints, Estimates, Digest | None, dict[str, Levels]]  # of a block: its datasets' positions first
 
 _KEPT = 32  # models, starts and optimizers on each worker
 _REVIVING = Lock()
@@ -76,8 +78,14 @@ class Job:
         if options.trace:
             raise ValueError("trace=True does not work on Dask collections: trace a part of the data in memory")
         initial = options.checked(outline, count)
+        if isinstance(options.start, Mapping) and len(for_all_levels(outline, options.start)) < len(options.start):
+            raise ValueError(
+                "on Dask, the start of a parameter with per= must be one value for all of a dataset's levels"
+            )
         starts = tuple(PerProcess(start) if callable(start) else start for start in initial.sources)
-        template = Fit._of(outline, Estimates.unfitted(0, initial.free), Axes.numbered(0), options.firth)
+        template = Fit._of(
+            outline, Estimates.unfitted(0, initial.free[: outline.layout.size]), Axes.numbered(0), options.firth
+        )
         return cls(
             PerProcess(outline.declaration),
             PerProcess(options.optimizer),
@@ -102,7 +110,12 @@ class Job:
             if self.fingerprint:
                 self.fingerprint.require_same(self.model.value, starts, problem.layout)
             found = covariance.by_default(problem, fit(problem, options, initial)[0])
-            return datasets, found, None if lazy else digest(problem)
+            return (
+                datasets,
+                found.without_levels,
+                None if lazy else digest(problem),
+                {} if lazy else levels_of(problem, found),
+            )
 
         token = IN_TASK.set(True)
         try:
@@ -119,20 +132,22 @@ class Job:
 
     def gather(self, parts: Sequence[Fitted], blocks: Sequence[Any], read: Callable[[], Batch], axes: Axes) -> Fit:
         """On the client. Each part is from one of the delayed batches in `blocks`."""
-        places = [datasets for datasets, _, _ in parts]
-        whole, stored = take(join(*(part[1:] for part in parts if len(part[0]))), np.argsort(np.concatenate(places)))
+        places = [datasets for datasets, *_ in parts]
+        filled, order = [part for part in parts if len(part[0])], np.argsort(np.concatenate(places))
+        whole, stored = take(join(*(part[1:3] for part in filled)), order)
+        levels = {name: Levels.joined([part[3][name] for part in filled])[order] for name in filled[0][3]}
         batch = cast(Batch, Absent(Remote(blocks, places, read), np.arange(len(whole.status))))
         problem = Problem(self.model.value, self.template._layout, batch, self.drop_missing)
         if self.fingerprint:  # so that the fit keeps the values that it was made with
             columns = self.fingerprint.columns
             problem.traces[columns] = problem.declaration.likelihood(problem.layout, columns)
-        return replace(self.result(whole, axes), _source=problem, _stored_digest=stored)
+        return replace(self.result(whole, axes), _source=problem, _stored_digest=stored, _levels=levels)
 
 
 def _fingerprint(outline: Problem, starts: Sequence[Any], blocks: Sequence[Any]) -> Fingerprint | None:
     """The blocks are read only if the trace needs what the outline lacks: a number of rows, or booleans."""
     model, layout = outline.declaration, outline.layout
-    if not snapshot(model.logpdf, model.log_prior, *filter(callable, starts)).has_users_code:
+    if not snapshot(*model.functions, *filter(callable, starts)).has_users_code:
         return None
     if not model.joint:
         with suppress(ValueError):

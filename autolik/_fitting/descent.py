@@ -95,7 +95,7 @@ def _descend(tile: Tile, *args: Any, descent: Descent) -> tuple[_Progress, jax.A
             return jnp.where(free, objective.box.move(start, jnp.where(free, shift, 0.0)), start)
 
         def of_term(term: Term, shift: jax.Array) -> tuple[jax.Array, jax.Array]:
-            return term._replace(value=lambda shift: term.value(place(shift))).value_and_score(shift)
+            return term.on(place).value_and_score(shift)
 
         def loss_and_slope(shift: jax.Array) -> tuple[jax.Array, jax.Array]:
             value, slope = (-part[0] / rows for part in objective.total(of_term, shift[None]))

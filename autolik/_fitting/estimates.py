@@ -7,6 +7,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
+from autolik._core.groups.summary import ByLevel
 from autolik._core.newton import Solution, Stop
 from autolik._core.tile import Tile
 from autolik._matrices import blanked, diagonal
@@ -23,6 +24,15 @@ class Status(IntEnum):
     NOT_CONVERGED = 5
     BAD_START = 6
     INVALID_DATA = 7
+
+
+class Grouped(NamedTuple):
+    """How latent parameters were dealt with."""
+
+    nodes: Ints  # of the quadrature, for each dimension. It is 0 where nothing was approximated
+    shift: Floats  # of an estimate under a finer rule, in standard errors, where that is a cause for doubt. Or else 0
+    profiled: Ints  # how many values of levels were maximised out
+    levels: dict[str, ByLevel] | None = None  # until a fit takes them over
 
 
 class Estimates(NamedTuple):
@@ -43,6 +53,7 @@ class Estimates(NamedTuple):
     n: Floats
     steps: Ints
     inverse_information: Floats | None = None  # of the likelihood, where the covariance is something else
+    groups: Grouped | None = None
 
     @classmethod
     def of(cls, problem: Problem, solution: Solution) -> "Estimates":
@@ -90,6 +101,14 @@ class Estimates(NamedTuple):
     @property
     def is_maximum(self) -> Mask:
         return self.status <= Status.NONREGULAR
+
+    @property
+    def parameters(self) -> Ints:
+        return self.free.sum(1) + (self.groups.profiled if self.groups else 0)
+
+    @property
+    def without_levels(self) -> "Estimates":
+        return self._replace(groups=self.groups and self.groups._replace(levels=None))
 
     @property
     def merit(self) -> Floats:

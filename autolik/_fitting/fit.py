@@ -9,13 +9,15 @@ from typing import Any
 import numpy as np
 import optax
 
-from autolik._arrays import put
+from autolik._arrays import blank_like, put
 from autolik._core.wrappers import outer_product
 from autolik._data.axes import Axes
 from autolik._declaration.response import Response
 from autolik._fitting.descent import Descent
 from autolik._fitting.estimates import Estimates
 from autolik._fitting.firth import firth, response_for
+from autolik._fitting.groups.fit import fit_latent
+from autolik._fitting.groups.start import for_all_levels, starts, with_given_levels
 from autolik._fitting.maximise import maximise
 from autolik._fitting.optimizers import Optimizer, other_curvature, scoring, single_precision
 from autolik._fitting.path import Trace, evaluate_path
@@ -56,8 +58,17 @@ class Options:
     def checked(self, problem: Problem, count: int | None) -> Initial:
         """For a batch of so many datasets, of whose data none are read."""
         _choose_optimizer(self, problem)
-        starts = (self.start, problem.declaration.start)
-        return Initial.read(problem.layout, self.fixed, starts, count, many=not problem.batch.single)
+        sources, layout = (self.start, problem.declaration.start), problem.layout
+        if problem.declaration.has_latent:
+            sources, layout = (for_all_levels(problem, self.start), sources[1]), problem.pooled.layout
+            if self.trace:
+                problem.declaration.require_no_latent("trace=True")
+        initial = Initial.read(layout, self.fixed, sources, count, many=not problem.batch.single)
+        if not (own := initial.free[problem.layout.size :]).all():
+            name = layout.labels[problem.layout.size + np.argmin(own)]
+            raise ValueError(f"fixed= is for common parameters, but {name} has per=. Pass known values as a column")
+        problem.searched(initial.free[: problem.layout.size])
+        return initial
 
 
 def fit(problem: Problem, options: Options, initial: Initial | None = None) -> tuple[Estimates, Trace | None]:
@@ -71,7 +82,8 @@ def fit(problem: Problem, options: Options, initial: Initial | None = None) -> t
             f"{_MOST_MATRIX_ENTRIES // layout.size**2:,} such fits in a call: split the batch"
         )
     initial = initial or options.checked(problem, len(batch))
-    layout = layout.holding(~initial.free)
+    free = initial.free[: layout.size]
+    layout = layout.holding(~free)
     path: list[tuple[Floats, Ints]] = []
 
     def record(point: Floats, steps: Ints) -> None:
@@ -86,9 +98,12 @@ def fit(problem: Problem, options: Options, initial: Initial | None = None) -> t
     def solve(problem: Problem, initial: Initial) -> Estimates:
         if problem.has_several_traces:
             return problem.for_each_trace(lambda some, at: solve(some, initial[at]), np.arange(len(problem)))
+        if problem.declaration.has_latent:
+            return fit_from(*starts(problem, initial), free, options.firth, **search)
         start, open_start = initial.start(problem)
-        return fit_from(problem, start, initial.free, options.firth, open_start=open_start, **search)
+        return fit_from(problem, start, free, options.firth, open_start=open_start, **search)
 
+    problem = with_given_levels(problem, options.start) if problem.declaration.groupings else problem
     estimates = solve(problem, initial) if options.trace or batch.single else _in_portions(solve, problem, initial)
     return estimates, evaluate_path(problem, path, estimates) if options.trace else None
 
@@ -98,12 +113,15 @@ def _in_portions(solve: Callable[[Problem, Initial], Estimates], problem: Proble
     batch, portions, whole = problem.batch, _portions(problem), None
     with progress(len(batch)) if len(portions) > 1 else nullcontext(id) as advance:
         for portion in portions:
-            filled = portion[~(batch[portion] if len(portions) > 1 else batch).blank()]
+            blank = (batch[portion] if len(portions) > 1 else batch).blank()
+            filled = portion if problem.declaration.has_latent else portion[~blank]  # they too have levels to report
             if len(filled) == len(batch):
                 return solve(problem, initial)
-            whole = whole or Estimates.unfitted(len(batch), initial.free)
+            whole = whole or Estimates.unfitted(len(batch), initial.free[: problem.layout.size])
             if len(filled):
-                put(whole, filled, solve(problem[filled], initial[filled]))
+                found = solve(problem[filled], initial[filled])
+                whole = whole._replace(groups=whole.groups or blank_like(found.groups, len(batch)))
+                put(whole, filled, found)
             batch.release()
             advance(len(portion))
     assert whole
@@ -122,6 +140,8 @@ def fit_from(problem: Problem, start: Floats, free: Mask, adjusted: bool = False
     """From flat starts, with the same entries free in every dataset. `adjusted` asks for Firth's estimates."""
     if adjusted:
         response_for(problem, "firth=True")
+    if problem.declaration.has_latent:
+        return fit_latent(problem, start, free, **search)
     estimates = maximise(problem, problem.layout.holding(~free), start, np.full(start.shape, free), **search)
     return firth(problem, estimates, start) if adjusted else estimates
 
@@ -144,6 +164,7 @@ def _choose_optimizer(options: Options, problem: Problem) -> Optimizer | None:
             return partial(scoring, Response.of(problem.declaration, "optimizer='scoring'"))
         case "bhhh":
             problem.declaration.require_rows("optimizer='bhhh'")
+            problem.declaration.require_no_latent("optimizer='bhhh'")
             return partial(other_curvature, outer_product)
     raise ValueError(
         "optimizer must be one of 'newton', 'float32', 'scoring', 'bhhh', 'lbfgs' or an Optax optimizer, "

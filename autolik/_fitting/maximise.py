@@ -40,7 +40,7 @@ def maximise(problem: Problem, layout: Layout, start: Floats, free: Mask, **opti
     """From flat starts, in the box of a layout. A start that holds NaN gives `bad_start`."""
     if problem.has_several_traces:
         return problem.for_each_trace(lambda some, *args: maximise(some, layout, *args, **options), start, free)
-    boxed = replace(problem, layout=layout, held=~free)
+    boxed = replace(problem, layout=layout, held=~problem.searched(free))
     in_box, unit = _search(boxed, layout.to_box(start), **options)
     found = finished(boxed, in_box, unit)
     # A penalty was traced in this layout's box.

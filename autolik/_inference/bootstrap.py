@@ -13,10 +13,11 @@ from autolik._fitting.estimates import Estimates, Status
 from autolik._fitting.fit import fit_from
 from autolik._inference import covariance
 from autolik._inference.bias import cox_snell
+from autolik._inference.by_group import Units
 from autolik._inference.digest import Digest, digest
 from autolik._inference.method import Method
 from autolik._inference.premises import AT_EDGE, at_edge
-from autolik._planning.simulation import draw
+from autolik._planning.simulation import draw, draw_groups
 from autolik._problem.problem import Problem
 from autolik._types import Floats, Ints
 from autolik._warning import warn_of_nan
@@ -47,7 +48,9 @@ class Bootstrap:
     def fits(self) -> tuple[Estimates, Digest]:
         """The refits, with only those numbers that hold, and a digest of each resample."""
         found, digests = refits(self, lambda problem, fits: (covariance.by_default(problem, fits), digest(problem)))[0]
-        if self.kind == "clusters":  # a refit's own errors would take its rows to be independent
+        if (
+            self.kind == "clusters" and CLUSTER in self.problem.batch.row_shapes
+        ):  # a refit's own errors would take its rows to be independent
             found = found._replace(covariance=found.covariance * np.nan, inverse_information=found.bound)
         if self.kind == "parametric":
             return found, digests
@@ -59,7 +62,7 @@ class Bootstrap:
 def refits(plan: Bootstrap, kept: Callable[[Problem, Estimates], T]) -> tuple[T, Floats]:
     """What is kept of each dataset's replicates, one dataset after another, and how many units each draws from."""
     problem, estimates, rng, parametric = plan.problem, plan.estimates, plan.rng, plan.kind == "parametric"
-    batch = problem.batch
+    batch, grouped = problem.batch, bool(problem.declaration.groupings)
     cells = batch.cells()
     if not len(cells):
         raise ValueError("the data have no rows to resample")
@@ -67,37 +70,53 @@ def refits(plan: Bootstrap, kept: Callable[[Problem, Estimates], T]) -> tuple[T,
     counts, datasets = _counts(cells), np.repeat(np.arange(len(batch)), batch.lengths)
     units = np.bincount(datasets, counts, len(batch))
     if parametric:
-        response, units = Response.of(problem.declaration, "the parametric bootstrap"), np.full(len(batch), np.inf)
+        response, units = (
+            Response.of(problem.declaration.pooled, "the parametric bootstrap"),
+            np.full(len(batch), np.inf),
+        )
         if (counts[counts > 0] != 1).any():
             raise ValueError(
                 "the parametric bootstrap needs a row for each observation: repeat the rows, not frequency="
             )
+    elif grouped:
+        groups = Units.of(batch, counts > 0)
+        units = groups.counts.astype(float)
     elif CLUSTER in cells.own:
         pairs = np.unique(np.stack([datasets, cells.column(CLUSTER)[:, 0]])[:, counts > 0], axis=1)
         units = np.bincount(pairs[0].astype(int), minlength=len(batch)).astype(float)
-        own, shared = ({n: c for n, c in group.items() if n != CLUSTER} for group in (batch.own, batch.shared))
-        batch = replace(batch, own=own, shared=shared)  # type: ignore[arg-type]
+        batch = batch.without([CLUSTER])
     elif not np.allclose(counts, counts.round(), rtol=1e-9, atol=0):
         raise ValueError(
             "the bootstrap draws whole observations, but frequency= has fractions. Give sampling weights as weights="
         )
 
     room = min(_VALUES_AT_ONCE // len(cells), _MATRIX_ENTRIES // (len(batch) * problem.layout.size**2))
+
+    def repeated(size: int) -> Batch:
+        return replace(
+            batch.copies(size) if len(batch) == 1 else batch[np.tile(np.arange(len(batch)), size)], single=False
+        )
+
+    def simulated(size: int) -> dict[str, Floats]:
+        if grouped:
+            whole = replace(problem, batch=repeated(size))
+            columns = draw_groups(whole, response, np.tile(estimates.shown, (size, 1)), rng, estimates.free[0])
+        else:
+            point = np.repeat(estimates.shown, batch.lengths, 0)
+            columns = draw(replace(problem, batch=cells).pooled, response, point, size, rng, estimates.free[0])
+        columns = {name: values.swapaxes(0, 1) for name, values in columns.items()}
+        return columns | ({} if counts.all() else {FREQUENCY: np.tile(counts, (size, 1))})
+
     parts = []
     for size in map(len, in_groups(np.arange(plan.replicates), room)):
-        if parametric:
-            point = np.repeat(estimates.shown, batch.lengths, 0)
-            columns = draw(replace(problem, batch=cells), response, point, size, rng, estimates.free[0])
-            columns = {name: values.swapaxes(0, 1) for name, values in columns.items()}
-            columns |= {} if counts.all() else {FREQUENCY: np.tile(counts, (size, 1))}
+        if grouped and not parametric:
+            resampled = replace(problem, batch=groups.drawn(size, rng))
         else:
-            columns = {FREQUENCY: _resample(cells, counts, batch, size, rng)}
-        repeated = batch.copies(size) if len(batch) == 1 else batch[np.tile(np.arange(len(batch)), size)]
-        repeated = replace(repeated.with_rows(columns), single=False)
-        resampled = replace(problem, batch=repeated)
+            columns = simulated(size) if parametric else {FREQUENCY: _resample(cells, counts, batch, size, rng)}
+            resampled = replace(problem, batch=repeated(size).with_rows(columns))
         found = fit_from(resampled, np.tile(start, (size, 1)), estimates.free[0], plan.method.estimator == "Firth")
         found = cox_snell(resampled, found)[0] if plan.method.estimator == "Cox-Snell" else found
-        parts.append(kept(resampled, found))
+        parts.append(kept(resampled, found.without_levels))
     order = np.arange(plan.replicates * len(batch)).reshape(plan.replicates, -1).T.ravel()
     return take(join(*parts), order), units
 

@@ -10,6 +10,8 @@ from autolik._core.tile import Tile
 from autolik._data.batch import CLUSTER
 from autolik._declaration.response import Response
 from autolik._fitting.estimates import Estimates, Status
+from autolik._fitting.groups.levels import as_fitted, levels_of
+from autolik._inference import by_group
 from autolik._matrices import ROUNDING, blanked, diagonal, eigh, pairs, whiten
 from autolik._parameters.domains import Simplex
 from autolik._problem.information import Information, information
@@ -32,6 +34,7 @@ def by_default(problem: Problem, estimates: Estimates) -> Estimates:
     """With sampling weights only the sandwich holds, and a prior has no part in the Cramér-Rao bound."""
     if problem.is_plain or not len(estimates.status):
         return estimates
+    problem = as_fitted(problem, estimates, levels_of(problem, estimates))
     return (_sandwich if problem.weighted else _without_prior)(problem, estimates)
 
 
@@ -42,6 +45,7 @@ def of_kind(problem: Problem, observed: Estimates, kind: str, alone: bool) -> Es
             return _expected(problem, observed, alone)
         case "opg":
             problem.declaration.require_rows("the outer-product covariance")
+            problem.declaration.require_no_latent("the outer-product covariance", ". Use 'observed' or 'sandwich'")
             inverse = _information(problem, observed, None).inverse
             return observed._replace(covariance=inverse, inverse_information=observed.bound)
         case "sandwich":
@@ -74,7 +78,10 @@ def _information(problem: Problem, estimates: Estimates, response: Response | No
 def _without_prior(problem: Problem, estimates: Estimates) -> Estimates:
     """With the inverse of the likelihood's own information, which is NaN where only the prior holds an entry."""
     root, used = _root(estimates.covariance), estimates.free & ~estimates.no_error
-    information = np.where(pairs(used), problem.evaluate(estimates.evaluable, 2), 0.0)
+    information = np.where(
+        pairs(problem.restricted[None]), estimates.information, problem.evaluate(estimates.evaluable, 2)
+    )
+    information = np.where(pairs(used), information, 0.0)
     shares, vectors = eigh(root.mT @ information @ root)
     informed = shares > ROUNDING * abs(shares).max(1, keepdims=True)
     root = root @ vectors
@@ -89,6 +96,10 @@ def _sandwich(problem: Problem, estimates: Estimates) -> Estimates:
     """
     problem.declaration.require_rows("the sandwich covariance")
     bread, point = np.nan_to_num(estimates.covariance), estimates.evaluable
+    if problem.declaration.has_latent:
+        return estimates._replace(
+            covariance=by_group.sandwich(problem, estimates, bread), inverse_information=estimates.bound
+        )
     found = problem.flat.run(_spread_of_influence, point, bread)
     if (suspect := _nearly_singular(found, bread) & ~estimates.no_estimate.all(1)).any():
         entries = _without_spread(problem[suspect], point[suspect], bread[suspect], found[suspect])

@@ -23,10 +23,16 @@ class Digest(NamedTuple):
     exact: Mask  # the response is declared, and not censored
     length: Floats
     left_out: Floats  # the hashes of the positions of the rows that do not count
+    design: Floats | None = None  # the covariates of restricted parameters, on which that likelihood depends
 
     def same_response(self, other: "Digest") -> Mask:
         here, there = _among(self.response, other.candidates), _among(other.response, self.candidates)
         return np.where(self.exact & other.exact, here & there, here | there)
+
+    def same_design(self, other: "Digest") -> Mask | bool:
+        if self.design is None or other.design is None or self.design.shape != other.design.shape:
+            return self.design is other.design
+        return np.isclose(self.design, other.design, rtol=_ROUNDING, atol=0).all(1)
 
     def left_out_other_rows(self, other: "Digest") -> Mask:
         """Of what seems to be one table. The values that are left can agree by chance, as binary ones often do."""
@@ -46,8 +52,12 @@ def digest(problem: Problem) -> Digest:
         candidates = tuple(name for names in declaration.wanted for name in names if name in batch.row_shapes)
         response = (min(candidates, key=lambda n: (n in batch.scalars, n != "y", bool(batch.row_shapes[n]))),)
     sums, length, left_out = problem.flat.run(_sums, names=candidates, censoring=declaration.censoring)
+    design = None
+    if designs := tuple(like for name in declaration.groups.restricted if (like := declaration.params[name].like)):
+        design = np.sort(np.hstack(list(problem.flat.run(_sums, names=designs, censoring=None)[0].values())))
     columns = (np.concatenate([sums[name] for name in names], 1) for names in (response, candidates))
-    return Digest(next(columns), next(columns), np.full(len(batch), bool(declaration.response)), length, left_out)
+    exact = np.full(len(batch), bool(declaration.response))
+    return Digest(next(columns), next(columns), exact, length, left_out, design)
 
 
 def _sums(tile: Tile, *, names: tuple[str, ...], censoring: Censoring | None) -> Any:

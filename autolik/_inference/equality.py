@@ -31,6 +31,7 @@ def _fourth_power(y: jax.Array, score: jax.Array) -> jax.Array:
 def information_equality(problem: Problem, estimates: Estimates) -> tuple[Floats, Ints]:
     """White's statistic and its degrees of freedom. The variance is the model's own, if it has a scalar response."""
     problem.declaration.require_rows("the check of the information equality")
+    problem.declaration.require_no_latent("the check of the information equality")
     size, declaration = problem.layout.size, problem.declaration
     if size > _MOST_CHECKED or not problem.is_plain:
         raise ValueError(

@@ -118,7 +118,7 @@ def score(maximum: Maximum, null: Values) -> tuple[Floats, Reasons]:
     if problem.declaration.log_prior:
         raise ValueError("the score test is for a model with no log_prior: use method='lr' or 'wald'")
     under_null = restricted(maximum, null)
-    free, basis, on_face = _open_directions(problem.layout, estimates.free, under_null)
+    free, basis, on_face = _open_directions(problem.layout, problem.searched(estimates.free), under_null)
     # With part of a simplex held, a last weight of zero makes the others rough. Any other roughness is a real kink.
     kinked = (under_null.no_error & ~free & (abs(under_null.estimate) > _NO_WEIGHT)).any(1)
     regular = (under_null.status <= Status.BOUNDARY) | ((under_null.status == Status.NONREGULAR) & on_face & ~kinked)
@@ -130,7 +130,7 @@ def score(maximum: Maximum, null: Values) -> tuple[Floats, Reasons]:
         held = np.eye(problem.layout.size) * ~basis.any(1)[:, None]
         return np.where(regular, quadratic_form(np.einsum("di,dij->dj", slope, basis), along + held), np.nan)
 
-    if problem.declaration.response:
+    if problem.declaration.response and not problem.declaration.has_latent:
         found = information(problem, point, free, Response.of(problem.declaration, "the score test"))
         statistic, curvature = (np.einsum("di,dij->dj", slope, found.root) ** 2).sum(1), found.matrix
         statistic = np.where((found.objection == "") & ~found.singular, statistic, np.nan)

@@ -1,5 +1,6 @@
 """How a fit's estimates and errors were made."""
 
+from itertools import compress
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -14,11 +15,16 @@ class Method(NamedTuple):
     covariance: str  # a kind that `with_covariance` takes, or "clustered"
     weighted: bool
     penalised: bool
+    restricted: tuple[str, ...] = ()  # the flat labels of what was integrated out with a flat prior
 
     @classmethod
     def of(cls, problem: Problem, firth: bool) -> "Method":
         covariance, penalised = "sandwich" if problem.weighted else "observed", bool(problem.declaration.log_prior)
-        return cls("Firth" if firth else "maximum likelihood", covariance, problem.weighted, penalised)
+        restricted: tuple[str, ...] = ()
+        if names := problem.declaration.groups.restricted:
+            layout = problem.declaration.pooled.layout(problem.batch)
+            restricted = tuple(compress(layout.labels, layout.select(names, "restricted")))
+        return cls("Firth" if firth else "maximum likelihood", covariance, problem.weighted, penalised, restricted)
 
     @property
     def is_robust(self) -> bool:
@@ -30,7 +36,7 @@ class Method(NamedTuple):
     def criteria(self, estimates: Estimates) -> dict[str, Floats]:
         """-2 loglik + c k for k free parameters, where c is 2 (Akaike, 1974) or log n (Schwarz, 1978)."""
         costs = {"aic": np.array(2.0), "bic": np.log(np.maximum(estimates.n, 1e-300))}
-        deviance, count = self.unless_weighted(-2 * estimates.loglik), estimates.free.sum(1)
+        deviance, count = self.unless_weighted(-2 * estimates.loglik), estimates.parameters
         return {name: cost * count + deviance for name, cost in costs.items()}
 
     def require_independent_rows(self, feature: str) -> None:

@@ -120,6 +120,8 @@ def _parameter_ends(maximum: Maximum, layout: Layout, entry: Ints, side: Ints, l
 def quantity_limits(maximum: Maximum, quantity: Quantity, level: float) -> Floats:
     """(2, cases)."""
     estimates, layout = maximum.estimates, maximum.problem.layout
+    if maximum.problem.restricted.any():  # which refuses a quantity that they move
+        maximum.problem.searched(~(np.nan_to_num(quantity.evaluate(estimates.last[quantity.datasets])[1]) != 0))
     fitted, edge = np.repeat(np.isfinite(estimates.objective), quantity.size), np.zeros(len(quantity.datasets), bool)
     if maximum.edge.any():
         edge = np.isnan(delta_method(quantity, layout, estimates._replace(no_estimate=maximum.edge))[0])

@@ -1,14 +1,17 @@
 """The sets in which parameters and responses live."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import numpy as np
 
-from autolik._types import Floats, Ints, Mask, NumpyOrJax, Shape
+from autolik._types import Floats, Ints, Keys, Mask, NumpyOrJax, Shape
 
 _ROUNDING = 1e-14
+
+Per = str | Sequence[str] | None
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,7 @@ class Domain:
     high: float = math.inf
     like: str | None = None
     discrete: bool = False
+    per: Keys = ()  # the columns of labels for whose levels it has a value each
 
     def entries(self) -> list[Shape]:
         """The indices of the entries that matrices cover."""
@@ -292,31 +296,32 @@ def _permuted(matrix: NumpyOrJax, order: Ints) -> NumpyOrJax:
     return matrix if (np.diff(order) > 0).all() else matrix[..., order[:, None], order]
 
 
-def real(shape: int | Shape = (), *, like: str | None = None) -> Domain:
+def real(shape: int | Shape = (), *, like: str | None = None, per: Per = None) -> Domain:
     """Any real number, or an array of them.
 
     With ``like="x"`` there is one for each column of the data argument ``x``, under that column's label.
+    With ``per="subject"`` each level of that column has a value of its own. A list of columns nests their levels.
     """
     if like is not None and shape != ():
         raise ValueError("real() takes a shape or like=, not both")
-    return Domain(_shape(shape), like=like)
+    return Domain(_shape(shape), like=like, per=_keys(per))
 
 
-def positive(shape: int | Shape = ()) -> Domain:
+def positive(shape: int | Shape = (), *, per: Per = None) -> Domain:
     """A number above zero, or an array of them."""
-    return interval(0, math.inf, shape)
+    return interval(0, math.inf, shape, per=per)
 
 
-def unit(shape: int | Shape = ()) -> Domain:
+def unit(shape: int | Shape = (), *, per: Per = None) -> Domain:
     """A number between 0 and 1, or an array of them."""
-    return interval(0, 1, shape)
+    return interval(0, 1, shape, per=per)
 
 
-def interval(low: float, high: float, shape: int | Shape = ()) -> Domain:
+def interval(low: float, high: float, shape: int | Shape = (), *, per: Per = None) -> Domain:
     """A number between ``low`` and ``high``, either of which may be infinite, or an array of them."""
     if not _are_numbers(low, high) or not low < high:
         raise ValueError(f"an interval needs two numbers with low < high, but got low={low} and high={high}")
-    return Domain(_shape(shape), float(low), float(high))
+    return Domain(_shape(shape), float(low), float(high), per=_keys(per))
 
 
 def simplex(k: int) -> Domain:
@@ -348,6 +353,13 @@ def integers(low: float, high: float) -> Domain:
 
 def _are_numbers(*ends: float) -> bool:
     return all(np.ndim(end) == 0 and np.asarray(end).dtype.kind in "iuf" for end in ends)
+
+
+def _keys(per: Per) -> Keys:
+    keys = () if per is None else tuple(per) if isinstance(per, list | tuple) else (per,)
+    if per is not None and not (keys and all(isinstance(key, str) for key in keys)):
+        raise ValueError("per must be the name of a column of labels, or a list of such names")
+    return tuple(dict.fromkeys(map(str, keys)))
 
 
 def _shape(shape: int | Shape) -> Shape:

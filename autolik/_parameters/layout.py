@@ -50,6 +50,9 @@ class Layout:
         """The data arguments that some parameter is `like`."""
         return {domain.like for domain in self.domains}
 
+    def __getitem__(self, name: str) -> Domain:
+        return self.domains[self.names.index(name)]
+
     def select(self, keys: Iterable[str], role: str) -> Mask:
         """The flat entries that these names and flat labels cover."""
         spans = {label: slice(i, i + 1) for i, label in enumerate(self.labels)} | {name: at for name, _, at in self}
@@ -148,7 +151,7 @@ class Layout:
 
     def value(self, name: str, coordinates: NumpyOrJax) -> NumpyOrJax:
         """One parameter's value at its own box coordinates. NaN where an untied parameter has left its domain."""
-        domain = self.domains[self.names.index(name)]
+        domain = self[name]
         if name not in self.untied:
             return domain.from_box(coordinates)
         inside = _contains(domain, coordinates, strictly=False).all(-1, keepdims=True)

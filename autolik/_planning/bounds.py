@@ -10,6 +10,7 @@ from autolik._matrices import delta_variance, diagonal
 from autolik._parameters.layout import Layout
 from autolik._parameters.values import read_params, read_values
 from autolik._planning.covariates import repeat_design
+from autolik._planning.groups import simulated_information, with_own_values
 from autolik._problem.information import Information, information
 from autolik._problem.problem import Problem
 from autolik._quantities.quantity import Quantity
@@ -31,7 +32,7 @@ class Truth(NamedTuple):
     @classmethod
     def of(cls, response: Response, problem: Problem, params: Any, fixed: Any = None) -> "Truth":
         """`fixed` lists names and flat labels, or maps them to values, which then replace those in `params`."""
-        layout = problem.layout
+        layout, (problem, params) = problem.layout, with_own_values(problem, params)
         if fixed is None or isinstance(fixed, Mapping):
             held = read_values(fixed, layout, "fixed")
             values = read_params(params, layout, held)
@@ -70,8 +71,11 @@ class Bounds(NamedTuple):
         count, batched = truth.cases(n), truth.batched or bool(np.ndim(n))
         shape = (count, truth.layout.size)
         point, free = np.broadcast_to(truth.point, shape), np.broadcast_to(truth.free, shape)
-        problem = truth.design if len(truth.design) > 1 else repeat_design(truth.design, n, count)
-        found = information(problem, point, free, truth.response, seed)
+        if truth.design.declaration.groupings:
+            found = simulated_information(truth.design, truth.response, point, free, seed)
+        else:
+            problem = truth.design if len(truth.design) > 1 else repeat_design(truth.design, n, count)
+            found = information(problem, point, free, truth.response, seed)
         if (found.singular & inverse).any() or (found.objection != "").any():
             objections = np.where((found.objection == "") & found.singular & inverse, _SINGULAR, found.objection)
             refuse_or_warn(objections, "the Cramér-Rao bound does not apply", alone=not (batched or lenient))

@@ -42,10 +42,10 @@ def one_design(response: Response, n: Any, data: Any, columns: Any, conventions:
     if data is None:
         if not np.all(np.asarray(n, float) > 0):
             raise ValueError(f"n must be positive, not {n}")
-        return _without_response(response, Batch({}, {}, np.array([1])))
+        return without_response(response, Batch({}, {}, np.array([1])))
     if columns is not None or isinstance(data, Mapping):
         data = match_columns(data, Wanted((), [*wanted.required, *wanted.optional]), columns, conventions)
-    return _without_response(response, read_one(data, wanted))
+    return without_response(response, read_one(data, wanted))
 
 
 def designs(response: Response, n: Any, data: Any, columns: Any, conventions: Conventions) -> Problem:
@@ -86,14 +86,14 @@ def _with_leading_axis(data: Any, conventions: Conventions) -> dict[str, Any]:
 def _batch(response: Response, n: Any, own: Any, shared: Any, columns: Any, conventions: Conventions) -> Problem:
     wanted = wanted_covariates(response, n, own)
     source = Source(own, wanted, {}, shared=shared or None, columns=columns, conventions=conventions)
-    return _without_response(response, source.read()[0])
+    return without_response(response, source.read()[0])
 
 
-def _without_response(response: Response, batch: Batch) -> Problem:
+def without_response(response: Response, batch: Batch) -> Problem:
     layout = response.declaration.layout(batch)
     unknown = blanks(response, layout, batch)
     if gaps := [name for name in batch.row_shapes if name not in unknown and np.isnan(batch.column(name)).any()]:
-        raise ValueError(f"the covariate {gaps[0]!r} has a missing value")
+        raise ValueError(f"the covariate {gaps[0].strip('<>')!r} has a missing value")
     own = {name: column for name, column in batch.own.items() if name not in unknown}
     return Problem(response.declaration, layout, replace(batch, own=own, shared={**batch.shared, **unknown}))
 

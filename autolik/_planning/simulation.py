@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
+from itertools import filterfalse
 from typing import Any, NamedTuple
 
 import jax
@@ -10,8 +11,13 @@ import numpy as np
 
 from autolik._arrays import take
 from autolik._core.tile import Tile
-from autolik._data.batch import Stacked
+from autolik._data.arrangement import LEVEL_START, key_column
+from autolik._data.batch import Batch, Stacked
+from autolik._data.levels import Labels
+from autolik._data.tables import is_option
 from autolik._declaration.response import Response
+from autolik._matrices import eigh
+from autolik._parameters.domains import Covariance
 from autolik._parameters.layout import Layout
 from autolik._planning.covariates import repeat_design
 from autolik._problem.problem import Problem
@@ -49,6 +55,47 @@ def draw(
     lost = ~np.all([np.isfinite(values).reshape(len(point), -1).all(1) for values in found.values()], 0)
     improper, lost = expected & (drift > _MOST_DRIFT), expected & lost
     return _withhold(found, response, point, improper, lost) if (improper | lost).any() else found
+
+
+def draw_groups(
+    problem: Problem, response: Response, point: Floats, rng: np.random.Generator, free: Mask | bool
+) -> dict[str, Floats]:
+    """A response for each row of each dataset, end to end, after new random effects. Other levels keep their values."""
+    batch, pooled, size = problem.batch, problem.pooled, problem.layout.size
+    points = np.zeros((batch.lengths.sum(), pooled.layout.size))
+    points[:, :size], labels = np.repeat(point, batch.lengths, 0), Labels.of(batch)
+    points[:, size:] = batch.rows(LEVEL_START) if LEVEL_START in batch.row_shapes else 0.0
+    for name, domain, span in pooled.layout:
+        if name in problem.declaration.groups.random:
+            levels = labels.numbering(domain.per)
+            points[labels.labelled, span] = _effects(problem, name, point[levels.datasets], rng)[levels.of_rows]
+    free = np.append(np.broadcast_to(free, size), np.ones(pooled.layout.size - size, bool))
+    return draw(replace(pooled, batch=pooled.batch.cells()), response, points, 1, rng, free)
+
+
+def _effects(problem: Problem, name: str, point: Floats, rng: np.random.Generator) -> Floats:
+    """One level's for each point."""
+    domain, law = problem.per_level[name], problem.declaration.groups.random[name]
+    if isinstance(law, str):
+        spread, z = problem.layout.unflatten(point)[law], rng.normal(size=(len(point), len(domain.entries())))
+        if not isinstance(problem.layout[law], Covariance):
+            return spread.reshape(len(z), -1) * z
+        variances, axes = eigh(spread)
+        return np.einsum("dij,dj->di", axes, np.sqrt(np.maximum(variances, 0)) * z)
+    if domain.shape:
+        raise ValueError(f"cannot simulate {name!r}: a law that is written as a log-density must be of one number")
+    as_model = problem.declaration.law_of(name, problem.layout)
+    blank = Batch({}, {name: domain.centre()}, np.ones(len(point), int))
+    # The levels of a dataset share a law, which is inverted once.
+    distinct, which, counts = np.unique(
+        np.nan_to_num(point, nan=np.inf), return_inverse=True, return_counts=True, axis=0
+    )
+    cells, distinct = (
+        Problem(as_model, problem.layout, blank[np.arange(len(distinct))]),
+        np.where(np.isinf(distinct), np.nan, distinct),
+    )
+    drawn = draw(cells, Response.of(as_model, "simulation"), distinct, counts.max(), rng)[name]
+    return drawn[np.arange(counts.max()) < counts[:, None]][np.argsort(np.argsort(which.ravel(), kind="stable")), None]
 
 
 class _Draws(NamedTuple):
@@ -134,6 +181,10 @@ def simulate(
 ) -> dict[str, Floats]:
     """`each` datasets for every point, from a design: (points * each, rows, ...)."""
     rng, count = generator(seed), len(point)
+    if problem.declaration.groupings:
+        copies = replace(problem, batch=problem.batch.copies(count * each))
+        drawn = draw_groups(copies, response, np.repeat(point, each, 0), rng, free)
+        return {name: values.reshape(count * each, -1, *values.shape[2:]) for name, values in drawn.items()}
     if n is not None:
         if not isinstance(n, int | np.integer):
             raise ValueError(f"n must be one whole number, not {n!r}")
@@ -160,7 +211,10 @@ def with_responses(problem: Problem, responses: Mapping[str, Floats]) -> Problem
 def as_data(problem: Problem, responses: Mapping[str, Floats], many: bool) -> Any:
     """What a user would pass to `fit` or `fit_many`: one array, or all the columns by name."""
     batch, columns = with_responses(problem, responses).batch, {}
-    for name in batch.row_shapes:
+    for key in problem.declaration.keys:
+        labels = batch.key_labels[key_column(key)][batch.column(key_column(key)).astype(int)]
+        columns[key] = labels if many else labels[0]
+    for name in filterfalse(is_option, batch.row_shapes):
         column, domain = batch.column(name), problem.declaration.response.get(name)
         column = column.astype(int) if domain and domain.discrete and (abs(column) < 2**62).all() else column
         columns[name] = column if many else column[0].copy()

@@ -1,6 +1,6 @@
 """A model together with a batch of data."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, TypeVar
@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from autolik._arrays import join, take
+from autolik._arrays import join, spans_of, take
 from autolik._compiler.likelihood import Likelihood
 from autolik._core import newton
 from autolik._core.newton import Rules, Search, Solution, begin
@@ -18,11 +18,15 @@ from autolik._core.objective import Derivatives, Objective, Term
 from autolik._core.row_sums import log_likelihood
 from autolik._core.tile import MISSING, Tile
 from autolik._core.wrappers import Wrapper, objective_of
-from autolik._data.batch import FREQUENCY, WEIGHTS, Batch
+from autolik._data.arrangement import LEVEL_START, NODES
+from autolik._data.batch import FREQUENCY, WEIGHTS, Batch, Constant
+from autolik._data.levels import Labels, unarranged
 from autolik._declaration.declaration import Columns, Declaration
 from autolik._parameters.box import Box
+from autolik._parameters.domains import Domain
 from autolik._parameters.layout import Layout
 from autolik._problem import tall
+from autolik._problem.groups import with_levels
 from autolik._runner.checksums import Checksums
 from autolik._runner.run import run
 from autolik._types import Floats, Ints, Mask
@@ -46,16 +50,20 @@ class Problem:
     # All that is made from a problem shares its traces, and so keeps the values that the model read at first.
     traces: dict[Columns, Likelihood] = field(default_factory=dict)
     checksums: Checksums | None = None
+    pieces: "Problem | None" = None  # of one long dataset, each with whole levels of its one grouping
 
     @classmethod
     def of(cls, declaration: Declaration, batch: Batch, missing: str = "raise") -> "Problem":
         if missing not in ("raise", "drop"):
             raise ValueError(f"missing must be 'raise' or 'drop', not {missing!r}")
+        batch = with_levels(declaration, batch)
         problem = cls(declaration, declaration.layout(batch), batch, missing == "drop", checksums=Checksums(batch))
         counted, drops = FREQUENCY in batch.row_shapes, problem.drop_missing
         asked = {"frequency": counted, "weights": problem.weighted, "missing='drop'": drops}
         for feature in filter(asked.get, asked):
             declaration.require_rows(feature)
+        if problem.weighted:
+            declaration.require_no_latent("weights=", ". If they count repeated rows, give them as frequency=")
         return problem
 
     def __len__(self) -> int:
@@ -77,6 +85,51 @@ class Problem:
     def wrapped(self, wrap: Callable[..., Objective], costly: bool = False, **arrays: Any) -> "Problem":
         """With `wrap(objective, tile, **arrays)` as its objective."""
         return replace(self, wrappers=(*self.wrappers, Wrapper(wrap, **arrays)), costly=self.costly or costly)
+
+    def with_nodes(self, nodes: Ints) -> "Problem":
+        """So many for each dataset."""
+        pieces = self.pieces and self.pieces.with_nodes(np.repeat(nodes[:1], len(self.pieces)))
+        return replace(self, batch=self.batch.with_own({NODES: Constant(nodes[:, None])}), pieces=pieces)
+
+    @property
+    def per_level(self) -> dict[str, Domain]:
+        return {name: domain for name, domain, _ in self.pooled.layout if domain.per}
+
+    def with_level_values(self, values: Mapping[str, Floats]) -> "Problem":
+        """As each row's `LEVEL_START`, from (the levels of all datasets, entries). What is left out is 0."""
+        labels, domains = Labels.of(self.batch), self.per_level
+        rows = np.zeros((self.batch.lengths.sum(), self.pooled.layout.size - self.layout.size))
+        for (name, domain), span in zip(
+            domains.items(), spans_of(len(d.entries()) for d in domains.values()), strict=True
+        ):
+            if name in values:
+                rows[labels.labelled, span] = np.nan_to_num(values[name])[labels.numbering(domain.per).of_rows]
+        return replace(self, batch=self.batch.with_rows({LEVEL_START: rows[None]}))
+
+    @property
+    def pooled(self) -> "Problem":
+        """With one value of each latent parameter for all the rows of a dataset."""
+        return self._pooled if self.declaration.has_latent else self
+
+    @cached_property
+    def _pooled(self) -> "Problem":
+        declaration, batch = self.declaration.pooled, unarranged(self.batch)
+        return Problem(declaration, declaration.layout(batch), batch, self.drop_missing)
+
+    @cached_property
+    def restricted(self) -> Mask:
+        """The coordinates that are integrated out. The search holds them, as the start of that."""
+        return self.layout.select(set(self.layout.names) & set(self.declaration.groups.restricted), "restricted")
+
+    def searched(self, free: Mask) -> Mask:
+        if not self.declaration.groups.restricted:
+            return free
+        if (held := np.atleast_2d(self.restricted & ~free).any(0)).any():
+            raise ValueError(
+                f"{self.layout.labels[np.argmax(held)]} is integrated out by restricted=, so the likelihood does not "
+                "depend on it: it cannot be fixed, profiled or tested that way. Use Wald's method, or fit without that"
+            )
+        return free & ~self.restricted
 
     @cached_property
     def flat(self) -> "Problem":
@@ -105,7 +158,7 @@ class Problem:
         if columns not in self.traces:
             self.declaration.require_present("this")
             self.traces[columns] = self.declaration.likelihood(self.declaration.layout(self.batch), columns)
-        return self.traces[columns].variant(self.layout, self.drop_missing)
+        return self.traces[columns].variant(self.layout, self.drop_missing, self.batch.arrangement)
 
     # After a fit
 
@@ -149,6 +202,10 @@ class Problem:
         """The log-likelihood, score or information (order 0, 1 or 2), with no prior. It is NaN for unusable data."""
         return self.flat.run(_evaluate, flat, order=order)
 
+    def is_empty(self) -> Mask:
+        """The datasets with nothing wrong, but no row that counts."""
+        return self.flat.run(_is_empty)
+
     def fault(self, dataset: int) -> str | None:
         """Why a dataset is unusable, if that shows without a point."""
         found, valid = self[np.array([dataset])].run(_first_faults)
@@ -171,7 +228,9 @@ class Problem:
         """Take up to `steps` more steps."""
         rules = Rules(self.free, search.steps + steps, np.full(len(self), tolerance), np.full(len(self), patient))
         if self.is_tall:
-            return tall.solve(self.likelihood, self.batch, self.wrappers, search, rules)
+            return tall.solve(self.likelihood, tall.cut(self.batch), self.wrappers, search, rules)
+        if self.pieces and len(self) == 1 and not self.wrappers:
+            return tall.solve(replace(self.pieces, layout=self.layout).likelihood, self.pieces.batch, (), search, rules)
         return self.run(_solve, self.wrappers, search, rules, np.full(len(self), leave_stragglers), costly=self.costly)
 
     @property
@@ -236,6 +295,10 @@ def _evaluate(tile: Tile, point: jax.Array, *, order: int) -> jax.Array:
     found = log_likelihood(tile).evaluator()(point.T)
     known = tile.valid & ~jnp.isnan(found.value)  # a `where` that gives NaN has derivatives of zero
     return (found[order] * jnp.where(known, tile.unit, np.nan)).T
+
+
+def _is_empty(tile: Tile) -> jax.Array:
+    return (tile.n == 0) & ~tile.faulty
 
 
 def _first_faults(tile: Tile) -> tuple[dict[str, jax.Array], jax.Array]:

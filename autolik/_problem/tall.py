@@ -34,15 +34,19 @@ def applies(likelihood: Likelihood, batch: Batch, wrappers: Sequence[Wrapper]) -
     if FREQUENCY in batch.row_shapes and frequency_unit(batch.column(FREQUENCY).astype(float))[0] != 1:
         return False
     adds_up = not (likelihood.joint or likelihood.prior) and all(w.func is in_single_precision for w in wrappers)
-    return adds_up and not likelihood.summary
+    return adds_up and not (likelihood.summary or likelihood.latent)
 
 
-def solve(likelihood: Likelihood, batch: Batch, wrappers: Sequence[Wrapper], search: Search, rules: Rules) -> Solution:
-    """On the objective that is the sum of the pieces'."""
+def cut(batch: Batch) -> Batch:
     rows, length = int(batch.lengths[0]), piece_rows(batch)
     first = np.arange(0, rows, length)
     own = {name: Ragged(batch.column(name)[0, :rows], first) for name in batch.row_shapes}
-    pieces, seen = Batch(own, {}, np.minimum(length, rows - first), pieces=True), dict[str, Any]()
+    return Batch(own, {}, np.minimum(length, rows - first), pieces=True)
+
+
+def solve(likelihood: Likelihood, pieces: Batch, wrappers: Sequence[Wrapper], search: Search, rules: Rules) -> Solution:
+    """On the objective that is the sum of the pieces'."""
+    seen: dict[str, Any] = {}
 
     def total(function: Callable[..., Any], *args: Any) -> Any:
         args = jax.tree.map(lambda array: np.broadcast_to(np.array(array), (len(pieces), *array.shape[1:])), args)
@@ -60,7 +64,7 @@ def solve(likelihood: Likelihood, batch: Batch, wrappers: Sequence[Wrapper], sea
 def head_start(likelihood: Likelihood, batch: Batch, start: Floats, free: Mask) -> Floats:
     """The maximum for a thin sample of the rows, if the start is clearly worse for them. Otherwise the start."""
     own = {name: Stacked(batch.column(name)[:, : batch.lengths[0] : _THINNING].copy()) for name in batch.row_shapes}
-    thin = Batch(own, {}, -(-batch.lengths // _THINNING))
+    thin = cut(Batch(own, {}, -(-batch.lengths // _THINNING)))
     rules = partial(Rules, free, tolerance=np.full(1, _HEAD_START_TOLERANCE), patient=np.zeros(1, bool))
     before, after = (solve(likelihood, thin, (), begin(start), rules(np.full(1, n))) for n in (0, _HEAD_START_STEPS))
     better = after.derivatives.value[0] - before.derivatives.value[0] > 5 * free.sum()

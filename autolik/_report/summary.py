@@ -1,20 +1,21 @@
 """The summary of one fit, or of a batch of any size."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from autolik._data.axes import Axes
 from autolik._fitting.estimates import Estimates, Status
+from autolik._fitting.groups.levels import Levels
 from autolik._inference.covariance import UNSEEN, unseen
 from autolik._inference.intervals import wald
 from autolik._inference.method import Method
 from autolik._parameters.domains import Simplex
 from autolik._parameters.layout import Layout
-from autolik._report.explanation import STATUS_NAMES, tally
+from autolik._report.explanation import STATUS_NAMES, doubt_of_quadrature, tally
 from autolik._report.table import Measured, Table
-from autolik._types import Floats, Mask
+from autolik._types import Floats, Ints, Mask
 
 _MOST_ROWS = 40
 _HEADER = ["parameter", "estimate", "std. error", "95% low", "95% high"]
@@ -44,7 +45,7 @@ class _Entries(NamedTuple):
         return cls(labels, *arrays)
 
 
-def notes(estimates: Estimates, method: Method) -> list[str]:
+def notes(estimates: Estimates, method: Method, levels: Mapping[str, Levels]) -> list[str]:
     """How these are not plain maximum-likelihood estimates and errors."""
     remarks = {
         f"These are {method.estimator} estimates.": method.estimator != "maximum likelihood",
@@ -52,7 +53,30 @@ def notes(estimates: Estimates, method: Method) -> list[str]:
         f"Standard errors are from the {method.covariance} covariance.": method.covariance != "observed",
         f"Some are NaN, since {UNSEEN}.": method.is_robust and unseen(estimates).any(),
     }
-    return [remark for remark, holds in remarks.items() if holds]
+    return [*(remark for remark, holds in remarks.items() if holds), *_of_groups(estimates, method, levels)]
+
+
+def _of_groups(estimates: Estimates, method: Method, levels: Mapping[str, Levels]) -> Iterator[str]:
+    for name, one in levels.items():
+        count, kind = _range(np.bincount(one.datasets)), "a random effect" if one.random else "its own estimate"
+        yield f"{name} has {kind} for each of {count} levels of {' and '.join(one.domain.per)}: see effects[{name!r}]."
+    if method.restricted:
+        names = dict.fromkeys(label.partition("[")[0] for label in method.restricted)
+        yield f"The likelihood is restricted: it integrates out {', '.join(names)}."
+    if estimates.groups and (method.restricted or any(one.random for one in levels.values())):
+        nodes = estimates.groups.nodes[estimates.status < Status.BAD_START]
+        if (nodes > 1).any():
+            yield f"The integral is by adaptive Gauss-Hermite quadrature, with {_range(nodes)} nodes."
+        elif len(nodes):
+            yield "The integral is by Laplace's " + (
+                "approximation." if nodes.any() else "method, which is exact here."
+            )
+    if doubt := doubt_of_quadrature(estimates):
+        yield f"Note that {doubt}."
+
+
+def _range(counts: Ints) -> str:
+    return " to ".join(f"{count:,}" for count in np.unique([min(counts, default=0), max(counts, default=0)]))
 
 
 def summarise_one(estimates: Estimates, layout: Layout, notes: Sequence[str]) -> Table:

@@ -1,7 +1,7 @@
 """Chooses the shapes in which datasets go to the device. Each new shape is compiled once."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import lru_cache, partial
 from typing import NamedTuple
 
@@ -10,6 +10,7 @@ import numpy as np
 
 from autolik._compiler.likelihood import Likelihood
 from autolik._data.batch import Batch
+from autolik._data.levels import rounded
 from autolik._types import Ints
 
 
@@ -49,10 +50,13 @@ def plan(batch: Batch, likelihood: Likelihood, costly: bool) -> Iterator[tuple[T
     columns = sum(math.prod(shapes[name]) for name in batch.own) or 1
     widest = 1 if batch.single else budget.width // 4 if costly else math.inf
     longest = _COSTLY_CHUNK if likelihood.has_costly_rows and budget is CPU else math.inf
-    tile = partial(_tiling, budget, columns, likelihood.layout.size, joint, bool(likelihood.summary), widest, longest)
+    size, summarised = likelihood.layout.size, bool(likelihood.summary)
+    tile = partial(_tiling, budget, columns, size, joint, summarised, widest, longest)
+    if likelihood.latent:
+        tile = partial(_for_groups, tile, batch, budget)
     if batch.pieces:
         # They are sent again at every step, so fewer and larger calls pay.
-        pieces = tile(piece_rows(batch), exact=True)
+        pieces = tile(rounded(batch.lengths.max()) if likelihood.latent else piece_rows(batch), exact=True)
         yield pieces._replace(padded=True, tiles=2 * pieces.tiles), np.arange(len(batch))
     elif batch.single and not joint:
         least = min(_LONE_ROWS, _round_up(2**17 // columns, 2))
@@ -67,6 +71,13 @@ def plan(batch: Batch, likelihood: Likelihood, costly: bool) -> Iterator[tuple[T
         sizes, firsts = np.unique(padded, return_index=True)
         for size, datasets in zip(sizes.tolist(), np.split(order, starts[firsts][1:]), strict=True):
             yield tile(size, exact=joint), datasets
+
+
+def _for_groups(plain: Callable[..., Tiling], batch: Batch, budget: Budget, rows: int, exact: bool) -> Tiling:
+    """Such datasets are worked on whole, each with its dense border."""
+    tiling, border = plain(rows, exact), sum(grouping.room for grouping in batch.arrangement.groupings[1:])
+    most = max(2 * budget.chunk // max(rows, border**2 // 16), 1)
+    return tiling._replace(width=min(tiling.width, 1 << most.bit_length() - 1))
 
 
 def piece_rows(batch: Batch) -> int:

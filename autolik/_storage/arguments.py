@@ -7,7 +7,6 @@ import numpy as np
 
 from autolik._declaration.declaration import Declaration
 from autolik._parameters.domains import Domain
-from autolik._parameters.layout import Layout
 
 
 class Arguments(NamedTuple):
@@ -30,10 +29,10 @@ class Arguments(NamedTuple):
                 raise ValueError(f"columns[{name!r}] is {now}, but for the saved fit it was {then}")
 
 
-def require_same_parameters(layout: Layout, declaration: Declaration) -> None:
-    if (names := list(declaration.params)) != list(layout.names):
-        raise ValueError(f"the model has the parameters {names}, but the saved fit had {list(layout.names)}")
-    for name, saved, _ in layout:
+def require_same_parameters(domains: Mapping[str, Domain], declaration: Declaration) -> None:
+    if (names := sorted(declaration.params, key=lambda name: bool(declaration.params[name].per))) != list(domains):
+        raise ValueError(f"the model has the parameters {names}, but the saved fit had {list(domains)}")
+    for name, saved in domains.items():
         saved = saved.with_shape(()) if saved.like else saved  # the data gave it its length
         if (given := declaration.params[name]) != saved:
             raise ValueError(f"the model's {name!r} is {_described(given)}, but the saved one was {_described(saved)}")
@@ -43,6 +42,7 @@ def _described(domain: Domain) -> str:
     kind = domain.describe()
     if kind.startswith("between"):  # with every digit, since they may differ only in the last
         kind = f"between {domain.low} and {domain.high}"
+    kind += f", per {' and '.join(domain.per)}" * bool(domain.per)
     return f"{kind}, like {domain.like!r}" if domain.like else f"{kind}, of shape {domain.shape}"
 
 

@@ -12,7 +12,8 @@ import numpy as np
 
 from autolik._data.axes import Axes
 from autolik._data.encoding import Coding, Encoding
-from autolik._fitting.estimates import Estimates, Status
+from autolik._fitting.estimates import Estimates, Grouped, Status
+from autolik._fitting.groups.levels import Levels
 from autolik._fitting.path import Trace
 from autolik._inference.digest import Digest
 from autolik._inference.method import Method
@@ -40,14 +41,16 @@ _DOMAINS = {"interval": Domain, "simplex": Simplex, "ordered": Ordered, "covaria
 # The stored names. They are those of the attributes too: write "stored=attribute" for one that is renamed.
 _FIELDS: dict[type, str] = {
     Estimates: "status estimate last covariance information free no_estimate no_error value noise unbounded loglik n "
-    "steps inverse_information",
+    "steps inverse_information groups",
+    Grouped: "nodes shift profiled",
+    Levels: "domain random counts labels value error status kept",
     Trace: "params loglik score",
-    Digest: "response candidates exact length left_out",
-    Method: "estimator covariance weighted penalised",
+    Digest: "response candidates exact length left_out design",
+    Method: "estimator covariance weighted penalised restricted",
     Axes: "labels grid keyed aliases",
     Coding: "statistics levels rows",
     Arguments: "names columns",
-    **dict.fromkeys(_DOMAINS.values(), "shape low high like"),
+    **dict.fromkeys(_DOMAINS.values(), "shape low high like per"),
 }
 
 
@@ -76,6 +79,7 @@ def to_state(fields: Mapping[str, Any]) -> State:
         "observed": _stored(fields["_observed"]),
         "trace": _stored(fields["_trace"]),
         "digest": _stored(fields["_stored_digest"]),
+        "levels": {name: _stored(one) for name, one in fields["_levels"].items()},
     }
 
 
@@ -87,7 +91,13 @@ def from_state(state: State) -> dict[str, Any]:
         statuses[code] = STATUSES[name]
 
     def estimates(stored: State | None) -> Any:
-        return stored and _restored(Estimates, stored | {"status": statuses[stored["status"]]})
+        parts = stored and {"status": statuses[stored["status"]], "groups": _restored(Grouped, stored.get("groups"))}
+        return parts and _restored(Estimates, {**(stored or {}), **parts})
+
+    def levels(stored: State) -> Any:
+        return _restored(
+            Levels, stored | {"status": statuses[stored["status"]], "domain": _restored(Domain, stored["domain"])}
+        )
 
     layout = Layout(
         tuple(state["parameters"]),
@@ -104,6 +114,7 @@ def from_state(state: State) -> dict[str, Any]:
         "_observed": estimates(state["observed"]),
         "_stored_digest": _restored(Digest, state["digest"]),
         "_arguments": _restored(Arguments, state["arguments"]),
+        "_levels": {name: levels(stored) for name, stored in state.get("levels", {}).items()},
     }
 
 
@@ -112,11 +123,14 @@ def _names(kind: type) -> list[tuple[str, str]]:
 
 
 def _stored(value: Any) -> Any:
-    return None if value is None else {name: getattr(value, field) for name, field in _names(type(value))}
+    if type(value) not in _FIELDS:
+        return value
+    return {name: _stored(getattr(value, field)) for name, field in _names(type(value))}
 
 
 def _restored(kind: type, stored: State | None) -> Any:
-    return None if stored is None else kind(**{field: stored[name] for name, field in _names(kind)})
+    """What only a fit with groups has may be left out."""
+    return None if stored is None else kind(**{field: stored[name] for name, field in _names(kind) if name in stored})
 
 
 def _stored_encoding(encoding: Encoding) -> State:

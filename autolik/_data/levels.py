@@ -1,0 +1,152 @@
+"""The levels of groupings within each dataset: numbering them, placing their rows, and making datasets of them."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from autolik._data.arrangement import LEVEL_START, NODES, PLACE, Arrangement, Grouping, key_column, level_column
+from autolik._data.axes import Axes
+from autolik._data.batch import Batch, Ragged
+from autolik._data.keys import in_order, without_gaps
+from autolik._types import Ints, Keys, Mask
+
+_DEPTHS = (1, 2, 4, 8, 16, 32)
+_SLOT_COST = 4  # in rows: that of adding a slot to its level
+
+
+class Numbering(NamedTuple):
+    """The levels of all datasets, one dataset after another, and in the order of their labels within each."""
+
+    of_rows: Ints  # for the rows that have all their labels
+    datasets: Ints  # of each level
+    counts: Ints  # for each dataset
+
+    @classmethod
+    def of(cls, datasets: Ints, count: int, columns: Sequence[Ints]) -> "Numbering":
+        levels = datasets
+        for codes in columns:
+            levels = without_gaps(levels * (codes.max(initial=0) + 1) + codes)
+        homes = _per_level(levels, datasets)
+        return cls(levels, homes, np.bincount(homes, minlength=count))
+
+    @property
+    def local(self) -> Ints:
+        """Each row's level, counted within its dataset."""
+        return (
+            self.of_rows if len(self.counts) == 1 else self.of_rows - _starts(self.counts)[self.datasets][self.of_rows]
+        )
+
+    def lies_within(self, other: "Numbering") -> bool:
+        return bool((_per_level(self.of_rows, other.of_rows)[self.of_rows] == other.of_rows).all())
+
+
+class Labels(NamedTuple):
+    """The columns of labels of a batch, with its datasets end to end."""
+
+    codes: dict[str, Ints]
+    labelled: Mask | slice  # the rows that have them all, of which alone are the codes
+    datasets: Ints
+    count: int
+
+    @classmethod
+    def of(cls, batch: Batch) -> "Labels":
+        columns = {name: batch.rows(name) for name in batch.key_labels}
+        gaps = [np.isnan(column) for column in columns.values() if column.dtype.kind == "f"]
+        labelled = ~np.any(gaps, 0) if gaps else slice(None)
+        codes = {name: column[labelled].astype(np.int64, copy=False) for name, column in columns.items()}
+        return cls(codes, labelled, np.repeat(np.arange(len(batch)), batch.lengths)[labelled], len(batch))
+
+    def numbering(self, keys: Keys) -> Numbering:
+        return Numbering.of(self.datasets, self.count, [self.codes[key_column(key)] for key in keys])
+
+
+def shares_levels(batch: Batch) -> bool:
+    return batch.shared.keys() >= batch.key_labels.keys()
+
+
+def arranged(batch: Batch, groupings: Sequence[Keys]) -> Batch:
+    """With the columns and the shapes that kernels need for these groupings."""
+    some = batch[np.zeros(1, int)] if shares_levels(batch) else batch
+    labels = Labels.of(some)
+    levels = {keys: labels.numbering(keys) for keys in groupings}
+    order = sorted(levels, key=lambda keys: -levels[keys].counts.max())
+    first = levels[order[0]]
+    depth, slots, places = _placed(first)
+    columns = {}
+    for name, values in {PLACE: places, **{level_column(keys): found.local for keys, found in levels.items()}}.items():
+        columns[name] = np.zeros(some.lengths.sum(), np.int32)
+        columns[name][labels.labelled] = values
+    if some is batch:
+        batch = batch.with_rows({name: column[None] for name, column in columns.items()})
+    else:
+        batch = replace(batch, shared={**batch.shared, **columns})
+    found = [Grouping(keys, rounded(levels[keys].counts.max()), first.lies_within(levels[keys])) for keys in order]
+    return replace(batch, arrangement=Arrangement(tuple(found), depth, slots))
+
+
+def unarranged(batch: Batch) -> Batch:
+    """With no columns but the user's."""
+    added = [PLACE, NODES, LEVEL_START, *(level_column(grouping.keys) for grouping in batch.arrangement.groupings)]
+    return replace(batch.without(added), arrangement=Arrangement())
+
+
+def _placed(levels: Numbering) -> tuple[int, int | None, Ints]:
+    """The depth and the number of slots that cost least, and each row's place: its slot times the depth, and on."""
+    sizes = np.bincount(levels.of_rows)
+    ordered, order = in_order(levels.of_rows.astype(np.int64, copy=False))
+    ranks = np.empty(len(ordered), int)
+    ranks[order] = np.arange(len(ordered)) - _starts(sizes)[ordered]
+
+    def slots(depth: int) -> int:
+        return rounded(np.bincount(levels.datasets, -(-sizes // depth)).max(initial=1))
+
+    depth, whole = min(_DEPTHS, key=lambda depth: slots(depth) * (depth + _SLOT_COST)), rounded(sizes.max(initial=1))
+    if whole * rounded(levels.counts.max()) <= slots(depth) * (depth + _SLOT_COST):
+        return whole, None, levels.local * whole + ranks
+    first = _starts(-(-sizes // depth))
+    first -= first[_starts(levels.counts)[levels.datasets]]
+    return depth, slots(depth), first[levels.of_rows] * depth + ranks
+
+
+def rounded(count: Any) -> int:
+    """Up, by a quarter at most, so that data of about one size share compiled code."""
+    step = 1 << max(int(count).bit_length() - 3, 0)
+    return max(-(-int(count) // step) * step, 1)
+
+
+def level_labels(batch: Batch, keys: Keys) -> tuple[NDArray[Any], Ints]:
+    """Those of all datasets, end to end, and how many each has. Several keys make records."""
+    copies = len(batch) if shares_levels(batch) else 1
+    labels = Labels.of(batch[np.arange(len(batch) // copies)])
+    levels, named = labels.numbering(keys), {key: key_column(key) for key in keys}
+    found = {key: batch.key_labels[c][_per_level(levels.of_rows, labels.codes[c])] for key, c in named.items()}
+    (joined,) = Axes.of_groups(found).labels.values()
+    return np.tile(joined, copies), np.tile(levels.counts, copies)
+
+
+def gathered(batch: Batch, rows: Ints | slice, lengths: Ints) -> Batch:
+    """Datasets of these lengths, from these of all the rows, end to end. They are yet to be `arranged`."""
+    plain = batch.without([PLACE, *(level_column(grouping.keys) for grouping in batch.arrangement.groupings)])
+    own = {name: Ragged(plain.rows(name)[rows], _starts(lengths)) for name in plain.row_shapes}
+    return replace(plain, own=own, shared={}, lengths=lengths, single=False, origin=None, read_clusters=None)
+
+
+def split(batch: Batch, parts: Ints, labelled: Mask | slice = slice(None)) -> Batch:
+    """A dataset for each of the numbers, from 0 up, that are given for the labelled rows."""
+    order = in_order(parts.astype(np.int64, copy=False))[1]
+    rows = order if isinstance(labelled, slice) else np.flatnonzero(labelled)[order]
+    return gathered(batch, rows, np.bincount(parts))
+
+
+def _per_level(levels: Ints, values: Ints) -> Ints:
+    """The value in some row of each level."""
+    found = np.empty(levels.max(initial=-1) + 1, values.dtype)
+    found[levels] = values
+    return found
+
+
+def _starts(lengths: Ints) -> Ints:
+    return np.cumsum(lengths) - lengths

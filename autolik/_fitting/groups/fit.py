@@ -1,0 +1,152 @@
+"""The search with enough nodes, and then what the latent parameters add to its estimates and its status."""
+
+from dataclasses import replace
+from typing import Any
+
+import jax
+import numpy as np
+
+from autolik._arrays import put, take
+from autolik._core.groups.summary import ByLevel, Summary, summarise
+from autolik._core.newton import Stop, begin, off_zero
+from autolik._data.arrangement import level_column
+from autolik._data.levels import Labels, arranged, rounded, split
+from autolik._fitting.estimates import Estimates, Grouped, Status
+from autolik._fitting.maximise import maximise
+from autolik._fitting.optimizers import iterate
+from autolik._matrices import inverse_of
+from autolik._parameters.layout import Layout
+from autolik._problem import nodes as rules
+from autolik._problem.problem import Problem
+from autolik._types import Floats, Ints, Mask
+
+_PIECE = 2**13  # rows, which stay in the cache with their derivatives
+_LEAST_PIECES = 4
+_APPROACH_STEPS = 20
+_APPROACH_TOLERANCE = 0.05
+
+
+@np.errstate(all="ignore")
+def fit_latent(problem: Problem, start: Floats, free: Mask, **search: Any) -> Estimates:
+    """From flat starts."""
+    problem, layout, nodes = _with_pieces(problem), problem.layout.holding(~free), rules.as_asked(problem)
+    boxed = replace(problem, layout=layout, held=np.full(start.shape, ~problem.searched(free)))
+    if rules.is_automatic(problem):
+        found, nodes, shift = _with_enough_nodes(boxed, start, search)
+    else:
+        found = _maximise(rules.using(problem, nodes), layout, start, free, search)
+        shift = np.zeros(len(problem))
+        if (regular := found.status == Status.CONVERGED).any():
+            point = layout.to_box(found.estimate[regular])
+            shift[regular] = rules.shift_by_finer_rule(boxed[regular], point, nodes[regular])
+        shift = np.where(shift >= rules.DOUBTFUL_SHIFT, shift, 0.0)
+    grouped = Grouped(nodes * (not rules.is_exact(problem)), shift, np.zeros(len(problem), int))
+    return _completed(rules.using(problem, nodes), found._replace(groups=grouped))
+
+
+def _with_pieces(problem: Problem) -> Problem:
+    """The likelihood of one grouping is a sum over its levels, so all cores can share a long dataset."""
+    declaration, batch = problem.declaration, problem.batch
+    adds_up = len(declaration.groupings) == 1 and not (problem.restricted.any() or declaration.log_prior)
+    if not adds_up or len(batch) > 1 or batch.lengths[0] < _LEAST_PIECES * _PIECE:
+        return problem
+    labels = Labels.of(batch)
+    if not isinstance(labels.labelled, slice) and not problem.drop_missing:
+        return problem
+    levels = batch.rows(level_column(declaration.groupings[0]))[labels.labelled]
+    sizes = np.bincount(levels)
+    pieces = np.unique((np.cumsum(sizes) - sizes) // _PIECE, return_inverse=True)[1]
+    parts = arranged(split(batch, pieces[levels], labels.labelled), declaration.groupings)
+    return replace(problem, pieces=replace(problem, batch=replace(parts, pieces=True), checksums=None))
+
+
+def _maximise(problem: Problem, layout: Layout, start: Floats, free: Mask, search: Any) -> Estimates:
+    """Restricted parameters that the data do not hold have no integral. The pooled fit says why."""
+    found = maximise(problem, layout, start, np.full(start.shape, free), **search)
+    if problem.restricted.any() and (failed := np.isin(found.status, [Status.NOT_CONVERGED, Status.BAD_START])).any():
+        pooled, size = problem[failed].pooled, layout.size
+        begun = np.tile(pooled.layout.centre, (failed.sum(), 1))
+        begun[:, :size] = start[failed]
+        moving = np.pad(problem.restricted, (0, pooled.layout.size - size))
+        status = maximise(pooled, pooled.layout.holding(~moving), begun, np.full(begun.shape, moving)).status
+        found.status[failed] = np.where(
+            np.isin(status, [Status.NO_MAXIMUM, Status.SINGULAR]), status, found.status[failed]
+        )
+    return found
+
+
+def _with_enough_nodes(boxed: Problem, start: Floats, search: Any) -> tuple[Estimates, Ints, Floats]:
+    """Laplace's approximation brings the search near, and shows there how many nodes are needed."""
+    layout, nodes = boxed.layout, np.ones(len(boxed), int)
+    point = np.where(boxed.free, off_zero(layout.to_box(start)), layout.to_box(start))
+    near = iterate(boxed.with_nodes(nodes), begin(point), _APPROACH_STEPS, tolerance=_APPROACH_TOLERANCE)
+    point = np.where((near.stop == Stop.CONVERGED)[:, None], near.estimate, point)
+    nodes, start = rules.enough(boxed, point, nodes)[0], np.where(boxed.free, layout.from_box(point), start)
+
+    found = maximise(boxed.with_nodes(nodes), layout, start, boxed.free, **search)
+    shift, left = np.zeros(len(boxed)), np.arange(len(boxed))
+    while len(left := left[np.isfinite(found.value[left])]):
+        more, difference = rules.enough(boxed[left], layout.to_box(found.last[left]), nodes[left])
+        shift[left] = np.where(difference.matters, np.fmax(difference.shift, rules.SAME_RULE), 0.0)
+        grown, nodes[left] = more > nodes[left], more
+        if len(left := left[grown]):
+            again = np.where((found.status[left] == Status.CONVERGED)[:, None], found.estimate[left], start[left])
+            refitted = maximise(boxed[left].with_nodes(nodes[left]), layout, again, boxed.free[left], **search)
+            put(found, left, refitted._replace(steps=refitted.steps + found.steps[left]))
+    # Such a maximum may be the rule's own.
+    unsure = found.is_maximum & (shift >= rules.DOUBTFUL_SHIFT)
+    found.status[unsure], found.loglik[unsure] = Status.NOT_CONVERGED, np.nan
+    found.no_estimate[unsure] = found.no_error[unsure] = True
+    return found._replace(steps=found.steps + near.search.steps), nodes, shift * (found.is_maximum | unsure)
+
+
+def _completed(problem: Problem, found: Estimates) -> Estimates:
+    assert found.groups and problem.likelihood.latent
+    summary, restricted = _summary(problem, found), problem.restricted
+    failed = found.no_estimate.all(1) | found.unbounded
+    status = np.where((found.status == Status.BAD_START) & summary.finite, np.int8(Status.NOT_CONVERGED), found.status)
+    if restricted.any():
+        at, block = np.flatnonzero(restricted), np.ix_(np.arange(len(problem)), *[np.flatnonzero(restricted)] * 2)
+        found.estimate[:, at] = found.last[:, at] = np.where(failed[:, None], found.last[:, at], summary.restricted)
+        found.covariance[block], found.information[block] = summary.covariance, inverse_of(summary.covariance)
+        found = found._replace(free=found.free | restricted)
+
+    integrated = problem.likelihood.latent.integrated
+    unknown = failed | (found.no_estimate.any(1) & integrated)
+    levels = {name: _unless(unknown, one) for name, one in summary.levels.items()}
+    profiled = np.zeros(len(problem), int)
+    for one in () if integrated else levels.values():
+        profiled += one.present.sum(1) * one.value.shape[2]
+        for worse, flags in [
+            (Status.BOUNDARY, one.on_bound),
+            (Status.SINGULAR, one.unidentified),
+            (Status.NO_MAXIMUM, one.endless),
+        ]:
+            milder = (status < worse) | ((status == Status.SINGULAR) & (worse == Status.NO_MAXIMUM))
+            status = np.where(
+                (flags & one.present).any(1) & milder & (status != Status.NO_MAXIMUM), np.int8(worse), status
+            )
+    assert found.groups
+    loglik = np.where(summary.unbounded, np.nan, found.loglik)
+    return found._replace(status=status, loglik=loglik, groups=found.groups._replace(profiled=profiled, levels=levels))
+
+
+def _unless(unknown: Mask, found: ByLevel) -> ByLevel:
+    value, error = (np.where(unknown[:, None, None], np.nan, part) for part in (found.value, found.error))
+    return found._replace(value=value, error=error)
+
+
+def _summary(problem: Problem, found: Estimates) -> Summary:
+    arguments = found.last, np.nan_to_num(found.masked(found.covariance)), found.no_estimate
+    if not problem.pieces:
+        return problem.flat.run(summarise, *arguments)
+    pieces, (grouping,) = problem.pieces, problem.batch.arrangement.groupings
+    parts: Summary = pieces.flat.run(summarise, *take(arguments, np.zeros(len(pieces), int)))
+    counts = pieces.batch.column(level_column(grouping.keys)).max(1) + 1
+    used = np.arange(rounded(counts.max())) < counts[:, None]
+
+    def joined(array: Any) -> Any:
+        return np.pad(array[used], [(0, grouping.room - counts.sum())] + [(0, 0)] * (array.ndim - 2))[None]
+
+    flags = parts.unbounded.any(keepdims=True), parts.finite.all(keepdims=True)
+    return Summary(jax.tree.map(joined, parts.levels), parts.restricted[:1], parts.covariance[:1], *flags)

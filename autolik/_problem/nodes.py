@@ -1,0 +1,107 @@
+"""How many nodes the quadrature needs: so many that the next rule of the ladder changes nothing that matters."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from autolik._arrays import put, take
+from autolik._core.groups.hermite import LADDER
+from autolik._core.objective import Derivatives
+from autolik._matrices import diagonal, whiten
+from autolik._problem.problem import Problem
+from autolik._types import Floats, Ints, Mask
+
+SAME_RULE = 3e-3  # between two rules, in log-likelihood and in standard errors: a third of what the default promises
+DOUBTFUL_SHIFT = 0.25  # in standard errors: an approximation that moves an estimate so far gets a warning
+
+_WEAK = 1e-6  # an eigenvalue of the scaled curvature below which a direction may be a ridge
+_MOST_POINTS = 2**15 + 2**13  # of a product rule
+_MOST_DIMENSIONS = 3
+
+
+def dimensions(problem: Problem) -> int:
+    """Of the integral of one level of the first grouping. It is 0 if that has no law, or needs no quadrature."""
+    likelihood, groupings = problem.likelihood, problem.batch.arrangement.groupings
+    if not (likelihood.latent and groupings) or is_exact(problem):
+        return 0
+    first = {name: d for name, d in likelihood.latent.per_level.items() if d.per == groupings[0].keys}
+    return sum(len(domain.entries()) for domain in first.values()) * (first.keys() <= likelihood.latent.laws.keys())
+
+
+def is_exact(problem: Problem) -> bool:
+    """Laplace's approximation is, where h is quadratic in z."""
+    (density, laws), latent = problem.likelihood.hoisted, problem.likelihood.latent
+    return not (latent and latent.integrated) or all(one.is_quadratic for one in (density, *laws.values()))
+
+
+def is_automatic(problem: Problem) -> bool:
+    groups, params = problem.declaration.groups, problem.declaration.params
+    return groups.nodes is None and groups.allows_quadrature(params) and 0 < dimensions(problem) <= _MOST_DIMENSIONS
+
+
+def as_asked(problem: Problem) -> Ints:
+    nodes = problem.declaration.groups.nodes or 1
+    if nodes ** dimensions(problem) > _MOST_POINTS:
+        raise ValueError(
+            f"nodes={nodes} in {dimensions(problem)} dimensions is over the limit of {_MOST_POINTS:,} points"
+        )
+    return np.full(len(problem), nodes)
+
+
+def using(problem: Problem, nodes: Ints) -> Problem:
+    return problem.with_nodes(nodes) if dimensions(problem) else problem
+
+
+class Difference(NamedTuple):
+    """Between two rules, at one point."""
+
+    value: Floats
+    shift: Floats  # the most that an estimate moves, in standard errors
+    curvature: Floats  # relative
+
+    @classmethod
+    @np.errstate(all="ignore")
+    def of(cls, problem: Problem, point: Floats, coarse: Derivatives | None, fine: Derivatives) -> "Difference":
+        """With no `coarse` derivatives, the point is that rule's maximum."""
+        slope = np.where(problem.free, problem.slope(point), 0.0)
+        score, curvature = (part.T for part in problem.box.to_steps(point.T, fine.score.T, fine.curvature.T))
+        basis = whiten(curvature, ~problem.free)._replace(least=_WEAK).basis * problem.free[..., None]
+        coarse = coarse or fine._replace(score=np.zeros_like(score))
+        covariance, turned = basis @ basis.mT, basis * slope[..., None]
+        step = np.einsum("dij,dj->di", covariance, np.where(problem.free, fine.score - coarse.score, 0.0) * slope)
+        change = turned.mT @ np.nan_to_num(fine.curvature - coarse.curvature) @ turned
+        shift = np.where(problem.free, abs(step) / np.sqrt(diagonal(covariance)), 0.0).max(1)
+        return cls(abs(fine.value - coarse.value), shift, abs(change).max((1, 2)))
+
+    @property
+    def matters(self) -> Mask:
+        return (self.value > SAME_RULE) | (self.shift > SAME_RULE) | (self.curvature > 3 * SAME_RULE)
+
+
+def enough(problem: Problem, point: Floats, nodes: Ints) -> tuple[Ints, Difference]:
+    """Up the ladder from so many nodes, at points in the box. A difference that still matters is that at its top."""
+    ladder = np.array([count for count in LADDER if count ** dimensions(problem) <= _MOST_POINTS])
+    rung, left = np.minimum(np.searchsorted(ladder, nodes), len(ladder) - 2), np.arange(len(problem))
+    here, found = problem.with_nodes(ladder[rung]).derivatives(point), Difference(*np.zeros((3, len(problem))))
+    while len(left):
+        there = (some := problem[left]).with_nodes(ladder[rung[left] + 1]).derivatives(point[left])
+        put(found, left, difference := Difference.of(some, point[left], here, there))
+        rung[left] += difference.matters
+        goes_on = difference.matters & (rung[left] < len(ladder) - 1)
+        here, left = take(there, goes_on), left[goes_on]
+    return np.maximum(ladder[rung], nodes), found
+
+
+def for_values(problem: Problem, point: Floats) -> Ints:
+    """Those that the likelihood needs at these points."""
+    return enough(problem, point, as_asked(problem))[0] if is_automatic(problem) else as_asked(problem)
+
+
+def shift_by_finer_rule(problem: Problem, point: Floats, nodes: Ints) -> Floats:
+    """Evidence against a rule that was not ours to choose. Only the first grouping's integrals are refined."""
+    finer = max(next(count for count in LADDER if count > nodes[0]), 5 if dimensions(problem) == 1 else 3)
+    if not 0 < dimensions(problem) <= _MOST_DIMENSIONS or finer ** dimensions(problem) > _MOST_POINTS:
+        return np.zeros(len(problem))
+    return Difference.of(
+        problem, point, None, problem.with_nodes(np.full(len(problem), finer)).derivatives(point)
+    ).shift
