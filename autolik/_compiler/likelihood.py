@@ -7,6 +7,7 @@ from typing import Any
 from autolik._backend.library import bodies, is_users
 from autolik._backend.settings import own_settings
 from autolik._compiler import graph, statistics, tuned
+from autolik._compiler.by_level import LevelForm, level_forms
 from autolik._compiler.density import Density
 from autolik._compiler.entries import by_entries
 from autolik._compiler.latent import Hoisted, Latent
@@ -14,6 +15,7 @@ from autolik._compiler.natural import ExponentialFamily, exponential_family
 from autolik._compiler.reduction import Reduction, reduce_density
 from autolik._data.arrangement import Arrangement
 from autolik._parameters.layout import Layout
+from autolik._parameters.unbounded import is_bounded
 from autolik._recent import recall
 
 
@@ -87,6 +89,18 @@ class Likelihood:
         with own_settings():
             laws = {name: Hoisted.of(law.in_box(self.layout), self.latent) for name, law in self.latent.laws.items()}
             return Hoisted.of(self.density, self.latent), laws
+
+    @cached_property
+    def level_forms(self) -> list[LevelForm] | None:
+        """For one grouping and no border, if its rows have few scalars."""
+        latent = self.latent
+        if not (self.tune and latent and len(self.arrangement.groupings) == 1) or latent.restricted:
+            return None
+        if latent.integrated and any(is_bounded(d) for name, d in latent.per_level.items() if name not in latent.laws):
+            return None
+        with own_settings():
+            laws = [law.in_box(self.layout) for law in latent.laws.values()]
+            return level_forms(self.density, laws, latent, self.layout.size)
 
     @property
     def functions(self) -> list[Density]:

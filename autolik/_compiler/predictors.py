@@ -30,11 +30,11 @@ class Predictor(NamedTuple):
     offset: Node
 
 
-def find_predictors(density: Density) -> list[Predictor]:
-    """Each comes after those that its offset holds."""
+def find_predictors(density: Density, apart: Collection[Node] = ()) -> list[Predictor]:
+    """Each comes after those that its offset holds. The parameters that stand `apart` are in none."""
     params, data = list(density.params.values()), list(density.data.values())
     nodes = [node for node in graph.walk([density.output]) if node.depends_on(params)]
-    affine = set(params)
+    affine = set(params) - set(apart)
     for node in nodes:
         varying = [arg for arg in node.args if arg.depends_on(params)]
         if varying and affine.issuperset(varying) and _keeps_affine(node, varying):

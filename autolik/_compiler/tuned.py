@@ -1,5 +1,6 @@
 """The tuned path, first half: differentiate one observation in a few scalars."""
 
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -38,13 +39,30 @@ def tune(density: Density) -> Tuned | None:
     """The tuned form of a density, if it has one."""
     if density.is_reverse_only:
         return None
-    spans = density.spans()
-    size = max(span.stop for span in spans.values())
-    by_predictors = _tune(density, find_predictors(density), most=size - 1) if size > _FEW_SCALARS else None
-    return by_predictors or _tune(density, [], most=size)
+    if not (found := in_scalars(density)):
+        return None
+    scalars, output = found
+    slopes, bends = second_order(output, inputs := [scalar.input for scalar in scalars])
+    outputs, shape = jax.tree.flatten((output, slopes, bends))
+    return Tuned(density, scalars, *jax.tree.unflatten(shape, speed_up(outputs, inputs)))
 
 
-def _tune(density: Density, predictors: list[Predictor], most: int) -> Tuned | None:
+def second_order(output: Node, inputs: Sequence[Node]) -> tuple[list[Node], list[list[Node]]]:
+    """The gradient, and the lower triangle of the Hessian."""
+    slopes = [graph.differentiate([output], one)[0] for one in inputs]
+    return slopes, [graph.differentiate(slopes[: i + 1], one) for i, one in enumerate(inputs)]
+
+
+def in_scalars(density: Density, apart: Collection[Node] = ()) -> tuple[list[Scalar], Node] | None:
+    """The density as a function of few scalars, in the order of their positions. See `find_predictors` for `apart`."""
+    size = max(span.stop for span in density.spans().values())
+    by_predictors = (
+        _in_scalars(density, find_predictors(density, apart), most=size - 1) if size > _FEW_SCALARS else None
+    )
+    return by_predictors or _in_scalars(density, [], most=size)
+
+
+def _in_scalars(density: Density, predictors: list[Predictor], most: int) -> tuple[list[Scalar], Node] | None:
     spans = density.spans()
     scalars = [Scalar(graph.variable(), found.positions, found.design) for found in predictors]
     cuts: dict[Node, Node] = {}
@@ -62,9 +80,4 @@ def _tune(density: Density, predictors: list[Predictor], most: int) -> Tuned | N
         whole = graph.call(lambda *parts: jnp.stack(parts), *(e.input for e in entries)) if param.shape else None
         (output,) = graph.substitute([output], {param: whole or entries[0].input})
         scalars += entries
-    scalars.sort(key=lambda scalar: scalar.positions[0])
-
-    slopes = [graph.differentiate([output], scalar.input)[0] for scalar in scalars]
-    bends = [graph.differentiate(slopes[: i + 1], scalar.input) for i, scalar in enumerate(scalars)]
-    outputs, shape = jax.tree.flatten((output, slopes, bends))
-    return Tuned(density, scalars, *jax.tree.unflatten(shape, speed_up(outputs, [scalar.input for scalar in scalars])))
+    return sorted(scalars, key=lambda scalar: scalar.positions[0]), output

@@ -72,7 +72,7 @@ def bind(tuned: Tuned, rows: Rows, dtype: Any) -> Evaluator:
         # A GPU would round float32 to ten bits. In float64 the setting would only slow a CPU down.
         with jax.default_matmul_precision("highest" if dtype == np.float32 else None):
             totals = rows.sum_chunks(partial(of_chunk, point.astype(dtype)))
-        return _assemble(scalars, *cast(np.float64, totals), *point.shape)
+        return assemble(scalars, *cast(np.float64, totals), *point.shape)
 
     return evaluate
 
@@ -94,9 +94,10 @@ def _blocks(tuned: Tuned) -> Any:
     return _Contribution(tuned.value), [term(node, i) for i, node in enumerate(tuned.slopes)], bends
 
 
-def _assemble(
+def assemble(
     scalars: list[Scalar], value: jax.Array, slopes: list[Sum], bends: list[list[Sum]], size: int, width: int
 ) -> Derivatives:
+    """From the sums for each scalar, to those for each coordinate."""
     lengths, count = [len(scalar.positions) for scalar in scalars], len(scalars)
 
     def filled(total: Sum, *shape: int) -> jax.Array:

@@ -140,7 +140,11 @@ def doubt_of_quadrature(estimates: Estimates) -> str:
     return (
         f"the integral over the effects is not accurate{some}: a finer rule moves an estimate by up to "
         f"{shift.max():.2g} standard errors. "
-        + ("No finer rule is known" if estimates.groups.nodes.max() > MOST_NODES else "With one grouping, leave out nodes=")
+        + (
+            "No finer rule is known"
+            if estimates.groups.nodes.max() > MOST_NODES
+            else "With one grouping, leave out nodes="
+        )
     )
 
 

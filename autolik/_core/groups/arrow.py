@@ -38,7 +38,7 @@ class Arrow(NamedTuple):
 
     def reduced(self, mended: bool = False) -> "Reduced":
         """If `mended`, blocks that are not positive definite are made so."""
-        root, pivots = _inverse_root(self.blocks, mended)
+        root, pivots = inverse_root(self.blocks, mended)
         wide, narrow = (_sum(root[..., None] * links[:, None]) for links in (self.wide, self.narrow))
         schur, count = self.corner, wide.shape[2]
         if count:
@@ -109,8 +109,8 @@ class Factored(NamedTuple):
         return (root[:, None, :, None] * inner * root[None, :, None]).sum((2, 3)), corner
 
 
-def _inverse_root(blocks: jax.Array, mended: bool) -> tuple[jax.Array, jax.Array]:
-    """By Cholesky's method, written out so that it is vectorised across the levels."""
+def inverse_root(blocks: jax.Array, mended: bool = False) -> tuple[jax.Array, jax.Array]:
+    """R and the pivots, by Cholesky's method, written out so that it is vectorised across the levels."""
     left, rest, columns, pivots = blocks, identity(len(blocks)), [], []
     for k in range(len(blocks)):
         pivots.append(pivot := left[0, 0])

@@ -76,9 +76,9 @@ class Joint:
         return Part(self._of(grouping), grouping.room, codes, self.slots.first(codes) if grouping.nested else None)
 
     @property
-    def takes_nodes(self) -> bool:
-        """Whether the first grouping's integrals may differ from Laplace's."""
-        return NODES in self.slots.columns
+    def nodes(self) -> jax.Array | None:
+        """For each dimension of the first grouping's integrals, if those may differ from Laplace's."""
+        return self.slots.columns[NODES][0].astype(int) if NODES in self.slots.columns else None
 
     def leaving_out(self, levels: jax.Array) -> "Joint":
         """Without the rows of these levels of the first grouping."""

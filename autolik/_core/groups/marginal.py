@@ -1,14 +1,9 @@
-"""The log-likelihood of the common parameters θ, with z integrated out or maximised out.
+"""The objective: the log-likelihood L of the common parameters θ, as `peak` defines it, and its derivatives.
 
-Let m(θ) be the mode of h in z, A its curvature there, and R R' the inverse of a level's block of A. Adaptive
-Gauss-Hermite quadrature (Liu and Pierce, 1994) gives
-
-    L = F + G,   F = Σ_levels log Σₖ wₖ exp h(θ, m + R xₖ),   G = -½ log det A + constants,
-
-which with one node is Laplace's approximation (Tierney and Kadane, 1986). Maximised out, L is h(θ, m).
-
-The derivatives are those of this very formula. The search for m is not differentiated: m moves by A⁻¹ ∂g/∂θ, for the
-score g in z. Its second derivative is never formed either, since it enters as that of λ'g for λ = A⁻¹ ∂L/∂m.
+They are those of that very formula. The search for the mode m is not differentiated: m moves by A⁻¹ ∂g/∂θ, for the
+score g in z. Its second derivative is never formed either, since it enters as that of λ'g for λ = A⁻¹ ∂L/∂m. While m
+and R move in straight lines, the Hessian of F is the mean of h's over the nodes, plus the variance of h's gradient
+(Louis, 1982). `_Sums` takes these steps on the tuned path, and `_Autodiff` for any model and on any chart.
 """
 
 from collections.abc import Callable
@@ -18,20 +13,21 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
-from autolik._compiler.rounding import value_and_noise
-from autolik._core.groups import hermite
-from autolik._core.groups.arrow import RIDGE, Factored, Vector
-from autolik._core.groups.joint import Conditional, Joint, Part
-from autolik._core.groups.modes import Modes, find_modes
+from autolik._backend.fusion import once
+from autolik._core.groups.arrow import Vector, inverse_root
+from autolik._core.groups.joint import Conditional, Joint
+from autolik._core.groups.level_sums import LevelSums
+from autolik._core.groups.peak import Peak, along
+from autolik._core.linalg import total
 from autolik._core.objective import Chart, Derivatives, Objective, Term, transposed
 from autolik._core.tile import Tile
-from autolik._data.arrangement import NODES
 from autolik._types import Function, Row
 
 _NEGLIGIBLE = 1e-30  # a node's share of its level's integral. Further out, derivatives may overflow
 _ABSORBED = 1e-11  # of a curvature: what rounding leaves where the levels' parameters make up for a common one
+
+Slopes = tuple[jax.Array, jax.Array]  # a gradient and a Hessian
 
 
 def marginal(tile: Tile) -> Objective:
@@ -45,17 +41,19 @@ def marginal(tile: Tile) -> Objective:
 
         return Term(lambda point: with_noise(point)[0], with_noise, jax.jacfwd, expansion=partial(_expansion, joint))
 
-    def total(function: Function, *args: Any) -> Any:
+    def over_datasets(function: Function, *args: Any) -> Any:
         return each_joint(tile, lambda joint, *args: function(term(joint), *args), *args)
 
     def of_searched(joint: Joint, point: jax.Array) -> Derivatives:
+        if tile.likelihood.level_forms:
+            return _derivatives(peak := Peak.at(joint, point), _Sums(peak))
         value, score, curvature = _expansion(joint, lambda step: point + step @ axes, jnp.zeros(len(axes)))
         return Derivatives(value, score @ axes, axes.T @ curvature @ axes)
 
     def evaluate(point: jax.Array) -> Derivatives:
         return transposed(each_joint(tile, of_searched, point.T))
 
-    return Objective(layout.box, total, tile.unit, lambda dtype: evaluate)
+    return Objective(layout.box, over_datasets, tile.unit, lambda dtype: evaluate)
 
 
 def each_joint(tile: Tile, function: Function, *args: Any) -> Any:
@@ -67,173 +65,145 @@ def each_joint(tile: Tile, function: Function, *args: Any) -> Any:
     return jax.vmap(of_dataset)(tile.rows.own, tile.rows.weight, *args)
 
 
-class Peak(NamedTuple):
-    """h around its mode in z."""
-
-    conditional: Conditional
-    point: jax.Array
-    modes: Modes
-    heights: jax.Array
-    rest: jax.Array
-    factored: Factored
-
-    @classmethod
-    def at(cls, joint: Joint, point: jax.Array) -> "Peak":
-        modes, integrated = find_modes(joint.at(point), joint.start(point)), joint.latent.integrated
-        conditional = (joint if integrated or modes.z.border.size else joint.leaving_out(modes.pole)).at(point)
-        heights, rest, _, curvature = conditional.expanded(modes.z)
-        factored = curvature.reduced(mended=not integrated).factored(0.0 if integrated else RIDGE)
-        return cls(conditional, point, modes, heights, rest, factored)
-
-    @property
-    def joint(self) -> Joint:
-        return self.conditional.joint
-
-    @property
-    def is_found(self) -> jax.Array:
-        return (self.modes.found | self.modes.pole).all()
-
-    def over_nodes(self, function: Callable[[jax.Array, jax.Array], Any]) -> Any:
-        """The sum of `function(node, each level's term of the quadrature)`. Terms are relative to the mode's."""
-        count, z = self.joint.slots.columns[NODES][0].astype(int), self.modes.z
-
-        @jax.jit  # so that it is traced once for its shapes and its use
-        def of_node(index: jax.Array) -> Any:
-            node, log_weight = hermite.node(count, len(z.first), index)
-            heights = self.conditional.heights(z._replace(first=z.first + _along(self.factored.reduced.root, node)))[0]
-            # NaN lies outside the support.
-            return function(node, jnp.where(jnp.isnan(heights), 0.0, jnp.exp(heights - self.heights + log_weight)))
-
-        zeros, last = jax.tree.map(jnp.zeros_like, jax.eval_shape(of_node, count)), count ** len(z.first)
-        return lax.fori_loop(0, last * self.is_found, lambda k, sums: jax.tree.map(jnp.add, sums, of_node(k)), zeros)
-
-    def integrals(self) -> jax.Array:
-        """Each level's, as a multiple of Laplace's."""
-        return self.over_nodes(lambda _, terms: terms) if self.joint.takes_nodes else jnp.ones_like(self.heights)
-
-    def value(self, integrals: jax.Array) -> jax.Array:
-        found = (self.heights + jnp.log(integrals)).sum() + self.rest
-        if self.joint.latent.integrated:
-            found += self.joint.log_volume(self.modes.z) - self.factored.reduced.log_determinant() / 2
-        return jnp.where(self.is_found, found, np.nan)
-
-    def with_noise(self) -> tuple[jax.Array, jax.Array]:
-        """A mode that was not found has infinite noise, unless h itself is not finite."""
-        joint, (parts, restricted) = self.joint, self.joint.split(self.modes.z)
-        layout, point, own = joint.likelihood.layout, self.point, joint.restricted.by_name(restricted)
-        point = jnp.concatenate([own.get(name, point[span]) for name, _, span in layout])
-
-        def noise_of(density: Any, by_name: Row, columns: Row) -> jax.Array:
-            count, spans = (
-                next(iter(by_name.values()), joint.slots.weight).shape[-1],
-                Part(joint.latent.per_level, 1).spans,
-            )
-            z = [by_name.get(name, jnp.zeros((span.stop - span.start, count))) for name, span in spans.items()]
-            points = jnp.concatenate([jnp.broadcast_to(point[:, None], (len(point), count)), *z])
-            return jax.vmap(partial(value_and_noise, density), (1, 0))(points, columns)[1]
-
-        density, laws = joint.likelihood.hoisted
-        each = list(zip(joint.groupings, parts, strict=True))
-        of_rows = {name: z for part, values in each for name, z in part.by_name(joint.spread(part, values)).items()}
-        noise = joint.slots.weight @ noise_of(density.density, of_rows, joint.slots.columns)
-        for part, values in each:
-            for name in part.domains.keys() & laws.keys():
-                noise += joint.present(part) @ noise_of(laws[name].density, part.by_name(values), {})
-        if joint.latent.integrated:
-            noise += np.finfo(float).eps * sum((4 / abs(shares)).sum() for shares in self.factored.shares)
-        lost = jnp.where(jnp.isfinite(self.heights.sum() + self.rest), np.inf, 0.0)
-        return self.value(self.integrals()), jnp.where(self.is_found, noise, lost)
-
-    def motion(self, chart: Chart, origin: jax.Array) -> tuple[Vector, Vector]:
-        """The derivatives of the mode along each axis, which comes first, and those of the score that move it."""
-        pushes = jax.jacfwd(lambda at: self.joint.at(chart(at)).score(self.modes.z))(origin)
-        pushes = jax.tree.map(lambda part: jnp.moveaxis(part, -1, 0), pushes)
-        return jax.vmap(self.factored.solve)(pushes), pushes
-
-
 def _expansion(joint: Joint, chart: Chart, origin: jax.Array) -> Derivatives:
     peak = Peak.at(joint, chart(origin))
-    (motion, pushes), integrals = peak.motion(chart, origin), peak.integrals()
-    line = _Line(lambda at: peak.joint.at(chart(at)), origin, peak.modes.z, motion)
-    if joint.latent.integrated:
-        score, hessian = _of_integral(peak, line, integrals)
+    return _derivatives(peak, _Autodiff(peak, chart, origin, peak.modes.z, *peak.motion(chart, origin)))
+
+
+def _derivatives(peak: Peak, path: "_Sums | _Autodiff") -> Derivatives:
+    integrals = peak.integrals()
+    if peak.joint.latent.integrated:
+        score, hessian = path.of_integral(partial(_of_quadrature, peak, integrals))
     else:
-        score, hessian, *_ = line.expand(lambda h, z: (sum(part.sum() for part in h.heights(z)), ()))
-        kept = abs(jnp.diag(hessian)) > _ABSORBED * abs(jax.vmap(Vector.dot)(motion, pushes))
+        score, hessian, absorbed = path.of_maximum()
+        kept = abs(jnp.diag(hessian)) > _ABSORBED * abs(absorbed)
         score, hessian = score * kept, hessian * kept * kept[:, None]
     return Derivatives(peak.value(integrals), score, -(hessian + hessian.T) / 2)
 
 
-class _Line(NamedTuple):
-    """θ on its chart, with z following it to first order."""
+def _of_quadrature(peak: Peak, integrals: jax.Array, at: Function, motion: jax.Array, turning: jax.Array) -> Any:
+    """F's gradient and Hessian while m and R move in straight lines, and its slopes in m and R. Zeros for one node.
 
-    conditional: Callable[[jax.Array], Conditional]
-    origin: jax.Array
-    z: Vector
-    motion: Vector
-
-    def slopes(self, function: Callable[[jax.Array, Vector], Any]) -> Any:
-        """Along each axis, which comes first."""
-        along = jax.vmap(lambda *change: jax.jvp(function, (self.origin, self.z), change), out_axes=(None, 0))
-        return along(jnp.eye(len(self.origin)), self.motion)
-
-    def expand(self, function: Callable[[Conditional, Vector], Any]) -> tuple[jax.Array, jax.Array, Vector, Any]:
-        """For a function that gives a scalar and more: its gradient, Hessian and slope in z, and the rest's slopes."""
-        gradient = jax.grad(lambda at, z: function(self.conditional(at), z), (0, 1), has_aux=True)
-        ((direct, pull), _), ((bends, bent), others) = self.slopes(gradient)
-
-        def followed(slope: Vector) -> jax.Array:
-            return (
-                jnp.tensordot(slope.first, self.motion.first, ((-2, -1), (1, 2))) + slope.border @ self.motion.border.T
-            )
-
-        return direct + followed(pull), bends + followed(bent), pull, others
-
-
-def _of_integral(peak: Peak, line: _Line, integrals: jax.Array) -> tuple[jax.Array, jax.Array]:
-    joint = peak.joint
-
-    def beside(h: Conditional, z: Vector) -> tuple[jax.Array, jax.Array, Vector]:
-        """R, all of L that the quadrature does not hold, and g."""
-        heights, rest, score, curvature = h.expanded(z)
-        reduced, unheld = curvature.reduced(), 0.0 if joint.takes_nodes else heights.sum()
-        return reduced.root, unheld + rest + joint.log_volume(z) - reduced.log_determinant() / 2, score
-
-    if joint.takes_nodes:
-        turning, score = line.slopes(lambda at, z: beside(line.conditional(at), z)[:2])[1]
-        of_nodes, hessian, pull, pull_on_root = _of_quadrature(peak, line, turning, integrals)
-    else:
-        hessian, pull, pull_on_root = jnp.zeros(()), jax.tree.map(jnp.zeros_like, line.z), None
-
-    def lagrangian(h: Conditional, z: Vector, multiplier: Vector | None = None) -> tuple[jax.Array, Any]:
-        root, value, slope = beside(h, z)
-        value += 0.0 if pull_on_root is None else (pull_on_root * root).sum()
-        return value + (0.0 if multiplier is None else multiplier.dot(slope)), ()
-
-    pull += jax.grad(partial(lagrangian, peak.conditional), has_aux=True)(line.z)[0]
-    gradient, bends, *_ = line.expand(partial(lagrangian, multiplier=peak.factored.solve(pull)))
-    return score + of_nodes if joint.takes_nodes else gradient, hessian + bends
-
-
-def _of_quadrature(peak: Peak, line: _Line, turning: jax.Array, integrals: jax.Array) -> Any:
-    """F's gradient and Hessian while m and R move in straight lines, and its slopes in m and R.
-
-    The Hessian is the mean of h's, plus the variance of h's gradient (Louis, 1982).
+    `at(z, motion, shares)` gives the levels' gradients, the Hessian and the slope in z, with each level times its share.
     """
+    root, zeros = peak.factored.reduced.root, jax.tree.map(jnp.zeros_like, peak.modes.z)
+    if peak.joint.nodes is None:
+        return 0.0, 0.0, zeros, None
 
     def of_node(node: jax.Array, terms: jax.Array) -> Any:
-        shares = terms / integrals
-        used = shares > _NEGLIGIBLE
-        shares = jnp.where(used, shares, 0.0)
-        z = line.z.first + jnp.where(used, _along(peak.factored.reduced.root, node), 0.0)
-        motion = line.motion.first + jax.vmap(_along, (0, None))(turning, node)
-        here = line._replace(z=line.z._replace(first=z), motion=line.motion._replace(first=motion))
-        _, bends, pull, slopes = here.expand(lambda h, z: (shares @ (heights := h.heights(z)[0]), heights))
-        return shares * slopes, bends + (shares * slopes) @ slopes.T, pull, pull.first[:, None] * node[:, None]
+        used = (shares := terms / integrals) > _NEGLIGIBLE
+        z = peak.modes.z.first + jnp.where(used, along(root, node), 0.0)
+        slopes, bends, pull = at(*once((z, motion + along(turning, node), jnp.where(used, shares, 0.0))))
+        square = jnp.where(used, slopes / shares, 0.0) @ slopes.T
+        return slopes, bends + square, pull, pull.first[:, None] * node[:, None]
 
     means, squares, *pulls = peak.over_nodes(of_node)
     return means.sum(1), squares - means @ means.T, *pulls
 
 
-def _along(root: jax.Array, node: jax.Array) -> jax.Array:
-    return (root * node[:, None]).sum(1)
+class _Sums(NamedTuple):
+    peak: Peak
+
+    @property
+    def sums(self) -> LevelSums:
+        assert isinstance(self.peak.conditional, LevelSums)
+        return self.peak.conditional
+
+    def of_maximum(self) -> tuple[jax.Array, jax.Array, jax.Array]:
+        """The gradient, the Hessian, and how much of its diagonal the levels' parameters have taken."""
+        found = self.sums.second_order(self.peak.modes.z.first)
+        motion = once(self.peak.solved(found.mixed))
+        assert found.slopes is not None
+        return found.slopes.sum(1), found.along(motion), (motion * found.mixed).sum((1, 2))
+
+    def of_integral(self, of_quadrature: Function) -> Slopes:
+        peak, z, blocks = self.peak, self.peak.modes.z, self.peak.factored.reduced.arrow.blocks
+        third = self.sums.third_order(z.first)
+        motion = once(peak.solved(third.pushes))
+        changes = once(
+            -third.bends_by_point - total(third.bends_by_z[:, None] * motion.swapaxes(0, 1)[:, :, None, None])
+        )
+
+        def moved(function: Function) -> Any:
+            return jax.vmap(lambda change: jax.jvp(function, (blocks,), (change,)), out_axes=(None, 0))(changes)
+
+        def beside(blocks: jax.Array) -> tuple[jax.Array, jax.Array]:
+            root, pivots = inverse_root(blocks)
+            return root, -jnp.log(pivots).sum() / 2
+
+        def at(first: jax.Array, motion: jax.Array, shares: jax.Array) -> Any:
+            found = self.sums.second_order(first, shares)
+            assert found.slopes is not None and found.pull is not None
+            slopes = found.slopes + total((motion * found.pull).swapaxes(0, 1))
+            return slopes, found.along(motion), z._replace(first=found.pull)
+
+        turning, score = moved(beside)[1]
+        of_nodes, hessian, pull, pull_on_root = of_quadrature(at, motion, once(turning))
+        weights, turned = once(moved(jax.grad(lambda blocks: _pulled(*beside(blocks), pull_on_root))))
+        multiplier = peak.solved((pull.first - (weights * third.bends_by_z).sum((1, 2)))[None])[0]
+        whole = jnp.full(len(peak.heights), 1.0 * peak.is_laplace)
+        hessian += self.sums.combined(z.first, whole, once(multiplier), -weights).along(motion)
+        hessian += jnp.tensordot(turned, changes, ((1, 2, 3), (1, 2, 3)))
+        return score + of_nodes + third.slopes @ whole, hessian
+
+
+def _pulled(root: jax.Array, value: jax.Array, pull_on_root: jax.Array | None) -> jax.Array:
+    return value if pull_on_root is None else value + (pull_on_root * root).sum()
+
+
+class _Autodiff(NamedTuple):
+    """θ on its chart, with z following it to first order."""
+
+    peak: Peak
+    chart: Chart
+    origin: jax.Array
+    z: Vector
+    motion: Vector
+    pushes: Vector
+
+    def of_maximum(self) -> tuple[jax.Array, jax.Array, jax.Array]:
+        score, hessian, *_ = self._expand(lambda h, z: (sum(part.sum() for part in h.heights(z)), ()))
+        return score, hessian, jax.vmap(Vector.dot)(self.motion, self.pushes)
+
+    def of_integral(self, of_quadrature: Function) -> Slopes:
+        peak, joint = self.peak, self.peak.joint
+
+        def beside(h: Conditional, z: Vector) -> tuple[jax.Array, jax.Array, Vector]:
+            """R, all of L that the nodes do not hold, and g."""
+            heights, rest, score, curvature = h.expanded(z)
+            reduced, unheld = curvature.reduced(), heights.sum() * peak.is_laplace + rest
+            return reduced.root, unheld + joint.log_volume(z) - reduced.log_determinant() / 2, score
+
+        def at(first: jax.Array, motion: jax.Array, shares: jax.Array) -> Any:
+            here = self._replace(z=self.z._replace(first=first), motion=self.motion._replace(first=motion))
+            _, bends, pull, slopes = here._expand(lambda h, z: (shares @ (heights := h.heights(z)[0]), heights))
+            return shares * slopes, bends, pull
+
+        turning = None
+        if joint.nodes is not None:
+            turning, score = self._slopes(lambda at, z: beside(joint.at(self.chart(at)), z)[:2])[1]
+        of_nodes, hessian, pull, pull_on_root = of_quadrature(at, self.motion.first, turning)
+
+        def lagrangian(h: Conditional, z: Vector, multiplier: Vector | None = None) -> tuple[jax.Array, Any]:
+            root, value, slope = beside(h, z)
+            return _pulled(root, value, pull_on_root) + (0.0 if multiplier is None else multiplier.dot(slope)), ()
+
+        pull += jax.grad(partial(lagrangian, joint.at(peak.point)), has_aux=True)(self.z)[0]
+        gradient, bends, *_ = self._expand(partial(lagrangian, multiplier=peak.factored.solve(pull)))
+        return gradient if turning is None else score + of_nodes, hessian + bends
+
+    def _slopes(self, function: Callable[[jax.Array, Vector], Any]) -> Any:
+        """Along each axis, which comes first."""
+        each = jax.vmap(lambda *change: jax.jvp(function, (self.origin, self.z), change), out_axes=(None, 0))
+        return each(jnp.eye(len(self.origin)), self.motion)
+
+    def _expand(self, function: Callable[[Conditional, Vector], Any]) -> tuple[jax.Array, jax.Array, Vector, Any]:
+        """For a function that gives a scalar and more: its gradient, Hessian and slope in z, and the rest's slopes."""
+        gradient = jax.grad(lambda at, z: function(self.peak.joint.at(self.chart(at)), z), (0, 1), has_aux=True)
+        ((direct, pull), _), ((bends, bent), others) = self._slopes(gradient)
+
+        def followed(slope: Vector) -> jax.Array:
+            first, border = self.motion
+            return jnp.tensordot(slope.first, first, ((-2, -1), (1, 2))) + slope.border @ border.T
+
+        return direct + followed(pull), bends + followed(bent), pull, others

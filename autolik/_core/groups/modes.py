@@ -10,6 +10,7 @@ from jax import lax
 
 from autolik._core.groups.arrow import RIDGE, Vector
 from autolik._core.groups.joint import Conditional
+from autolik._core.groups.level_sums import LevelSums
 from autolik._types import Function
 
 _TOLERANCE = 1e-12  # of the squared distance in standard errors. The last step squares it again
@@ -40,7 +41,7 @@ class _State(NamedTuple):
     count: jax.Array
 
 
-def find_modes(conditional: Conditional, start: Vector) -> Modes:
+def find_modes(conditional: Conditional | LevelSums, start: Vector) -> Modes:
     joint, apart = conditional.joint, not start.border.size
     integrated, bounded = joint.latent.integrated, joint.bounded
 

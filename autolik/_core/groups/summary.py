@@ -8,7 +8,8 @@ import numpy as np
 
 from autolik._core.groups.arrow import RIDGE, Factored, Vector
 from autolik._core.groups.joint import Joint, Part
-from autolik._core.groups.marginal import Peak, each_joint
+from autolik._core.groups.marginal import each_joint
+from autolik._core.groups.peak import Peak
 from autolik._core.tile import Tile
 from autolik._types import NumpyOrJax
 
