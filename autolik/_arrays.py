@@ -34,6 +34,11 @@ def spans_of(sizes: Iterable[int]) -> list[slice]:
     return [slice(*ends) for ends in pairwise(accumulate(sizes, initial=0))]
 
 
+def spread_over(count: int, most: int) -> Ints:
+    """Up to so many positions, evenly spaced."""
+    return np.unique(np.linspace(0, count - 1, most).round().astype(int))
+
+
 def in_groups(datasets: Ints, most: int) -> list[Ints]:
     """Of at least one dataset each."""
     size = max(most, 1)

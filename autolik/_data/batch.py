@@ -188,6 +188,11 @@ class Batch:
         shared = {name: self.column(name)[0, : self.lengths[0]] for name in self.row_shapes}
         return replace(self[np.zeros(count, int)], own={}, shared=shared, single=self.single and count == 1)
 
+    def thinned(self, stride: int) -> "Batch":
+        """Every so many rows of one dataset."""
+        own = {name: Stacked(self.column(name)[:, : self.lengths[0] : stride].copy()) for name in self.row_shapes}
+        return replace(self, own=own, shared={}, lengths=-(-self.lengths // stride), origin=None)
+
     def cells(self) -> "Batch":
         """Every row as a dataset of its own."""
         datasets = np.repeat(np.arange(len(self)), self.lengths)

@@ -14,7 +14,7 @@ from autolik._data.keys import in_order, without_gaps
 from autolik._types import Ints, Keys, Mask
 
 _DEPTHS = (1, 2, 4, 8, 16, 32)
-_SLOT_COST = 4  # in rows: that of adding a slot to its level
+_SLOT_COST = 1  # in rows: that of adding a slot to its level
 
 
 class Numbering(NamedTuple):

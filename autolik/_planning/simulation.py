@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from autolik._arrays import take
+from autolik._arrays import spread_over, take
 from autolik._core.tile import Tile
 from autolik._data.arrangement import LEVEL_START, key_column
 from autolik._data.batch import Batch, Stacked
@@ -137,7 +137,7 @@ def _invert(
         some = cells[np.append(at[drawn], moved)].flat
         return some.run(_by_inversion, points, chosen, costly=True, response=response, count=count)
 
-    tried = np.unique(np.linspace(0, len(point) - 1, _FIRST_NUDGED).round().astype(int))
+    tried = spread_over(len(point), _FIRST_NUDGED)
     found = run(np.arange(len(at)), tried)
     before, after = found.log_mass[first], found.log_mass[first]
     after[tried] = found.log_mass[len(at) :]

@@ -1,10 +1,11 @@
 """How many nodes the quadrature needs: so many that the next rule of the ladder changes nothing that matters."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from autolik._arrays import put, take
+from autolik._arrays import put, spread_over, take
 from autolik._core.groups.hermite import LADDER
 from autolik._core.objective import Derivatives
 from autolik._matrices import diagonal, whiten
@@ -16,7 +17,10 @@ DOUBTFUL_SHIFT = 0.25  # in standard errors: an approximation that moves an esti
 
 _WEAK = 1e-6  # an eigenvalue of the scaled curvature below which a direction may be a ridge
 _MOST_POINTS = 2**15 + 2**13  # of a product rule
+_LEAST_POINTS = 5  # fewer miss most of what Laplace's approximation does
 _MOST_DIMENSIONS = 3
+_SAMPLED_DATASETS = 256
+_SAMPLED_PIECES = 16
 
 
 def dimensions(problem: Problem) -> int:
@@ -80,7 +84,9 @@ class Difference(NamedTuple):
 
 def enough(problem: Problem, point: Floats, nodes: Ints) -> tuple[Ints, Difference]:
     """Up the ladder from so many nodes, at points in the box. A difference that still matters is that at its top."""
-    ladder = np.array([count for count in LADDER if count ** dimensions(problem) <= _MOST_POINTS])
+    ladder = np.array(
+        [count for count in LADDER if count == 1 or _LEAST_POINTS <= count ** dimensions(problem) <= _MOST_POINTS]
+    )
     rung, left = np.minimum(np.searchsorted(ladder, nodes), len(ladder) - 2), np.arange(len(problem))
     here, found = problem.with_nodes(ladder[rung]).derivatives(point), Difference(*np.zeros((3, len(problem))))
     while len(left):
@@ -98,10 +104,25 @@ def for_values(problem: Problem, point: Floats) -> Ints:
 
 
 def shift_by_finer_rule(problem: Problem, point: Floats, nodes: Ints) -> Floats:
-    """Evidence against a rule that was not ours to choose. Only the first grouping's integrals are refined."""
-    finer = max(next(count for count in LADDER if count > nodes[0]), 5 if dimensions(problem) == 1 else 3)
+    """Evidence against a rule that was not ours to choose. Only the first grouping's integrals are refined.
+
+    Of a large batch, all is examined only if a spread of its datasets gives cause for doubt.
+    """
+    finer = next(
+        count for count in LADDER if count > nodes[0] and count ** max(dimensions(problem), 1) >= _LEAST_POINTS
+    )
     if not 0 < dimensions(problem) <= _MOST_DIMENSIONS or finer ** dimensions(problem) > _MOST_POINTS:
         return np.zeros(len(problem))
-    return Difference.of(
-        problem, point, None, problem.with_nodes(np.full(len(problem), finer)).derivatives(point)
-    ).shift
+    if problem.pieces and (stride := len(problem.pieces) // _SAMPLED_PIECES) > 1:
+        # An approximation's bias is the same in each part of the data, while standard errors fall with the root.
+        thin = replace(problem, pieces=problem.pieces[np.arange(0, len(problem.pieces), stride)])
+        coarse, fine = (thin.with_nodes(np.full(1, count)).derivatives(point) for count in (nodes[0], finer))
+        return Difference.of(problem, point, coarse, fine).shift * np.sqrt(stride)
+
+    def of_some(at: Ints) -> Floats:
+        fine = problem[at].with_nodes(np.full(len(at), finer)).derivatives(point[at])
+        return Difference.of(problem[at], point[at], None, fine).shift
+
+    shift, tried = np.zeros(len(problem)), spread_over(len(problem), _SAMPLED_DATASETS)
+    shift[tried] = of_some(tried)
+    return of_some(np.arange(len(problem))) if len(tried) < len(problem) and shift.max() >= DOUBTFUL_SHIFT else shift

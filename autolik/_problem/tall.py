@@ -15,7 +15,7 @@ from autolik._core.newton import Rules, Search, Solution, Stop, begin
 from autolik._core.objective import Objective, Term, transposed
 from autolik._core.tile import Tile, frequency_unit
 from autolik._core.wrappers import Wrapper, in_single_precision, objective_of
-from autolik._data.batch import FREQUENCY, Batch, Ragged, Stacked
+from autolik._data.batch import FREQUENCY, Batch, Ragged
 from autolik._runner.run import run
 from autolik._runner.tiling import piece_rows
 from autolik._types import Floats, Mask
@@ -63,8 +63,7 @@ def solve(likelihood: Likelihood, pieces: Batch, wrappers: Sequence[Wrapper], se
 
 def head_start(likelihood: Likelihood, batch: Batch, start: Floats, free: Mask) -> Floats:
     """The maximum for a thin sample of the rows, if the start is clearly worse for them. Otherwise the start."""
-    own = {name: Stacked(batch.column(name)[:, : batch.lengths[0] : _THINNING].copy()) for name in batch.row_shapes}
-    thin = cut(Batch(own, {}, -(-batch.lengths // _THINNING)))
+    thin = cut(batch.thinned(_THINNING))
     rules = partial(Rules, free, tolerance=np.full(1, _HEAD_START_TOLERANCE), patient=np.zeros(1, bool))
     before, after = (solve(likelihood, thin, (), begin(start), rules(np.full(1, n))) for n in (0, _HEAD_START_STEPS))
     better = after.derivatives.value[0] - before.derivatives.value[0] > 5 * free.sum()

@@ -76,8 +76,9 @@ def plan(batch: Batch, likelihood: Likelihood, costly: bool) -> Iterator[tuple[T
 def _for_groups(plain: Callable[..., Tiling], batch: Batch, budget: Budget, rows: int, exact: bool) -> Tiling:
     """Such datasets are worked on whole, each with its dense border."""
     tiling, border = plain(rows, exact), sum(grouping.room for grouping in batch.arrangement.groupings[1:])
-    most = max(2 * budget.chunk // max(rows, border**2 // 16), 1)
-    return tiling._replace(width=min(tiling.width, 1 << most.bit_length() - 1))
+    most = max(budget.chunk // max(rows, border**2 // 16), 1)
+    width = min(tiling.width, 1 << most.bit_length() - 1)
+    return tiling._replace(width=width, tiles=tiling.tiles * tiling.width // width)
 
 
 def piece_rows(batch: Batch) -> int:

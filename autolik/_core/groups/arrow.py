@@ -42,7 +42,7 @@ class Arrow(NamedTuple):
         wide, narrow = (_sum(root[..., None] * links[:, None]) for links in (self.wide, self.narrow))
         schur, count = self.corner, wide.shape[2]
         if count:
-            schur = schur.at[:count, :count].add(-jnp.tensordot(wide, wide, ((0, 1), (0, 1))))
+            schur = schur.at[:count, :count].add(-_gram(wide.reshape(-1, count)))
         if narrow.shape[2]:
             mixed = jnp.zeros((len(schur), count)).at[self.touched].add(_sum(narrow[..., None] * wide[:, :, None]))
             schur = schur.at[:, :count].add(-mixed).at[:count].add(-mixed.T)
@@ -107,6 +107,18 @@ class Factored(NamedTuple):
             )
             inner = inner + jnp.einsum("alk,lkm,blm->abl", narrow, near, narrow)
         return (root[:, None, :, None] * inner * root[None, :, None]).sum((2, 3)), corner
+
+
+@jax.custom_jvp
+def _gram(matrix: jax.Array) -> jax.Array:
+    return matrix.T @ matrix
+
+
+@_gram.defjvp
+def _gram_jvp(primals: tuple[jax.Array], tangents: tuple[jax.Array]) -> tuple[jax.Array, jax.Array]:
+    """One product, where autodiff would take two."""
+    half = primals[0].T @ tangents[0]
+    return _gram(*primals), half + half.T
 
 
 def inverse_root(blocks: jax.Array, mended: bool = False) -> tuple[jax.Array, jax.Array]:

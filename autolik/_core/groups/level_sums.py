@@ -114,8 +114,10 @@ class _Sums:
         """Each node in each row, times its weight. One that is zero gives None."""
         slots, nodes = self._slots, [node for node in dict.fromkeys(jax.tree.leaves(tree)) if not node.equals(0)]
         of_levels = {**dict(zip(self._form.entries, z, strict=True)), **more}
-        found = self._each_row(nodes, {node: slots.spread(x) for node, x in of_levels.items()}, self._common)
-        weight = slots.weight if shares is None else slots.weight * slots.spread(shares)
+        found = self._each_row(
+            nodes, {node: once(slots.spread(once(x))) for node, x in of_levels.items()}, self._common
+        )
+        weight = slots.weight if shares is None else once(slots.weight * slots.spread(shares))
         values = together([weighted(value, weight) for value in found]) if nodes else []
         return jax.tree.map(dict(zip(nodes, values, strict=True)).get, tree)
 
@@ -130,7 +132,7 @@ class _Sums:
         found: list[Any] = [jnp.zeros(self._slots.levels)] * self._size
         for scalar, design, value in zip(self._form.scalars, self._designs, values, strict=True):
             if value is not None:
-                sums = self._slots.add(value[None] if design is None else design * value)
+                sums = self._slots.add(value[None] if design is None else once(design * value))
                 for at, part in zip(scalar.positions, sums, strict=True):
                     found[at] += part
         return jnp.stack(found)

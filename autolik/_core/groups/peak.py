@@ -69,7 +69,7 @@ class Peak(NamedTuple):
 
         @jax.jit  # so that it is traced once for its shapes and its use
         def of_node(index: jax.Array) -> Any:
-            node, log_weight = hermite.node(count, len(z.first), index)
+            node, log_weight = once(hermite.node(count, len(z.first), index))
             heights = self.conditional.heights(z._replace(first=z.first + along(self.factored.reduced.root, node)))[0]
             # NaN lies outside the support.
             return function(node, jnp.where(jnp.isnan(heights), 0.0, jnp.exp(heights - self.heights + log_weight)))

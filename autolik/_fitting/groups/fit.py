@@ -20,10 +20,11 @@ from autolik._problem import nodes as rules
 from autolik._problem.problem import Problem
 from autolik._types import Floats, Ints, Mask
 
-_PIECE = 2**13  # rows, which stay in the cache with their derivatives
-_LEAST_PIECES = 4
+_PIECE = 2**11  # rows, which stay in the cache with their derivatives
+_LEAST_PIECES = 8
 _APPROACH_STEPS = 20
 _APPROACH_TOLERANCE = 0.05
+_NEARBY = 0.5  # in standard errors: the same nodes serve so far off
 
 
 @np.errstate(all="ignore")
@@ -41,7 +42,7 @@ def fit_latent(problem: Problem, start: Floats, free: Mask, **search: Any) -> Es
             shift[regular] = rules.shift_by_finer_rule(boxed[regular], point, nodes[regular])
         shift = np.where(shift >= rules.DOUBTFUL_SHIFT, shift, 0.0)
     grouped = Grouped(nodes * (not rules.is_exact(problem)), shift, np.zeros(len(problem), int))
-    return _completed(rules.using(problem, nodes), found._replace(groups=grouped))
+    return _completed(rules.using(problem, nodes), found._replace(groups=grouped), start)
 
 
 def _with_pieces(problem: Problem) -> Problem:
@@ -81,10 +82,11 @@ def _with_enough_nodes(boxed: Problem, start: Floats, search: Any) -> tuple[Esti
     point = np.where(boxed.free, off_zero(layout.to_box(start)), layout.to_box(start))
     near = iterate(boxed.with_nodes(nodes), begin(point), _APPROACH_STEPS, tolerance=_APPROACH_TOLERANCE)
     point = np.where((near.stop == Stop.CONVERGED)[:, None], near.estimate, point)
-    nodes, start = rules.enough(boxed, point, nodes)[0], np.where(boxed.free, layout.from_box(point), start)
+    (nodes, first), start = rules.enough(boxed, point, nodes), np.where(boxed.free, layout.from_box(point), start)
 
     found = maximise(boxed.with_nodes(nodes), layout, start, boxed.free, **search)
-    shift, left = np.zeros(len(boxed)), np.arange(len(boxed))
+    stayed = (found.status == Status.CONVERGED) & (abs(found.estimate - start) <= _NEARBY * found.errors).all(1)
+    shift, left = np.zeros(len(boxed)), np.flatnonzero(~stayed | first.matters)
     while len(left := left[np.isfinite(found.value[left])]):
         more, difference = rules.enough(boxed[left], layout.to_box(found.last[left]), nodes[left])
         shift[left] = np.where(difference.matters, np.fmax(difference.shift, rules.SAME_RULE), 0.0)
@@ -100,9 +102,11 @@ def _with_enough_nodes(boxed: Problem, start: Floats, search: Any) -> tuple[Esti
     return found._replace(steps=found.steps + near.search.steps), nodes, shift * (found.is_maximum | unsure)
 
 
-def _completed(problem: Problem, found: Estimates) -> Estimates:
+def _completed(problem: Problem, found: Estimates, start: Floats) -> Estimates:
     assert found.groups and problem.likelihood.latent
-    summary, restricted = _summary(problem, found), problem.restricted
+    # A search that failed has fled from the levels whose modes were lost. At its start, they show.
+    point = np.where((found.status >= Status.NOT_CONVERGED)[:, None], start, found.last)
+    summary, restricted = _summary(problem, found, point), problem.restricted
     failed = found.no_estimate.all(1) | found.unbounded
     status = np.where((found.status == Status.BAD_START) & summary.finite, np.int8(Status.NOT_CONVERGED), found.status)
     if restricted.any():
@@ -136,8 +140,8 @@ def _unless(unknown: Mask, found: ByLevel) -> ByLevel:
     return found._replace(value=value, error=error)
 
 
-def _summary(problem: Problem, found: Estimates) -> Summary:
-    arguments = found.last, np.nan_to_num(found.masked(found.covariance)), found.no_estimate
+def _summary(problem: Problem, found: Estimates, point: Floats) -> Summary:
+    arguments = point, np.nan_to_num(found.masked(found.covariance)), found.no_estimate
     if not problem.pieces:
         return problem.flat.run(summarise, *arguments)
     pieces, (grouping,) = problem.pieces, problem.batch.arrangement.groupings

@@ -20,6 +20,8 @@ from autolik._problem.groups import is_by_level, read_by_level
 from autolik._problem.problem import Problem
 from autolik._types import Floats, Mask
 
+_STRIDES = (1, 7, 31, 127)  # primes, so as not to fall in step with a design that repeats
+_ENOUGH_ROWS = 2**13  # for a start
 _SPREAD = 0.6  # of an effect, over the standard error that one row would give it
 
 
@@ -54,10 +56,12 @@ def starts(problem: Problem, initial: Initial) -> tuple[Problem, Floats]:
     used = layout.select([name for name, node in density.params.items() if node in density.output.inputs], "")
     moving = guessed.any(0) & used & ~layout.select(groups.random, "")
     pooled = replace(pooled, layout=layout.holding(~moving))
+    stride = max(one for one in _STRIDES if one == 1 or pooled.batch.lengths[0] >= one * _ENOUGH_ROWS)
+    thin = replace(pooled, batch=pooled.batch.thinned(stride)) if len(pooled) == 1 and stride > 1 else pooled
     if open_start and moving.any():
-        start = _improved(pooled, start, moving, open_start._replace(guessed=guessed & moving))
+        start = _improved(thin, start, moving, open_start._replace(guessed=guessed & moving))
     if guessed[:, layout.select(groups.spreads.values(), "")].any():
-        start = np.where(guessed & ~used, _with_spreads(pooled, start, groups.spreads), start)
+        start = np.where(guessed & ~used, _with_spreads(thin, start, groups.spreads), start)
 
     domains, batch = problem.per_level, problem.batch
     own = layout.select(domains.keys() - groups.spreads.keys(), "")
@@ -67,11 +71,15 @@ def starts(problem: Problem, initial: Initial) -> tuple[Problem, Floats]:
     if LEVEL_START in batch.row_shapes:
         given = batch.rows(LEVEL_START) * own[size:]
         batch = batch.with_rows({LEVEL_START: np.where(given != 0, given, np.repeat(shared, batch.lengths, 0))[None]})
-    elif (moving & own).any() and len(problem.declaration.groupings) == 1 and is_rugged(pooled):
+    elif (moving & own).any() and len(problem.declaration.groupings) == 1 and _has_several_modes(problem):
         batch = problem.with_level_values(_of_each_level(pooled, start, moving & own, domains)).batch
     else:
         batch = batch.with_own({LEVEL_START: Constant(shared[:, None])})
     return replace(problem, batch=batch), start[:, :size]
+
+
+def _has_several_modes(problem: Problem) -> bool:
+    return not problem.likelihood.hoisted[0].is_quadratic and is_rugged(problem.pooled)
 
 
 def _improved(pooled: Problem, start: Floats, moving: Mask, open_start: OpenStart) -> Floats:
