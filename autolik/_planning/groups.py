@@ -13,7 +13,7 @@ from autolik._declaration.response import Response
 from autolik._matrices import ROUNDING, diagonal, pairs, whiten
 from autolik._planning.covariates import wanted_covariates, without_response
 from autolik._planning.simulation import simulate, with_responses
-from autolik._problem import nodes
+from autolik._problem import ladder
 from autolik._problem.groups import read_by_level
 from autolik._problem.information import Information
 from autolik._problem.problem import Problem
@@ -60,8 +60,8 @@ def simulated_information(design: Problem, response: Response, point: Floats, fr
     def at(point: Floats, free: Mask) -> Floats:
         problem = with_responses(design, simulate(design, response, point[None], None, count, rng, free)).flat
         points, few = np.tile(point, (count, 1)), np.arange(_BATCHES)
-        needed = nodes.for_values(replace(problem[few], held=np.tile(~free, (len(few), 1))), points[few]).max()
-        curvatures = nodes.using(problem, np.full(count, needed)).derivatives(points).curvature
+        needed = ladder.for_values(replace(problem[few], held=np.tile(~free, (len(few), 1))), points[few]).max()
+        curvatures = ladder.using(problem, np.full(count, needed)).derivatives(points).curvature
         return np.stack([part.mean(0) for part in np.array_split(curvatures, _BATCHES)])
 
     has_laws = bool(design.declaration.groups.random)

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from autolik._data.arrangement import LEVEL_START
-from autolik._problem import nodes
+from autolik._problem import ladder
 from autolik._problem.problem import Problem
 from autolik._types import Floats
 
@@ -16,7 +16,7 @@ def evaluate(problem: Problem, flat: Floats, order: int) -> Floats:
     if not declaration.groupings:
         return problem.evaluate(flat, order)
     if declaration.groups.random:
-        return nodes.using(problem, nodes.for_values(problem.flat, flat)).evaluate(flat, order)
+        return ladder.using(problem, ladder.for_values(problem.flat, flat)).evaluate(flat, order)
     if order:
         raise ValueError("with a parameter for each level, the score and the information are too large to be given")
     cells = replace(problem.pooled, batch=problem.pooled.batch.cells())

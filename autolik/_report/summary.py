@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from autolik._data.axes import Axes
+from autolik._declaration.groups import MOST_NODES
 from autolik._fitting.estimates import Estimates, Status
 from autolik._fitting.groups.levels import Levels
 from autolik._inference.covariance import UNSEEN, unseen
@@ -66,7 +67,8 @@ def _of_groups(estimates: Estimates, method: Method, levels: Mapping[str, Levels
     if estimates.groups and (method.restricted or any(one.random for one in levels.values())):
         nodes = estimates.groups.nodes[estimates.status < Status.BAD_START]
         if (nodes > 1).any():
-            yield f"The integral is by adaptive Gauss-Hermite quadrature, with {_range(nodes)} nodes."
+            rule = "Gauss-Hermite " * bool(nodes.max() <= MOST_NODES)
+            yield f"The integral is by adaptive {rule}quadrature, with {_range(nodes)} nodes."
         elif len(nodes):
             yield "The integral is by Laplace's " + (
                 "approximation." if nodes.any() else "method, which is exact here."

@@ -16,6 +16,7 @@ from autolik._types import Function
 _TOLERANCE = 1e-12  # of the squared distance in standard errors. The last step squares it again
 _BLURRED = 1e-6  # a squared distance that rounding may keep from shrinking
 _NEAR = 1e-4  # and one within which it may swamp the gain
+_FLAT = -1e-4  # a pivot that is only what is left of the way onto a curved ridge
 _MOST_STEPS = 150
 _LONGEST_LOG_STEP = 3.0
 _LEAST_SHARE = 1e-30  # of a step
@@ -62,7 +63,7 @@ def find_modes(conditional: Conditional | LevelSums, start: Vector) -> Modes:
         distance, gain = by_search(jnp.sum, jax.tree.map(jnp.multiply, score, step)), height - state.height
         enough = (gain >= 0.05 * state.share * state.distance) | ((state.distance < _NEAR) & (gain > -10 * _NEAR))
         accepted = state.going & jnp.isfinite(height + distance) & enough
-        definite = by_search(jnp.min, factored.shares) > (RIDGE if integrated else -1e3 * RIDGE)
+        definite = by_search(jnp.min, factored.shares) > (RIDGE if integrated else _FLAT)
         ratio = jnp.where(state.count > 0, distance / state.distance, 0.0)
         ended = accepted & ((distance < _TOLERANCE) | ((distance < _BLURRED) & (ratio > 0.8)))
         # On the way to a bound, each step gains a factor of only e. A maximum there has no integral around it.

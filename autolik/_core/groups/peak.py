@@ -18,7 +18,7 @@ from jax import lax
 
 from autolik._backend.fusion import once
 from autolik._compiler.rounding import value_and_noise
-from autolik._core.groups import hermite
+from autolik._core.groups import rules
 from autolik._core.groups.arrow import RIDGE, Factored, Vector
 from autolik._core.groups.joint import Conditional, Joint, Part
 from autolik._core.groups.level_sums import LevelSums
@@ -69,7 +69,7 @@ class Peak(NamedTuple):
 
         @jax.jit  # so that it is traced once for its shapes and its use
         def of_node(index: jax.Array) -> Any:
-            node, log_weight = once(hermite.node(count, len(z.first), index))
+            node, log_weight = once(rules.node(count, len(z.first), index))
             heights = self.conditional.heights(z._replace(first=z.first + along(self.factored.reduced.root, node)))[0]
             # NaN lies outside the support.
             return function(node, jnp.where(jnp.isnan(heights), 0.0, jnp.exp(heights - self.heights + log_weight)))

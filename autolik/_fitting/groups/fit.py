@@ -16,7 +16,7 @@ from autolik._fitting.maximise import maximise
 from autolik._fitting.optimizers import iterate
 from autolik._matrices import inverse_of
 from autolik._parameters.layout import Layout
-from autolik._problem import nodes as rules
+from autolik._problem import ladder
 from autolik._problem.problem import Problem
 from autolik._types import Floats, Ints, Mask
 
@@ -24,25 +24,25 @@ _PIECE = 2**11  # rows, which stay in the cache with their derivatives
 _LEAST_PIECES = 8
 _APPROACH_STEPS = 20
 _APPROACH_TOLERANCE = 0.05
-_NEARBY = 0.5  # in standard errors: the same nodes serve so far off
+_NEARBY, _NEAR_IN_LOGS = 0.5, 0.1  # the same nodes serve so many standard errors off, if no scale has changed more
 
 
 @np.errstate(all="ignore")
 def fit_latent(problem: Problem, start: Floats, free: Mask, **search: Any) -> Estimates:
     """From flat starts."""
-    problem, layout, nodes = _with_pieces(problem), problem.layout.holding(~free), rules.as_asked(problem)
+    problem, layout, nodes = _with_pieces(problem), problem.layout.holding(~free), ladder.as_asked(problem)
     boxed = replace(problem, layout=layout, held=np.full(start.shape, ~problem.searched(free)))
-    if rules.is_automatic(problem):
+    if ladder.is_automatic(problem):
         found, nodes, shift = _with_enough_nodes(boxed, start, search)
     else:
-        found = _maximise(rules.using(problem, nodes), layout, start, free, search)
+        found = _maximise(ladder.using(problem, nodes), layout, start, free, search)
         shift = np.zeros(len(problem))
         if (regular := found.status == Status.CONVERGED).any():
             point = layout.to_box(found.estimate[regular])
-            shift[regular] = rules.shift_by_finer_rule(boxed[regular], point, nodes[regular])
-        shift = np.where(shift >= rules.DOUBTFUL_SHIFT, shift, 0.0)
-    grouped = Grouped(nodes * (not rules.is_exact(problem)), shift, np.zeros(len(problem), int))
-    return _completed(rules.using(problem, nodes), found._replace(groups=grouped), start)
+            shift[regular] = ladder.shift_by_finer_rule(boxed[regular], point, nodes[regular])
+        shift = np.where(shift >= ladder.DOUBTFUL_SHIFT, shift, 0.0)
+    grouped = Grouped(nodes * (not ladder.is_exact(problem)), shift, np.zeros(len(problem), int))
+    return _completed(ladder.using(problem, nodes), found._replace(groups=grouped), start)
 
 
 def _with_pieces(problem: Problem) -> Problem:
@@ -82,21 +82,30 @@ def _with_enough_nodes(boxed: Problem, start: Floats, search: Any) -> tuple[Esti
     point = np.where(boxed.free, off_zero(layout.to_box(start)), layout.to_box(start))
     near = iterate(boxed.with_nodes(nodes), begin(point), _APPROACH_STEPS, tolerance=_APPROACH_TOLERANCE)
     point = np.where((near.stop == Stop.CONVERGED)[:, None], near.estimate, point)
-    (nodes, first), start = rules.enough(boxed, point, nodes), np.where(boxed.free, layout.from_box(point), start)
+    (nodes, first), start = ladder.enough(boxed, point, nodes), np.where(boxed.free, layout.from_box(point), start)
 
     found = maximise(boxed.with_nodes(nodes), layout, start, boxed.free, **search)
-    stayed = (found.status == Status.CONVERGED) & (abs(found.estimate - start) <= _NEARBY * found.errors).all(1)
-    shift, left = np.zeros(len(boxed)), np.flatnonzero(~stayed | first.matters)
+    near_enough = np.fmin(
+        _NEARBY * found.errors, np.where(layout.bounds.bounded, _NEAR_IN_LOGS * layout.bounds.slope(start.T).T, np.inf)
+    )
+    stayed = (found.status == Status.CONVERGED) & (abs(found.estimate - start) <= near_enough).all(1)
+    shift, unsure, left = (
+        np.zeros(len(boxed)),
+        np.zeros(len(boxed), bool),
+        np.flatnonzero(~(stayed & first.is_resolved)),
+    )
     while len(left := left[np.isfinite(found.value[left])]):
-        more, difference = rules.enough(boxed[left], layout.to_box(found.last[left]), nodes[left])
-        shift[left] = np.where(difference.matters, np.fmax(difference.shift, rules.SAME_RULE), 0.0)
+        endless = found.status[left] == Status.NO_MAXIMUM
+        more, difference = ladder.enough(boxed[left], layout.to_box(found.last[left]), nodes[left], by_value=endless)
+        shift[left] = np.where(difference.is_resolved, 0.0, np.fmax(difference.shift, ladder.SAME_RULE))
+        # Such a maximum may be the rule's own. In a large dataset, the value alone may be off with no such cause.
+        unsure[left] = (difference.shift > ladder.SAME_RULE) | (difference.curvature > ladder.PROMISED)
         grown, nodes[left] = more > nodes[left], more
         if len(left := left[grown]):
             again = np.where((found.status[left] == Status.CONVERGED)[:, None], found.estimate[left], start[left])
             refitted = maximise(boxed[left].with_nodes(nodes[left]), layout, again, boxed.free[left], **search)
             put(found, left, refitted._replace(steps=refitted.steps + found.steps[left]))
-    # Such a maximum may be the rule's own.
-    unsure = found.is_maximum & (shift >= rules.DOUBTFUL_SHIFT)
+    unsure &= found.status <= Status.NOT_CONVERGED
     found.status[unsure], found.loglik[unsure] = Status.NOT_CONVERGED, np.nan
     found.no_estimate[unsure] = found.no_error[unsure] = True
     return found._replace(steps=found.steps + near.search.steps), nodes, shift * (found.is_maximum | unsure)

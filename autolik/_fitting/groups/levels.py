@@ -12,7 +12,7 @@ from autolik._data.levels import level_labels, shares_levels
 from autolik._fitting.estimates import Estimates, Status
 from autolik._parameters.domains import Domain
 from autolik._problem.groups import with_levels
-from autolik._problem.nodes import using
+from autolik._problem.ladder import using
 from autolik._problem.problem import Problem
 from autolik._types import Floats, Ints, Mask
 

@@ -72,7 +72,8 @@ def starts(problem: Problem, initial: Initial) -> tuple[Problem, Floats]:
         given = batch.rows(LEVEL_START) * own[size:]
         batch = batch.with_rows({LEVEL_START: np.where(given != 0, given, np.repeat(shared, batch.lengths, 0))[None]})
     elif (moving & own).any() and len(problem.declaration.groupings) == 1 and _has_several_modes(problem):
-        batch = problem.with_level_values(_of_each_level(pooled, start, moving & own, domains)).batch
+        start, values = _of_each_level(pooled, start, moving, domains)
+        batch = problem.with_level_values(values).batch
     else:
         batch = batch.with_own({LEVEL_START: Constant(shared[:, None])})
     return replace(problem, batch=batch), start[:, :size]
@@ -107,11 +108,21 @@ def _with_spreads(pooled: Problem, start: Floats, spreads: Mapping[str, str]) ->
     return np.where((layout.contains(found, strictly=True) | (found == start)).all(1, keepdims=True), found, start)
 
 
-def _of_each_level(pooled: Problem, start: Floats, moving: Mask, domains: Mapping[str, Domain]) -> dict[str, Floats]:
-    """Where a level's likelihood may have several maxima, it gets the whole search that a dataset would."""
-    labels = Labels.of(pooled.batch)
-    levels = labels.numbering(next(iter(domains.values())).per)
+def _of_each_level(
+    pooled: Problem, start: Floats, moving: Mask, domains: Mapping[str, Domain]
+) -> tuple[Floats, dict[str, Floats]]:
+    """Where a level's likelihood may have several maxima, it gets the whole search that a dataset would.
+
+    The common parameters start from the median of the levels' own estimates. The levels are then searched given those.
+    """
+    labels, layout = Labels.of(pooled.batch), pooled.layout
+    levels, own = labels.numbering(next(iter(domains.values())).per), layout.select(domains, "")
     alone = replace(pooled, batch=split(pooled.batch, levels.of_rows, labels.labelled))
-    start = start[levels.datasets]
-    found = _improved(alone, start, moving, OpenStart(np.full(start.shape, moving), informed=False))
-    return {name: found[:, pooled.layout.select([name], "")] for name in domains}
+    begun, start = start[levels.datasets], start.copy()
+    found = _improved(alone, begun, moving, OpenStart(np.full(begun.shape, moving), informed=False))
+    for dataset, some in enumerate(np.split(found, np.cumsum(levels.counts)[:-1])):
+        if len(fitted := some[(some != start[dataset])[:, moving].all(1)]):
+            start[dataset] = np.median(fitted, 0)
+    begun = np.where(own & (found != begun), found, start[levels.datasets])
+    found = _improved(alone, begun, moving & own, OpenStart(np.full(begun.shape, moving & own), informed=True))
+    return start, {name: found[:, layout.select([name], "")] for name in domains}

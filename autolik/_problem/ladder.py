@@ -6,17 +6,19 @@ from typing import NamedTuple
 import numpy as np
 
 from autolik._arrays import put, spread_over, take
-from autolik._core.groups.hermite import LADDER
+from autolik._core.groups.rules import LADDER
 from autolik._core.objective import Derivatives
 from autolik._matrices import diagonal, whiten
 from autolik._problem.problem import Problem
 from autolik._types import Floats, Ints, Mask
 
-SAME_RULE = 3e-3  # between two rules, in log-likelihood and in standard errors: a third of what the default promises
+PROMISED = 0.01  # by default, in log-likelihood and in standard errors
+SAME_RULE = 0.3 * PROMISED  # between two rules
 DOUBTFUL_SHIFT = 0.25  # in standard errors: an approximation that moves an estimate so far gets a warning
 
 _WEAK = 1e-6  # an eigenvalue of the scaled curvature below which a direction may be a ridge
 _MOST_POINTS = 2**15 + 2**13  # of a product rule
+_FEW_NODES = 5
 _LEAST_POINTS = 5  # fewer miss most of what Laplace's approximation does
 _MOST_DIMENSIONS = 3
 _SAMPLED_DATASETS = 256
@@ -77,13 +79,19 @@ class Difference(NamedTuple):
         shift = np.where(problem.free, abs(step) / np.sqrt(diagonal(covariance)), 0.0).max(1)
         return cls(abs(fine.value - coarse.value), shift, abs(change).max((1, 2)))
 
+    def exceeds(self, tolerance: float | Floats) -> Mask:
+        return (self.value > tolerance) | (self.shift > tolerance) | (self.curvature > 3 * tolerance)
+
     @property
-    def matters(self) -> Mask:
-        return (self.value > SAME_RULE) | (self.shift > SAME_RULE) | (self.curvature > 3 * SAME_RULE)
+    def is_resolved(self) -> Mask:
+        return ~self.exceeds(SAME_RULE)
 
 
-def enough(problem: Problem, point: Floats, nodes: Ints) -> tuple[Ints, Difference]:
-    """Up the ladder from so many nodes, at points in the box. A difference that still matters is that at its top."""
+def enough(problem: Problem, point: Floats, nodes: Ints, by_value: Mask | bool = False) -> tuple[Ints, Difference]:
+    """Up the ladder from so many nodes, at points in the box. A difference that is not resolved is that at its top.
+
+    With `by_value`, the derivatives do not count, as where there are no errors to give.
+    """
     ladder = np.array(
         [count for count in LADDER if count == 1 or _LEAST_POINTS <= count ** dimensions(problem) <= _MOST_POINTS]
     )
@@ -91,9 +99,16 @@ def enough(problem: Problem, point: Floats, nodes: Ints) -> tuple[Ints, Differen
     here, found = problem.with_nodes(ladder[rung]).derivatives(point), Difference(*np.zeros((3, len(problem))))
     while len(left):
         there = (some := problem[left]).with_nodes(ladder[rung[left] + 1]).derivatives(point[left])
-        put(found, left, difference := Difference.of(some, point[left], here, there))
-        rung[left] += difference.matters
-        goes_on = difference.matters & (rung[left] < len(ladder) - 1)
+        difference, counts = Difference.of(some, point[left], here, there), ~np.broadcast_to(by_value, len(point))[left]
+        put(
+            found,
+            left,
+            difference := Difference(difference.value, difference.shift * counts, difference.curvature * counts),
+        )
+        # Where many nodes are needed, each rung gains less, and so the difference shows less of the error.
+        matters = difference.exceeds(SAME_RULE * np.where(ladder[rung[left]] > _FEW_NODES, 0.2, 1))
+        rung[left] += matters
+        goes_on = matters & (rung[left] < len(ladder) - 1)
         here, left = take(there, goes_on), left[goes_on]
     return np.maximum(ladder[rung], nodes), found
 

@@ -1,0 +1,96 @@
+"""Checks many small, awkward fits with a random intercept: python benchmarks/awkward_groups.py [datasets]
+
+No start is given. Each `converged` fit is held to an integral on a grid in NumPy: its log-likelihood and its estimates
+must be within 0.01, the latter in standard errors, of that integral's, at a point where that curves down.
+"""
+
+import sys
+import time
+import warnings
+from collections import Counter
+
+import jax.numpy as jnp
+import numpy as np
+from harness import table
+from jax.scipy.special import gammaln
+from scipy import special
+
+import autolik as al
+
+GRID = np.linspace(-9, 9, 1201)
+STEP = 1e-3  # in standard errors
+
+
+def logistic(xp, lgamma, y, eta):
+    return y * eta - xp.logaddexp(0, eta)
+
+
+def poisson(xp, lgamma, y, eta):
+    return y * eta - xp.exp(eta) - lgamma(y + 1)
+
+
+def student(xp, lgamma, y, eta):
+    return -2.5 * xp.log1p((y - eta) ** 2 / 4) + np.log(3 / 8)
+
+
+# The density, the sizes of the levels, and how to draw a response.
+KINDS = {
+    "logistic, 10 pairs": (logistic, [2] * 10, lambda rng, eta: rng.logistic(size=eta.shape) < eta),
+    "logistic, 6 levels of 1 to 12": (
+        logistic,
+        [1, 1, 2, 4, 8, 12],
+        lambda rng, eta: rng.logistic(size=eta.shape) < eta,
+    ),
+    "Poisson, mostly zeros": (poisson, [1, 2, 2, 3, 3, 5], lambda rng, eta: rng.poisson(np.exp(eta - 1.5))),
+    "Student's t, 5 levels": (student, [1, 2, 2, 3, 4], lambda rng, eta: eta + rng.standard_t(4, eta.shape)),
+}
+
+
+def on_the_grid(density, y, x, members, point):
+    rows = density(np, special.gammaln, y[:, None], (x @ point[:-1])[:, None] + point[-1] * GRID)
+    levels = members @ np.maximum(rows, -1e300) - GRID**2 / 2
+    return (special.logsumexp(levels, 1) + np.log((GRID[1] - GRID[0]) / np.sqrt(2 * np.pi))).sum()
+
+
+def is_maximum(loglik, point, cov, claimed):
+    axes, top = STEP * np.linalg.cholesky(cov).T, loglik(point)
+    up, down = (np.array([loglik(point + side * axis) for axis in axes]) for side in (1, -1))
+    bend = np.diag(2 * top - up - down)
+    for i, j in zip(*np.tril_indices(len(point), -1), strict=True):
+        both = loglik(point + axes[i] + axes[j]) + loglik(point - axes[i] - axes[j])
+        bend[i, j] = bend[j, i] = (2 * top - both - bend[i, i] - bend[j, j]) / 2
+    step = np.linalg.solve(bend, (up - down) / 2) @ axes
+    curves_down = (np.linalg.eigvalsh(bend) > 0).all()
+    return curves_down and abs(top - claimed) < 0.01 and (abs(step) < 0.01 * np.sqrt(np.diag(cov))).all()
+
+
+def check(density, sizes, draw, count, rng):
+    g = np.repeat(np.arange(len(sizes)), sizes)
+    x, members = np.column_stack([np.ones(len(g)), rng.normal(size=len(g))]), np.arange(len(sizes))[:, None] == g
+    effects = rng.uniform(0, 2.5, (count, 1)) * rng.normal(size=(count, len(sizes)))
+    y = 1.0 * draw(rng, rng.normal(size=(count, 2)) @ x.T / 2 + effects[:, g])
+    params = {"beta": al.real(like="x"), "sd": al.positive(), "u": al.real(per="g")}
+    model = al.Model(lambda y, x, beta, u: density(jnp, gammaln, y, x @ beta + u), params, random={"u": "sd"})
+    began = time.perf_counter()
+    fits = model.fit_many({"y": y}, shared={"x": x, "g": g})
+    seconds, points = time.perf_counter() - began, np.column_stack([fits.params["beta"], fits.params["sd"]])
+    wrong = [
+        i
+        for i in np.flatnonzero(fits.converged)
+        if not is_maximum(
+            lambda p, i=i: on_the_grid(density, y[i], x, members, p), points[i], fits.cov[i], fits.loglik[i]
+        )
+    ]
+    return (
+        ", ".join(f"{n:,} {status}" for status, n in Counter(fits.status).most_common()),
+        len(wrong),
+        f"{seconds:.0f}",
+    )
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    each = int(sys.argv[1] if sys.argv[1:] else 10_000) // len(KINDS)
+    print(table(["Kind", "Statuses", "Converged, but no maximum", "Seconds"], []))
+    for name, kind in KINDS.items():
+        print("|", " | ".join(map(str, [name, *check(*kind, each, np.random.default_rng(0))])), "|", flush=True)
