@@ -12,7 +12,10 @@ import autolik as al
 ROOT = Path(__file__).parents[1]
 PAGES = [
     ROOT / "README.md",
-    *(ROOT / "docs" / f"{name}.md" for name in ("planning", "inference", "statuses", "saving", "architecture")),
+    *(
+        ROOT / "docs" / f"{name}.md"
+        for name in ("groups", "planning", "inference", "statuses", "saving", "architecture")
+    ),
 ]
 
 pytestmark = [pytest.mark.slow, pytest.mark.optimised, pytest.mark.filterwarnings("default::autolik.FitWarning")]

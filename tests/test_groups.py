@@ -243,6 +243,14 @@ def test_an_intercept_for_each_level_is_a_regression_on_indicators():
     assert_allclose(fit.with_covariance("sandwich").se["beta"], clustered.bse[0] * np.sqrt(20 / 19), rtol=1e-6)
 
 
+def test_a_constant_beside_an_intercept_for_each_level_is_singular():
+    with pytest.warns(al.FitWarning, match=r"singular: the data do not identify beta\[0\]"):
+        fit = OWN_LINEAR.fit(data := unbalanced())
+    ols = sm.OLS(data["y"], np.hstack([data["x"][:, 1:], np.eye(20)[data["g"]]])).fit()
+    assert_allclose(fit.params["beta"], [np.nan, ols.params[0]], rtol=1e-6)
+    assert np.isnan(fit.params["u"]).all()
+
+
 def test_a_level_with_no_maximum_is_nan_alone():
     data = own_design(unbalanced(binary=True))
     alike = np.isin(np.bincount(data["g"], data["y"]) / np.bincount(data["g"]), [0, 1])

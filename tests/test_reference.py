@@ -16,7 +16,7 @@ FOLDER = Path(__file__).parents[2] / "shared" / "reference"
 if not FOLDER.is_dir():
     pytest.skip("the reference datasets are not beside this checkout", allow_module_level=True)
 sys.path.append(str(FOLDER))
-corpora = importlib.import_module("corpora")
+corpora, grouped = map(importlib.import_module, ["corpora", "grouped"])
 
 pytestmark = [
     pytest.mark.slow,
@@ -142,3 +142,9 @@ def test_nist(problem):
             agree(fit.se, errors, rounding / 2)
         elif problem["name"] in INTEGRATED:
             agree(fit.with_covariance("expected").se, errors)
+
+
+@pytest.mark.parametrize("name", grouped.CASES)
+def test_models_with_groups(name):
+    (model, options), (frame, design, answer) = grouped.CASES[name], grouped.read(name, FOLDER / "groups")
+    assert grouped.disagreement(model().fit(frame, **design, **options), answer) == ""

@@ -84,7 +84,7 @@ def _derivatives(peak: Peak, path: "_Sums | _Autodiff") -> Derivatives:
 def _of_quadrature(peak: Peak, integrals: jax.Array, at: Function, motion: jax.Array, turning: jax.Array) -> Any:
     """F's gradient and Hessian while m and R move in straight lines, and its slopes in m and R. Zeros for one node.
 
-    `at(z, motion, shares)` gives the levels' gradients, the Hessian and the slope in z, with each level times its share.
+    `at(z, motion, shares)` gives the levels' gradients, the Hessian and the slope in z, each level times its share.
     """
     root, zeros = peak.factored.reduced.root, jax.tree.map(jnp.zeros_like, peak.modes.z)
     if peak.joint.nodes is None:

@@ -1,7 +1,7 @@
 """The nodes of a level's quadrature, for a count that is not known until the kernel runs.
 
-They are Gauss and Hermite's, up to the most that a user may ask for. An integrand that needs more has a cliff or a heavy
-tail, and those nodes close in only with the root of their count. The trapezoid rule on x = 2 sinh t then takes over.
+They are Gauss and Hermite's, up to the most that a user may ask for. An integrand that needs more has a cliff or a
+heavy tail, and those nodes close in only with the root of their count. The trapezoid rule on x = 2 sinh t takes over.
 """
 
 from functools import cache

@@ -35,7 +35,7 @@ def fit_latent(problem: Problem, start: Floats, free: Mask, **search: Any) -> Es
     if ladder.is_automatic(problem):
         found, nodes, shift = _with_enough_nodes(boxed, start, search)
     else:
-        found = _maximise(ladder.using(problem, nodes), layout, start, free, search)
+        found = _maximise(ladder.using(problem, nodes), boxed, start, free, search)
         shift = np.zeros(len(problem))
         if (regular := found.status == Status.CONVERGED).any():
             point = layout.to_box(found.estimate[regular])
@@ -61,19 +61,36 @@ def _with_pieces(problem: Problem) -> Problem:
     return replace(problem, pieces=replace(problem, batch=replace(parts, pieces=True), checksums=None))
 
 
-def _maximise(problem: Problem, layout: Layout, start: Floats, free: Mask, search: Any) -> Estimates:
-    """Restricted parameters that the data do not hold have no integral. The pooled fit says why."""
-    found = maximise(problem, layout, start, np.full(start.shape, free), **search)
-    if problem.restricted.any() and (failed := np.isin(found.status, [Status.NOT_CONVERGED, Status.BAD_START])).any():
-        pooled, size = problem[failed].pooled, layout.size
-        begun = np.tile(pooled.layout.centre, (failed.sum(), 1))
-        begun[:, :size] = start[failed]
-        moving = np.pad(problem.restricted, (0, pooled.layout.size - size))
-        status = maximise(pooled, pooled.layout.holding(~moving), begun, np.full(begun.shape, moving)).status
-        found.status[failed] = np.where(
-            np.isin(status, [Status.NO_MAXIMUM, Status.SINGULAR]), status, found.status[failed]
-        )
+def _maximise(problem: Problem, boxed: Problem, start: Floats, free: Mask, search: Any) -> Estimates:
+    """With the rule as it stands. Two kinds of failure have a cause that only the latent parameters show."""
+    found = maximise(problem, boxed.layout, start, np.full(start.shape, free), **search)
+    if (failed := np.isin(found.status, [Status.NOT_CONVERGED, Status.BAD_START])).any():
+        if problem.restricted.any():
+            found.status[failed] = _without_integral(problem[failed], start[failed], found.status[failed])
+        elif not (problem.declaration.groups.random or problem.declaration.groups.restricted):
+            _hold_absorbed(problem, boxed, found, np.flatnonzero(failed))
     return found
+
+
+def _without_integral(problem: Problem, start: Floats, status: Ints) -> Ints:
+    """Restricted parameters that the data do not hold have none. The pooled fit says why."""
+    pooled, size = problem.pooled, problem.layout.size
+    begun = np.hstack([start, np.tile(pooled.layout.centre[size:], (len(start), 1))])
+    moving = np.pad(problem.restricted, (0, pooled.layout.size - size))
+    found = maximise(pooled, pooled.layout.holding(~moving), begun, np.full(begun.shape, moving)).status
+    return np.where(np.isin(found, [Status.NO_MAXIMUM, Status.SINGULAR]), found, status)
+
+
+def _hold_absorbed(problem: Problem, boxed: Problem, found: Estimates, failed: Ints) -> None:
+    """The levels' own values can make up for some common parameter entirely, as intercepts do for a constant."""
+    curvature = boxed[failed].derivatives(boxed.layout.to_box(found.last[failed])).curvature
+    absorbed = (curvature == 0).all(1) & boxed.free[failed]
+    if len(at := failed[absorbed.any(1)]):
+        absorbed = absorbed[absorbed.any(1)]
+        rest = maximise(problem[at], boxed.layout, found.last[at], boxed.free[at] & ~absorbed)
+        lost = {name: getattr(rest, name) | absorbed for name in ("no_estimate", "no_error")}
+        status = np.where(rest.is_maximum, np.int8(Status.SINGULAR), rest.status)
+        put(found, at, rest._replace(status=status, free=boxed.free[at], **lost))
 
 
 def _with_enough_nodes(boxed: Problem, start: Floats, search: Any) -> tuple[Estimates, Ints, Floats]:
