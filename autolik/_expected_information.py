@@ -63,7 +63,7 @@ def _expected_information(model: Model, params: Mapping[str, Any], n: Any, data:
     traced = declaration.trace(layout, arguments)
     if not any(node.op == "captured" for node in graph.walk([traced.logpdf.output])):
         traced = declaration.likelihood(layout, arguments)  # which keeps its compiled code for the next call
-    likelihood = traced.variant(layout.flat, False)
+    likelihood = traced.variant(layout.flat, False, batch.arrangement)
     function = recall(likelihood.compiled, response, lambda: jax.jit(partial(_information, likelihood, response)))
     keys = None if response.is_scalar else random_keys(generator(seed), RUNS)
     found = function(Rows({}, columns | unknown, 1, height, chunk=height), point, keys)

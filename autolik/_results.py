@@ -122,7 +122,7 @@ class Effects(Summarised):
         levels, size = self._levels, len(self._levels.domain.entries())
         labels, keys = levels.labels[levels.kept], levels.domain.per
         own = {key: labels[key] for key in keys} if len(keys) > 1 else {keys[0]: labels}
-        found = {"entry": np.tile(np.arange(size), len(labels))} if levels.domain.shape else {}
+        found: dict[str, Any] = {"entry": np.tile(np.arange(size), len(labels))} if levels.domain.shape else {}
         found |= {"value": levels.value[levels.kept].ravel(), "se": levels.error[levels.kept].ravel()}
         leading = [*((name, key[levels.datasets]) for name, key in self._axes.keys().items()), *own.items()]
         return {f"{name}_" if name in found else name: np.repeat(key, size) for name, key in leading} | found

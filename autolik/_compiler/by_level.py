@@ -88,12 +88,12 @@ class LevelForm:
 
     def _fast(self, tree: Any) -> Any:
         nodes, structure = jax.tree.flatten(tree)
-        return structure.unflatten(speed_up(nodes, self._inputs))
+        return jax.tree.unflatten(structure, speed_up(nodes, self._inputs))
 
 
 def _differentiated(tree: Any, scalar: Node) -> Any:
     nodes, structure = jax.tree.flatten(tree)
-    return structure.unflatten(graph.differentiate(nodes, scalar))
+    return jax.tree.unflatten(structure, graph.differentiate(nodes, scalar))
 
 
 def level_forms(density: Density, laws: Sequence[Density], latent: Latent, common: int) -> list[LevelForm] | None:

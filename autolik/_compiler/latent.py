@@ -98,7 +98,7 @@ class Hoisted(NamedTuple):
         given = {params[name]: point[span].reshape(params[name].shape) for name, _, span in layout}
         return graph.evaluate(self.before, given | {node: row[name] for name, node in self.density.data.items()})
 
-    def __call__(self, before: Any, entries: Mapping[str, Any], restricted: Row) -> jax.Array:
+    def evaluate(self, before: Any, entries: Mapping[str, Any], restricted: Row) -> jax.Array:
         given = dict(zip(self.before, before, strict=True))
         given |= {node: z for name in entries for node, z in zip(self.entries[name], entries[name], strict=True)}
         given |= {node: restricted[name].reshape(node.shape) for name, node in self.restricted.items()}

@@ -56,7 +56,7 @@ class Constant(Stacked):
         return super().cells(datasets, np.zeros_like(rows))
 
     def read(self, datasets: Ints, lengths: Ints) -> NDArray[Any]:
-        return np.broadcast_to(super().read(datasets, lengths), (len(datasets), lengths.max(), *self.row_shape))
+        return np.broadcast_to(super().read(datasets, lengths), (len(datasets), int(lengths.max()), *self.row_shape))
 
 
 @dataclass(frozen=True)

@@ -190,11 +190,11 @@ class Inputs:
 
     def _numbered(self, recipe: Picked) -> Labelled:
         (name,) = recipe.names
-        column, restore = {**self.shared, **self.own}[name], lambda codes: codes
-        if self.stacked and name in self.own:
-            columns, _, restore = self.rows(recipe)
-            column = columns[name]
-        codes, levels = numbered(column, called(name))
+        if not (self.stacked and name in self.own):
+            codes, levels = numbered({**self.shared, **self.own}[name], called(name))
+            return Labelled(codes, None, levels=levels)
+        columns, _, restore = self.rows(recipe)
+        codes, levels = numbered(columns[name], called(name))
         return Labelled(restore(codes), None, levels=levels)
 
     def _with_entries_in_order(self, made: Mapping[str, Any]) -> dict[str, Labelled]:

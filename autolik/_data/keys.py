@@ -136,7 +136,7 @@ def _missing(array: NDArray[Any]) -> Mask:
     if array.dtype != object:
         return array != array
     gaps = {label for label in set(array.flat) if label is None or type(label).__name__ == "NAType" or label != label}
-    return np.frompyfunc(gaps.__contains__, 1, 1)(array).astype(bool) if gaps else np.zeros(array.shape, bool)
+    return np.vectorize(gaps.__contains__, [bool])(array) if gaps else np.zeros(array.shape, bool)
 
 
 def _labels(key: Any, rows: Ints) -> NDArray[Any]:

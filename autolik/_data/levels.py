@@ -1,6 +1,6 @@
 """The levels of groupings within each dataset: numbering them, placing their rows, and making datasets of them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -15,6 +15,8 @@ from autolik._types import Ints, Keys, Mask
 
 _DEPTHS = (1, 2, 4, 8, 16, 32)
 _SLOT_COST = 1  # in rows: that of adding a slot to its level
+# One short dataset takes far longer to compile than to fit, so most share a few generous shapes.
+_SHORT, _SHORT_DEPTH, _LEAST_ROOM = 2048, 4, 32
 
 
 class Numbering(NamedTuple):
@@ -46,10 +48,10 @@ class Numbering(NamedTuple):
 class Labels(NamedTuple):
     """The columns of labels of a batch, with its datasets end to end."""
 
-    codes: dict[str, Ints]
+    codes: Mapping[str, Ints]
     labelled: Mask | slice  # the rows that have them all, of which alone are the codes
     datasets: Ints
-    count: int
+    batch_size: int
 
     @classmethod
     def of(cls, batch: Batch) -> "Labels":
@@ -60,7 +62,7 @@ class Labels(NamedTuple):
         return cls(codes, labelled, np.repeat(np.arange(len(batch)), batch.lengths)[labelled], len(batch))
 
     def numbering(self, keys: Keys) -> Numbering:
-        return Numbering.of(self.datasets, self.count, [self.codes[key_column(key)] for key in keys])
+        return Numbering.of(self.datasets, self.batch_size, [self.codes[key_column(key)] for key in keys])
 
 
 def shares_levels(batch: Batch) -> bool:
@@ -74,7 +76,8 @@ def arranged(batch: Batch, groupings: Sequence[Keys]) -> Batch:
     levels = {keys: labels.numbering(keys) for keys in groupings}
     order = sorted(levels, key=lambda keys: -levels[keys].counts.max())
     first = levels[order[0]]
-    depth, slots, places = _placed(first)
+    short = batch.single and batch.lengths[0] <= _SHORT
+    depth, slots, places = _placed(first, short)
     columns = {}
     for name, values in {PLACE: places, **{level_column(keys): found.local for keys, found in levels.items()}}.items():
         columns[name] = np.zeros(some.lengths.sum(), np.int32)
@@ -83,7 +86,8 @@ def arranged(batch: Batch, groupings: Sequence[Keys]) -> Batch:
         batch = batch.with_rows({name: column[None] for name, column in columns.items()})
     else:
         batch = replace(batch, shared={**batch.shared, **columns})
-    found = [Grouping(keys, rounded(levels[keys].counts.max()), first.lies_within(levels[keys])) for keys in order]
+    rooms = [(_generous if short else rounded)(levels[keys].counts.max()) for keys in order]
+    found = [Grouping(keys, room, first.lies_within(levels[keys])) for keys, room in zip(order, rooms, strict=True)]
     return replace(batch, arrangement=Arrangement(tuple(found), depth, slots))
 
 
@@ -93,7 +97,7 @@ def unarranged(batch: Batch) -> Batch:
     return replace(batch.without(added), arrangement=Arrangement())
 
 
-def _placed(levels: Numbering) -> tuple[int, int | None, Ints]:
+def _placed(levels: Numbering, short: bool) -> tuple[int, int | None, Ints]:
     """The depth and the number of slots that cost least, and each row's place: its slot times the depth, and on."""
     sizes = np.bincount(levels.of_rows)
     ordered, order = in_order(levels.of_rows.astype(np.int64, copy=False))
@@ -101,20 +105,29 @@ def _placed(levels: Numbering) -> tuple[int, int | None, Ints]:
     ranks[order] = np.arange(len(ordered)) - _starts(sizes)[ordered]
 
     def slots(depth: int) -> int:
-        return rounded(np.bincount(levels.datasets, -(-sizes // depth)).max(initial=1))
+        return int(np.bincount(levels.datasets, -(-sizes // depth)).max(initial=1))
 
-    depth, whole = min(_DEPTHS, key=lambda depth: slots(depth) * (depth + _SLOT_COST)), rounded(sizes.max(initial=1))
-    if whole * rounded(levels.counts.max()) <= slots(depth) * (depth + _SLOT_COST):
-        return whole, None, levels.local * whole + ranks
+    if short:
+        depth = _SHORT_DEPTH
+        count = max(_generous(slots(depth)), 2 * _generous(levels.counts.max()))
+    else:
+        depth = min(_DEPTHS, key=lambda depth: slots(depth) * (depth + _SLOT_COST))
+        count, whole = rounded(slots(depth)), rounded(sizes.max(initial=1))
+        if whole * rounded(levels.counts.max()) <= count * (depth + _SLOT_COST):
+            return whole, None, levels.local * whole + ranks
     first = _starts(-(-sizes // depth))
     first -= first[_starts(levels.counts)[levels.datasets]]
-    return depth, slots(depth), first[levels.of_rows] * depth + ranks
+    return depth, count, first[levels.of_rows] * depth + ranks
 
 
 def rounded(count: Any) -> int:
     """Up, by a quarter at most, so that data of about one size share compiled code."""
     step = 1 << max(int(count).bit_length() - 3, 0)
     return max(-(-int(count) // step) * step, 1)
+
+
+def _generous(count: Any) -> int:
+    return max(1 << (int(count) - 1).bit_length(), _LEAST_ROOM)
 
 
 def level_labels(batch: Batch, keys: Keys) -> tuple[NDArray[Any], Ints]:

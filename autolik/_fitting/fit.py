@@ -93,7 +93,7 @@ def fit(problem: Problem, options: Options, initial: Initial | None = None) -> t
         raise ValueError(
             "trace=True works neither with firth=True nor with a joint model's datasets of several lengths"
         )
-    search = {"optimizer": optimizer, "restarts": options.restarts, "record": record if options.trace else None}
+    search: Any = {"optimizer": optimizer, "restarts": options.restarts, "record": record if options.trace else None}
 
     def solve(problem: Problem, initial: Initial) -> Estimates:
         if problem.has_several_traces:

@@ -94,7 +94,7 @@ def _effects(problem: Problem, name: str, point: Floats, rng: np.random.Generato
         Problem(as_model, problem.layout, blank[np.arange(len(distinct))]),
         np.where(np.isinf(distinct), np.nan, distinct),
     )
-    drawn = draw(cells, Response.of(as_model, "simulation"), distinct, counts.max(), rng)[name]
+    drawn = draw(cells, Response.of(as_model, "simulation"), distinct, int(counts.max()), rng)[name]
     return drawn[np.arange(counts.max()) < counts[:, None]][np.argsort(np.argsort(which.ravel(), kind="stable")), None]
 
 

@@ -188,7 +188,7 @@ class Joint:
 
         def terms(z: jax.Array, restricted: jax.Array) -> jax.Array:
             entries = {name: list(values) for name, values in part.by_name(z).items()}
-            of_each = jax.vmap(hoisted, (axes, 0, None), axis_size=z.shape[1])
+            of_each = jax.vmap(hoisted.evaluate, (axes, 0, None), axis_size=z.shape[1])
             return of_each(before, entries, self.restricted.by_name(restricted))
 
         return terms
@@ -252,8 +252,9 @@ def _second_order(terms: Terms, z: jax.Array, restricted: jax.Array) -> _SecondO
         change = jnp.broadcast_to(axis[: len(z), None], z.shape), axis[len(z) :]
         return jax.jvp(slopes, (z, restricted), change, has_aux=True)
 
-    first, (own, common), values = jax.vmap(along, out_axes=(None, 0, None))(-np.eye(len(z) + len(restricted)))
-    return _SecondOrder(values, *first, own[: len(z)], own[len(z) :], common[len(z) :])
+    size = len(z)
+    (each, every), (own, common), values = jax.vmap(along, out_axes=(None, 0, None))(-jnp.eye(size + len(restricted)))
+    return _SecondOrder(values, each, every, own[:size], own[size:], common[size:])
 
 
 def _arrow(

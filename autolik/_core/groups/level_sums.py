@@ -163,13 +163,11 @@ class _Sums:
         scalars, count = self._form.scalars, len(self._form.scalars)
 
         def gram(values: jax.Array | None, left: jax.Array | None, right: jax.Array | None) -> jax.Array | None:
-            if values is None or (left is None and right is None):
-                return None if values is None else values.sum()
-            return (
-                once(left * values) @ right.T
-                if left is not None and right is not None
-                else (right if left is None else left) @ values
-            )
+            if values is None:
+                return None
+            if left is None:
+                return values.sum() if right is None else right @ values
+            return left @ values if right is None else once(left * values) @ right.T
 
         sums = [[gram(bends[a][b], self._designs[a], self._designs[b]) for b in range(a + 1)] for a in range(count)]
         common = jnp.zeros((self._size, self._size))

@@ -194,7 +194,7 @@ class _Autodiff(NamedTuple):
 
     def _slopes(self, function: Callable[[jax.Array, Vector], Any]) -> Any:
         """Along each axis, which comes first."""
-        each = jax.vmap(lambda *change: jax.jvp(function, (self.origin, self.z), change), out_axes=(None, 0))
+        each: Function = jax.vmap(lambda *change: jax.jvp(function, (self.origin, self.z), change), out_axes=(None, 0))
         return each(jnp.eye(len(self.origin)), self.motion)
 
     def _expand(self, function: Callable[[Conditional, Vector], Any]) -> tuple[jax.Array, jax.Array, Vector, Any]:

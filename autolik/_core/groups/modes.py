@@ -39,7 +39,7 @@ class _State(NamedTuple):
     share: jax.Array  # of the step, to be tried next
     found: jax.Array
     going: jax.Array
-    count: jax.Array
+    turns: jax.Array
 
 
 def find_modes(conditional: Conditional | LevelSums, start: Vector) -> Modes:
@@ -64,7 +64,7 @@ def find_modes(conditional: Conditional | LevelSums, start: Vector) -> Modes:
         enough = (gain >= 0.05 * state.share * state.distance) | ((state.distance < _NEAR) & (gain > -10 * _NEAR))
         accepted = state.going & jnp.isfinite(height + distance) & enough
         definite = by_search(jnp.min, factored.shares) > (RIDGE if integrated else _FLAT)
-        ratio = jnp.where(state.count > 0, distance / state.distance, 0.0)
+        ratio = jnp.where(state.turns > 0, distance / state.distance, 0.0)
         ended = accepted & ((distance < _TOLERANCE) | ((distance < _BLURRED) & (ratio > 0.8)))
         # On the way to a bound, each step gains a factor of only e. A maximum there has no integral around it.
         drifted = (ratio > 0.1) & (ratio < 0.8) & (distance > _TOLERANCE / 10) & (state.share == 1)
@@ -79,11 +79,11 @@ def find_modes(conditional: Conditional | LevelSums, start: Vector) -> Modes:
             partial(jnp.where, accepted), (height, distance), (state.height, state.distance)
         )
         z, step = kept(trial, state.z), kept(step, state.step)
-        return _State(z, height, step, distance, share * going, state.found | found, going, state.count + 1)
+        return _State(z, height, step, distance, share * going, state.found | found, going, state.turns + 1)
 
     zeros, nothing = jnp.zeros(start.first.shape[1] if apart else 1), jax.tree.map(jnp.zeros_like, start)
     begun = _State(start, zeros - np.inf, nothing, zeros, zeros, zeros > 0, zeros == 0, jnp.array(0))
-    end = lax.while_loop(lambda state: state.going.any() & (state.count < _MOST_STEPS), advance, begun)
+    end = lax.while_loop(lambda state: state.going.any() & (state.turns < _MOST_STEPS), advance, begun)
     z = moved(end.z, end.step, 1.0 * end.found)
     if integrated or not apart:
         return Modes(z, end.found, zeros > 0)

@@ -40,7 +40,7 @@ class Levels:
     @classmethod
     def joined(cls, parts: Sequence["Levels"]) -> "Levels":
         filled = [part for part in parts if len(part.labels)] or parts
-        arrays = {name: np.concatenate([getattr(part, name) for part in filled]) for name in _BY_LEVEL}
+        arrays: Any = {name: np.concatenate([getattr(part, name) for part in filled]) for name in _BY_LEVEL}
         return replace(parts[0], counts=np.concatenate([part.counts for part in parts]), **arrays)
 
     @property

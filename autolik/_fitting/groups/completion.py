@@ -1,0 +1,57 @@
+"""What the latent parameters add to the estimates of the common ones, and to their status."""
+
+from collections.abc import Collection
+
+import numpy as np
+
+from autolik._core.groups.summary import ByLevel
+from autolik._fitting.estimates import Estimates, Status
+from autolik._matrices import inverse_of
+from autolik._problem.pieces import summary_of
+from autolik._problem.problem import Problem
+from autolik._types import Floats, Ints, Mask
+
+
+def completed(problem: Problem, found: Estimates, start: Floats) -> Estimates:
+    groups, latent = found.groups, problem.likelihood.latent
+    assert groups and latent
+    # A search that failed has fled from the levels whose modes were lost. At its start, they show.
+    point = np.where((found.status >= Status.NOT_CONVERGED)[:, None], start, found.last)
+    summary = summary_of(problem, point, np.nan_to_num(found.masked(found.covariance)), found.no_estimate)
+    failed = found.no_estimate.all(1) | found.unbounded
+    if len(at := np.flatnonzero(problem.restricted)):
+        block = slice(None), at[:, None], at
+        found.estimate[:, at] = found.last[:, at] = np.where(failed[:, None], found.last[:, at], summary.restricted)
+        found.covariance[block], found.information[block] = summary.covariance, inverse_of(summary.covariance)
+
+    unknown = failed | (found.no_estimate.any(1) & latent.integrated)
+    levels = {name: _unless(unknown, one) for name, one in summary.levels.items()}
+    own = [] if latent.integrated else list(levels.values())
+    profiled = groups.profiled + sum(one.present.sum(1) * one.value.shape[2] for one in own)
+    status = np.where((found.status == Status.BAD_START) & summary.finite, Status.NOT_CONVERGED, found.status)
+    return found._replace(
+        status=_with_levels(status, own),
+        free=found.free | problem.restricted,
+        loglik=np.where(summary.unbounded, np.nan, found.loglik),
+        groups=groups._replace(profiled=profiled, levels=levels),
+    )
+
+
+def _with_levels(status: Ints, levels: Collection[ByLevel]) -> Ints:
+    """In the order of `classify`."""
+
+    def in_any(flag: str) -> Mask:
+        return np.any([status < 0, *((getattr(one, flag) & one.present).any(1) for one in levels)], 0)
+
+    rule = [
+        ((status >= Status.NOT_CONVERGED) | (status == Status.NO_MAXIMUM), status),
+        (in_any("endless"), Status.NO_MAXIMUM),
+        (in_any("unidentified"), Status.SINGULAR),
+        (in_any("on_bound") & (status == Status.CONVERGED), Status.BOUNDARY),
+    ]
+    return np.select([holds for holds, _ in rule], [np.asarray(found) for _, found in rule], status).astype(np.int8)
+
+
+def _unless(unknown: Mask, found: ByLevel) -> ByLevel:
+    value, error = (np.where(unknown[:, None, None], np.nan, part) for part in (found.value, found.error))
+    return found._replace(value=value, error=error)
