@@ -193,9 +193,8 @@ class Fit(Opaque, Summarised):
         """
         intervals.check(level, method, options)
         layout, own = self._layout, self._own_values
-        names = (
-            [names] if isinstance(names, str) else list(names or [*layout.names, *(own if method == "wald" else ())])
-        )
+        every = [*layout.names, *own] if method == "wald" else layout.names
+        names = [names] if isinstance(names, str) else names or every
         if method != "wald" and (named := own.keys() & names):
             raise ValueError(f"{named.pop()!r} has a value for each level, and those have only Wald intervals")
         chosen = layout.select([name for name in names if name not in own], "names")

@@ -262,6 +262,8 @@ def test_a_level_with_no_maximum_is_nan_alone():
     assert_array_equal(np.isnan(fit.params["u"]), alike)
     assert_allclose(np.append(fit.params["beta"], fit.params["u"][~alike]), logit.params, atol=1e-5)
     assert_allclose(np.append(fit.se["beta"], fit.se["u"][~alike]), logit.bse, rtol=1e-5)
+    with pytest.warns(al.FitWarning, match="no_maximum"):  # only such levels have a covariate that varies
+        assert np.isnan(OWN_LOGISTIC.fit(data | {"x": data["x"] * ~kept[:, None]}).params["beta"]).all()
 
 
 @quietly
@@ -316,6 +318,8 @@ def test_an_effect_that_is_confounded_and_separation():
     assert fit.status == "singular"
     assert np.isnan([fit.params["sd"], fit.params["sigma"]]).all()
     assert_allclose(fit.params["beta"], np.linalg.lstsq(data["x"], data["y"])[0], atol=1e-6)
+    alone = {"y": 1.0 * (data["y"] > 0), "x": data["x"] * [1, 0], "g": np.arange(len(data["g"]))}
+    assert LOGISTIC.fit(alone, fixed={"beta[1]": 0}).status == "singular"
     assert LOGISTIC.fit(data | {"y": 1.0 * (data["x"][:, 1] > 0)}).status == "no_maximum"
 
 

@@ -237,7 +237,7 @@ def test_a_tall_objective_keeps_the_contract(monkeypatch):
     objectives, solve = [], newton.solve
     monkeypatch.setattr(newton, "solve", lambda first, *rest: objectives.append(first) or solve(first, *rest))
 
-    solution = tall.solve(likelihood_of(Case()), batch, (), begin(start := POINT[:1]), rules_for(start))
+    solution = tall.solve(likelihood_of(Case()), tall.cut(batch), (), begin(start := POINT[:1]), rules_for(start))
     assert (solution.stop, solution.n, solution.valid) == (Stop.CONVERGED, len(x), True)
     assert_allclose(solution.estimate[0], maximum_of(of_logistic, x, y, weight), atol=1e-6)
     (objective,), exact = objectives, of_logistic(start[0], x, y, weight)

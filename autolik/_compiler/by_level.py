@@ -39,10 +39,8 @@ class LevelForm:
         own = [node for node, span in density.spans().items() if span.start >= common]
         if any(node.shape for node in own) or len(own) > _MOST_ENTRIES or not (found := in_scalars(density, own)):
             return None
-        scalars, used = (
-            [one for one in found[0] if one.positions[0] < common],
-            {one.positions[0]: one for one in found[0]},
-        )
+        scalars = [one for one in found[0] if one.positions[0] < common]
+        used = {one.positions[0]: one for one in found[0]}
         entries = [used[at].input if at in used else graph.variable() for at in range(common, common + len(own))]
         return cls(density.data, scalars, entries, found[1]) if len(scalars) + len(own) <= _MOST_SCALARS else None
 

@@ -56,10 +56,8 @@ def second_order(output: Node, inputs: Sequence[Node]) -> tuple[list[Node], list
 def in_scalars(density: Density, apart: Collection[Node] = ()) -> tuple[list[Scalar], Node] | None:
     """The density as a function of few scalars, in the order of their positions. See `find_predictors` for `apart`."""
     size = max(span.stop for span in density.spans().values())
-    by_predictors = (
-        _in_scalars(density, find_predictors(density, apart), most=size - 1) if size > _FEW_SCALARS else None
-    )
-    return by_predictors or _in_scalars(density, [], most=size)
+    found = _in_scalars(density, find_predictors(density, apart), most=size - 1) if size > _FEW_SCALARS else None
+    return found or _in_scalars(density, [], most=size)
 
 
 def _in_scalars(density: Density, predictors: list[Predictor], most: int) -> tuple[list[Scalar], Node] | None:

@@ -163,10 +163,8 @@ class Declaration:
         """A model of the common parameters, whose response is a random effect."""
 
         def make() -> Declaration:
-            called, domains = (
-                by_name(self.groups.laws[effect], "a law", [effect, *layout.names]),
-                zip(layout.names, layout.domains, strict=True),
-            )
+            called = by_name(self.groups.laws[effect], "a law", [effect, *layout.names])
+            domains = zip(layout.names, layout.domains, strict=True)
             logpdf = with_signature(partial(called), dict.fromkeys([effect, *layout.names], REQUIRED), "law")
             params = {name: replace(domain, like=None) for name, domain in domains}
             return Declaration(logpdf, params, response={effect: replace(self.params[effect], per=())})

@@ -70,10 +70,8 @@ def refits(plan: Bootstrap, kept: Callable[[Problem, Estimates], T]) -> tuple[T,
     counts, datasets = _counts(cells), np.repeat(np.arange(len(batch)), batch.lengths)
     units = np.bincount(datasets, counts, len(batch))
     if parametric:
-        response, units = (
-            Response.of(problem.declaration.pooled, "the parametric bootstrap"),
-            np.full(len(batch), np.inf),
-        )
+        response = Response.of(problem.declaration.pooled, "the parametric bootstrap")
+        units = np.full(len(batch), np.inf)
         if (counts[counts > 0] != 1).any():
             raise ValueError(
                 "the parametric bootstrap needs a row for each observation: repeat the rows, not frequency="

@@ -90,10 +90,8 @@ def _effects(problem: Problem, name: str, point: Floats, rng: np.random.Generato
     distinct, which, counts = np.unique(
         np.nan_to_num(point, nan=np.inf), return_inverse=True, return_counts=True, axis=0
     )
-    cells, distinct = (
-        Problem(as_model, problem.layout, blank[np.arange(len(distinct))]),
-        np.where(np.isinf(distinct), np.nan, distinct),
-    )
+    cells = Problem(as_model, problem.layout, blank[np.arange(len(distinct))])
+    distinct = np.where(np.isinf(distinct), np.nan, distinct)
     drawn = draw(cells, Response.of(as_model, "simulation"), distinct, int(counts.max()), rng)[name]
     return drawn[np.arange(counts.max()) < counts[:, None]][np.argsort(np.argsort(which.ravel(), kind="stable")), None]
 

@@ -28,7 +28,7 @@ def with_pieces(problem: Problem) -> Problem:
         return problem
     levels = batch.rows(level_column(declaration.groupings[0]))[labels.labelled]
     sizes = np.bincount(levels)
-    pieces = np.unique((np.cumsum(sizes) - sizes) // max(_PIECE, sizes.max()), return_inverse=True)[1]
+    pieces = (np.cumsum(sizes) - sizes) // max(_PIECE, int(sizes.max()))
     parts = arranged(split(batch, pieces[levels], labels.labelled), declaration.groupings)
     return replace(problem, pieces=replace(problem, batch=replace(parts, pieces=True), checksums=None))
 

@@ -102,9 +102,8 @@ class Factored(NamedTuple):
             corner = cho_solve((self.factor, True), jnp.eye(len(schur))) * self.scale * self.scale[:, None]
             mixed = jnp.einsum("alk,lkc,blc->abl", narrow, corner[:, :count][arrow.touched], wide)
             near = corner[arrow.touched[..., None], arrow.touched[:, None]]
-            inner = (
-                inner + jnp.einsum("alc,blc->abl", wide @ corner[:count, :count], wide) + mixed + mixed.swapaxes(0, 1)
-            )
+            inner = inner + jnp.einsum("alc,blc->abl", wide @ corner[:count, :count], wide)
+            inner = inner + mixed + mixed.swapaxes(0, 1)
             inner = inner + jnp.einsum("alk,lkm,blm->abl", narrow, near, narrow)
         return (root[:, None, :, None] * inner * root[None, :, None]).sum((2, 3)), corner
 

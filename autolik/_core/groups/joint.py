@@ -180,10 +180,8 @@ class Joint:
     def _terms(self, hoisted: Hoisted, part: Part, point: jax.Array, columns: Row) -> Terms:
         data = hoisted.density.data
         axes = [0 if node.depends_on(data.values()) else None for node in hoisted.before]
-        evaluate, columns = (
-            partial(hoisted.evaluate_before, self.likelihood.layout, point),
-            {n: columns[n] for n in data},
-        )
+        evaluate = partial(hoisted.evaluate_before, self.likelihood.layout, point)
+        columns = {n: columns[n] for n in data}
         before = jax.vmap(evaluate, out_axes=axes)(columns) if columns else evaluate({})
 
         def terms(z: jax.Array, restricted: jax.Array) -> jax.Array:

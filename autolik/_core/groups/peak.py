@@ -17,10 +17,11 @@ import numpy as np
 from jax import lax
 
 from autolik._backend.fusion import once
+from autolik._compiler.density import Density
 from autolik._compiler.rounding import value_and_noise
 from autolik._core.groups import rules
 from autolik._core.groups.arrow import RIDGE, Factored, Vector
-from autolik._core.groups.joint import Conditional, Joint, Part
+from autolik._core.groups.joint import Conditional, Joint
 from autolik._core.groups.level_sums import LevelSums
 from autolik._core.groups.modes import Modes, find_modes
 from autolik._core.objective import Chart
@@ -74,10 +75,9 @@ class Peak(NamedTuple):
             # NaN lies outside the support.
             return function(node, jnp.where(jnp.isnan(heights), 0.0, jnp.exp(heights - self.heights + log_weight)))
 
-        zeros, last = jax.tree.map(jnp.zeros_like, jax.eval_shape(of_node, count)), count ** len(z.first)
-        return lax.fori_loop(
-            0, last * (self.is_found & (count > 1)), lambda k, sums: jax.tree.map(jnp.add, sums, of_node(k)), zeros
-        )
+        zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(of_node, count))
+        last = jnp.where(self.is_found & (count > 1), count ** len(z.first), 0)
+        return lax.fori_loop(0, last, lambda index, sums: jax.tree.map(jnp.add, sums, of_node(index)), zeros)
 
     def integrals(self) -> jax.Array:
         """Each level's, as a multiple of Laplace's."""
@@ -96,12 +96,9 @@ class Peak(NamedTuple):
         layout, point, own = joint.likelihood.layout, self.point, joint.restricted.by_name(restricted)
         point = jnp.concatenate([own.get(name, point[span]) for name, _, span in layout])
 
-        def noise_of(density: Any, by_name: Row, columns: Row) -> jax.Array:
-            count, spans = (
-                next(iter(by_name.values()), joint.slots.weight).shape[-1],
-                Part(joint.latent.per_level, 1).spans,
-            )
-            z = [by_name.get(name, jnp.zeros((span.stop - span.start, count))) for name, span in spans.items()]
+        def noise_of(density: Density, by_name: Row, columns: Row) -> jax.Array:
+            count = next(iter(by_name.values()), joint.slots.weight).shape[-1]
+            z = [by_name.get(name, jnp.zeros((len(d.entries()), count))) for name, d in joint.latent.per_level.items()]
             points = jnp.concatenate([jnp.broadcast_to(point[:, None], (len(point), count)), *z])
             return jax.vmap(partial(value_and_noise, density), (1, 0))(points, columns)[1]
 

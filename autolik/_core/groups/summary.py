@@ -11,7 +11,7 @@ from autolik._core.groups.joint import Joint, Part
 from autolik._core.groups.marginal import each_joint
 from autolik._core.groups.peak import Peak
 from autolik._core.tile import Tile
-from autolik._types import NumpyOrJax
+from autolik._types import NumpyOrJax, Row
 
 _GROWTH = 1.2  # of a variance over one more Newton step. On the way to a bound or to infinity it is e
 _TO_BOUND = 0.1  # the least log step of a drift
@@ -49,45 +49,46 @@ def _of_dataset(joint: Joint, point: jax.Array, covariance: jax.Array, unknown: 
     peak, latent, span = Peak.at(joint, point), joint.latent, joint.restricted_span
     z, factored, params = peak.modes.z, peak.factored, joint.likelihood.layout.unflatten(point)
     parts, restricted = joint.split(z)
-    own = joint.restricted.by_name(restricted)
-    params |= {name: latent.value(name, x, params).reshape(params[name].shape) for name, x in own.items()}
 
     def of_restricted(z: jax.Array) -> jax.Array:
-        return jnp.concatenate(
-            [*(latent.value(name, x, params) for name, x in joint.restricted.by_name(z).items()), z[:0]]
-        )
+        values = [latent.value(name, x, params) for name, x in joint.restricted.by_name(z).items()]
+        return jnp.concatenate(values) if values else z
 
     values, slopes = jax.jvp(of_restricted, (restricted,), (jnp.ones_like(restricted),))
     given_others = factored.inverse()[1][span, span] * slopes * slopes[:, None]
+    params |= {name: x.reshape(params[name].shape) for name, x in joint.restricted.by_name(values).items()}
     if latent.laws and latent.restricted:  # the spread of a random effect takes all the parameters as known
         factored = factored.reduced.factored(held=jnp.zeros(len(z.border), bool).at[span].set(True))
     blocks = _blocks(joint, factored)
     doubts = _no_doubts(joint) if latent.integrated else _doubts(peak, blocks, covariance, unknown)
-    rooms = {grouping.keys: grouping.room for grouping in joint.likelihood.arrangement.groupings}
-
-    levels = {}
-    for part, at, block, doubt in zip(joint.groupings, parts, blocks, doubts, strict=True):
-        lost = jnp.broadcast_to(~peak.modes.found & ~peak.modes.pole, part.levels)
-        pole = peak.modes.pole if part is joint.first else False
-        for name, entries in part.spans.items():
-            domain = part.domains[name]
-
-            def value(z: jax.Array, name: str = name, shape: tuple[int, ...] = domain.shape) -> jax.Array:
-                return latent.value(name, z.reshape(shape), params).ravel()
-
-            here, jacobian = (jax.vmap(f, 1, -1)(at[entries]) for f in (value, jax.jacfwd(value)))
-            variance = (jacobian[:, :, None] * block[entries, entries] * jacobian[:, None]).sum((1, 2))
-            added, step, running, flat = (one[entries] for one in doubt)
-            variance += added * jnp.diagonal(jacobian).T ** 2
-            end = jnp.where(step < 0, domain.low, domain.high)
-            on_bound = running & (abs(step) > _TO_BOUND) & jnp.isfinite(end)
-            endless = (running & ~on_bound) | pole
-            here = jnp.where(endless | flat | lost, np.nan, jnp.where(on_bound, end, here))
-            error = jnp.where(on_bound | jnp.isnan(here), np.nan, jnp.sqrt(variance))
-            found = ByLevel(here.T, error.T, on_bound.any(0), endless.any(0), flat.any(0), lost, joint.present(part))
-            spare = rooms[domain.per] - part.levels
-            levels[name] = jax.tree.map(lambda x, s=spare: jnp.pad(x, [(0, s)] + [(0, 0)] * (x.ndim - 1)), found)
+    levels = {
+        name: _by_level(peak, part, name, params, at[own], block[own, own], _Doubts(*(one[own] for one in doubt)))
+        for part, at, block, doubt in zip(joint.groupings, parts, blocks, doubts, strict=True)
+        for name, own in part.spans.items()
+    }
     return Summary(levels, values, given_others, peak.modes.pole.any(), jnp.isfinite(peak.heights.sum() + peak.rest))
+
+
+def _by_level(
+    peak: Peak, part: Part, name: str, params: Row, z: jax.Array, covariance: jax.Array, doubts: "_Doubts"
+) -> ByLevel:
+    joint, domain, (added, step, running, flat) = peak.joint, part.domains[name], doubts
+
+    def value_at(z: jax.Array) -> jax.Array:
+        return joint.latent.value(name, z.reshape(domain.shape), params).ravel()
+
+    value, jacobian = (jax.vmap(function, 1, -1)(z) for function in (value_at, jax.jacfwd(value_at)))
+    variance = (jacobian[:, :, None] * covariance * jacobian[:, None]).sum((1, 2))
+    variance += added * jnp.diagonal(jacobian).T ** 2
+    end = jnp.where(step < 0, domain.low, domain.high)
+    on_bound = running & (abs(step) > _TO_BOUND) & jnp.isfinite(end)
+    endless = (running & ~on_bound) | peak.modes.pole
+    lost = jnp.broadcast_to(~peak.modes.found & ~peak.modes.pole, part.levels)
+    value = jnp.where(endless | flat | lost, np.nan, jnp.where(on_bound, end, value))
+    error = jnp.where(on_bound | jnp.isnan(value), np.nan, jnp.sqrt(variance))
+    found = value.T, error.T, on_bound.any(0), endless.any(0), flat.any(0), lost, joint.present(part)
+    room = next(one.room for one in joint.likelihood.arrangement.groupings if one.keys == domain.per)
+    return ByLevel(*(jnp.pad(x, [(0, room - part.levels)] + [(0, 0)] * (x.ndim - 1)) for x in found))
 
 
 def _blocks(joint: Joint, factored: Factored) -> list[jax.Array]:

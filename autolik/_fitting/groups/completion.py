@@ -1,6 +1,7 @@
 """What the latent parameters add to the estimates of the common ones, and to their status."""
 
 from collections.abc import Collection
+from functools import partial
 
 import numpy as np
 
@@ -10,6 +11,8 @@ from autolik._matrices import inverse_of
 from autolik._problem.pieces import summary_of
 from autolik._problem.problem import Problem
 from autolik._types import Floats, Ints, Mask
+
+_PROBE = 0.03  # in standard errors
 
 
 def completed(problem: Problem, found: Estimates, start: Floats) -> Estimates:
@@ -28,6 +31,9 @@ def completed(problem: Problem, found: Estimates, start: Floats) -> Estimates:
     levels = {name: _unless(unknown, one) for name, one in summary.levels.items()}
     own = [] if latent.integrated else list(levels.values())
     profiled = groups.profiled + sum(one.present.sum(1) * one.value.shape[2] for one in own)
+    found = _without_vanishing(
+        problem, found, _in_any(own, "on_bound", len(problem)) | _in_any(own, "endless", len(problem))
+    )
     status = np.where((found.status == Status.BAD_START) & summary.finite, Status.NOT_CONVERGED, found.status)
     return found._replace(
         status=_with_levels(status, own),
@@ -37,12 +43,27 @@ def completed(problem: Problem, found: Estimates, start: Floats) -> Estimates:
     )
 
 
+def _without_vanishing(problem: Problem, found: Estimates, drifting: Mask) -> Estimates:
+    """A parameter that only drifting levels inform has a curvature that is merely what was left of their drift."""
+    if not len(at := np.flatnonzero(drifting & found.is_maximum)):
+        return found
+    errors, size = np.nan_to_num(found.errors[at]), problem.layout.size
+    steps = _PROBE * errors[:, None] * np.vstack([np.eye(size), -np.eye(size)])
+    falls = found.value[at, None] - problem[at].flat.values(found.last[at, None] + steps)[0]
+    seen = (np.isfinite(falls) & (falls > _PROBE**2 / 20)).reshape(len(at), 2, size).any(1)
+    vanishing = np.zeros_like(found.free)
+    vanishing[at] = (errors > 0) & ~seen
+    status = np.where(vanishing.any(1), Status.SINGULAR, found.status)
+    return found._replace(status=status, no_estimate=found.no_estimate | vanishing, no_error=found.no_error | vanishing)
+
+
+def _in_any(levels: Collection[ByLevel], flag: str, count: int) -> Mask:
+    return np.any([np.zeros(count, bool), *((getattr(one, flag) & one.present).any(1) for one in levels)], 0)
+
+
 def _with_levels(status: Ints, levels: Collection[ByLevel]) -> Ints:
     """In the order of `classify`."""
-
-    def in_any(flag: str) -> Mask:
-        return np.any([status < 0, *((getattr(one, flag) & one.present).any(1) for one in levels)], 0)
-
+    in_any = partial(_in_any, levels, count=len(status))
     rule = [
         ((status >= Status.NOT_CONVERGED) | (status == Status.NO_MAXIMUM), status),
         (in_any("endless"), Status.NO_MAXIMUM),

@@ -7,6 +7,7 @@ import numpy as np
 
 from autolik._arrays import put
 from autolik._core.newton import Stop, begin, off_zero
+from autolik._declaration.groups import MOST_NODES
 from autolik._fitting.estimates import Estimates, Grouped, Status
 from autolik._fitting.groups.completion import completed
 from autolik._fitting.maximise import maximise
@@ -79,10 +80,15 @@ def _with_enough_nodes(boxed: Problem, start: Floats, search: Any) -> tuple[Esti
     begun = np.where(boxed.free, off_zero(layout.to_box(start)), layout.to_box(start))
     near = iterate(boxed.with_nodes(nodes), begin(begun), _APPROACH_STEPS, tolerance=_APPROACH_TOLERANCE)
     point: Any = np.where((near.stop == Stop.CONVERGED)[:, None], near.estimate, begun)
-    (nodes, first), start = ladder.enough(boxed, point, nodes), np.where(boxed.free, layout.from_box(point), start)
+    nodes, first = ladder.enough(boxed, point, nodes)
 
-    found = maximise(boxed.with_nodes(nodes), layout, start, boxed.free, **search)
-    left = np.flatnonzero(~(first.is_resolved & _stayed_near(found, start, layout.bounds)))
+    def search_from(reached: Floats, usable: Mask | bool, at: Ints) -> Estimates:
+        """A rule that was so far off as to call for the finest has led the search astray."""
+        begun = np.where(boxed.free[at] & (usable & (nodes[at] <= MOST_NODES))[:, None], reached, start[at])
+        return maximise(boxed[at].with_nodes(nodes[at]), layout, begun, boxed.free[at], **search)
+
+    found = search_from(reached := layout.from_box(point), True, np.arange(len(boxed)))
+    left = np.flatnonzero(~(first.is_resolved & _stayed_near(found, reached, layout.bounds)))
     shift, unsure = np.zeros(len(boxed)), np.zeros(len(boxed), bool)
     while len(left := left[np.isfinite(found.value[left])]):
         endless = found.status[left] == Status.NO_MAXIMUM
@@ -92,8 +98,7 @@ def _with_enough_nodes(boxed: Problem, start: Floats, search: Any) -> tuple[Esti
         unsure[left] = (difference.shift > ladder.SAME_RULE) | (difference.curvature > ladder.PROMISED)
         grown, nodes[left] = more > nodes[left], more
         if len(left := left[grown]):
-            again = np.where((found.status[left] == Status.CONVERGED)[:, None], found.estimate[left], start[left])
-            refitted = maximise(boxed[left].with_nodes(nodes[left]), layout, again, boxed.free[left], **search)
+            refitted = search_from(found.estimate[left], found.status[left] == Status.CONVERGED, left)
             put(found, left, refitted._replace(steps=refitted.steps + found.steps[left]))
     unsure &= found.status <= Status.NOT_CONVERGED
     found.status[unsure], found.loglik[unsure] = Status.NOT_CONVERGED, np.nan
