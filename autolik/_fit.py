@@ -193,7 +193,8 @@ class Fit(Opaque, Summarised):
         """
         intervals.check(level, method, options)
         layout, own = self._layout, self._own_values
-        every = [*layout.names, *own] if method == "wald" else layout.names
+        unrestricted = [name for name, _, span in layout if layout.labels[span.start] not in self._method.restricted]
+        every = {"wald": [*layout.names, *own], "profile": unrestricted}.get(method, layout.names)
         names = [names] if isinstance(names, str) else names or every
         if method != "wald" and (named := own.keys() & names):
             raise ValueError(f"{named.pop()!r} has a value for each level, and those have only Wald intervals")
@@ -201,9 +202,7 @@ class Fit(Opaque, Summarised):
         domains = {name: domain for name, domain, span in layout if chosen[span].any()}
         if method == "wald":
             params, errors = self.params, self.se
-            found = {
-                name: intervals.wald(params[name], errors[name], level, *d.limits()) for name, d in domains.items()
-            }
+            found = {n: intervals.wald(params[n], errors[n], level, *d.limits()) for n, d in domains.items()}
             return found | {name: own[name].ci(level) for name in own if name in names}
         if method == "profile":
             limits = limits_by_name(self._maximum("a profile"), list(domains), level)
@@ -424,9 +423,8 @@ class Fit(Opaque, Summarised):
         kind = kind or ("clusters" if clustered or self._levels else "rows")
         if self._levels and kind == "rows":
             raise ValueError("the rows of a level are not independent: use kind='clusters' or 'parametric'")
-        if kind == "parametric" and any(
-            np.isnan(one.value[one.kept]).any() for one in self._levels.values() if not one.random
-        ):
+        lost = any(np.isnan(one.value[one.kept]).any() for one in self._levels.values() if not one.random)
+        if kind == "parametric" and lost:
             raise ValueError("the parametric bootstrap needs an estimate for every level: use kind='clusters'")
         if kind in ("rows", "parametric") and cluster is None:
             self._method.require_independent_rows(f"kind={kind!r}")

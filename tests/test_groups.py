@@ -201,6 +201,10 @@ def test_restricted_estimates_of_a_regression_are_those_of_least_squares():
     assert_allclose([fit.params["beta"], fit.se["beta"]], [ols.params, ols.bse])
     assert_allclose(fit.params["sigma"] ** 2, ols.scale)
     assert_allclose(fit.test({"beta[1]": 0}).statistic, ols.tvalues[1] ** 2)
+    ((name, ends),) = fit.ci(method="profile").items()
+    ratios = ols.scale / np.square(ends)
+    assert name == "sigma"
+    assert_allclose(ols.df_resid * (ratios - 1 - np.log(ratios)), 3.841459, rtol=1e-5)
     with pytest.raises(ValueError, match=r"beta\[1\] is integrated out"):
         fit.test({"beta[1]": 0}, "lr")
     for other in (model.fit(data), model.fit(data | {"x": 2 * data["x"]}, restricted=["beta"])):

@@ -7,7 +7,7 @@ from typing import Any
 
 from autolik._declaration.declaration import Declaration
 from autolik._parameters.domains import Per, positive, real
-from autolik._signatures import REQUIRED, call_by_name, with_signature
+from autolik._signatures import REQUIRED, arguments, call_by_name, with_signature
 from autolik._types import Function
 
 
@@ -21,17 +21,14 @@ def with_intercepts(declaration: Declaration, per: Per, name: str, sd: str | Non
         raise ValueError(f"the model already has {clashes.pop()!r}: give these intercepts another name= and sd=")
 
     def shifted(function: Function | None) -> Function | None:
-        if function is None:
+        """One that cannot take the offset is dropped, and quadrature does its job."""
+        if function is None or "offset" not in (named := arguments(function, "logpdf")[0]):
             return None
+        declared = inspect.signature(function).parameters
         defaults = {
-            one.name: one.default
-            for one in inspect.signature(function).parameters.values()
-            if one.kind != one.VAR_KEYWORD
+            one: declared[one].default if one in named else REQUIRED for one in (*named, *declaration.params, name)
         }
-        defaults |= {one: REQUIRED for one in (*declaration.params, name) if one not in defaults}
-        called = partial(
-            _shifted, function, name, 0 if defaults.get("offset", REQUIRED) is REQUIRED else defaults["offset"]
-        )
+        called = partial(_shifted, function, name, 0 if named["offset"] else defaults["offset"])
         return with_signature(called, defaults, getattr(function, "__name__", "logpdf"))
 
     functions: Any = {role: shifted(getattr(declaration, role)) for role in ("logpdf", "sample", "logcdf", "logsf")}

@@ -183,9 +183,10 @@ def _seeds(
     """
     datasets, member = np.unique(cases // quantity.size, return_inverse=True)
     some, size, found = maximum[datasets], maximum.problem.layout.size, []
+    searched = ~maximum.problem.restricted
     for share in (0.8 * level, level):
-        points = _parameter_limits(some, np.ones((len(datasets), size), bool), share)[1]
-        points = np.concatenate([some.estimates.last[:, None], *points.reshape(2, -1, size, size)], 1)[member]
+        points = _parameter_limits(some, np.tile(searched, (len(datasets), 1)), share)[1]
+        points = np.concatenate([some.estimates.last[:, None], *points.reshape(2, len(datasets), -1, size)], 1)[member]
         values = quantity.evaluate(points.reshape(-1, size), np.repeat(cases, points.shape[1]))[0]
         found.append((points, values.reshape(len(cases), -1)))
     (points, inner), (_, outer) = found
