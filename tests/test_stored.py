@@ -30,7 +30,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import autolik as al
 from autolik._data.axes import Axes
-from autolik._fitting.estimates import Status
+from autolik._fitting.estimates import Grouped, Status
 from autolik._storage import state
 
 FOLDER = Path(__file__).parent / "stored"
@@ -144,6 +144,7 @@ def test_every_field_and_status_is_stored():
     assert set(state.STATUSES.values()) == set(Status)
     for kind in state._FIELDS:
         names = set(kind._fields if issubclass(kind, tuple) else (field.name for field in fields(kind)))
+        names -= {"levels"} if kind is Grouped else set()  # a fit has taken them over
         assert {field for _, field in state._names(kind)} == names - {"held", "discrete"}
     restored = set(state.from_state(fitted().__getstate__()))
     assert restored == {field.name for field in fields(al.Fit)} - {"_source", "_clustered"}

@@ -47,14 +47,19 @@ def _without_vanishing(problem: Problem, found: Estimates, drifting: Mask) -> Es
     """A parameter that only drifting levels inform has a curvature that is merely what was left of their drift."""
     if not len(at := np.flatnonzero(drifting & found.is_maximum)):
         return found
-    errors, size = np.nan_to_num(found.errors[at]), problem.layout.size
-    steps = _PROBE * errors[:, None] * np.vstack([np.eye(size), -np.eye(size)])
-    falls = found.value[at, None] - problem[at].flat.values(found.last[at, None] + steps)[0]
-    seen = (np.isfinite(falls) & (falls > _PROBE**2 / 20)).reshape(len(at), 2, size).any(1)
     vanishing = np.zeros_like(found.free)
-    vanishing[at] = (errors > 0) & ~seen
+    vanishing[at] = (found.errors[at] > 0) & ~values_show(problem[at].flat, found.last[at], found.errors[at])
     status = np.where(vanishing.any(1), Status.SINGULAR, found.status)
     return found._replace(status=status, no_estimate=found.no_estimate | vanishing, no_error=found.no_error | vanishing)
+
+
+def values_show(problem: Problem, point: Floats, errors: Floats) -> Mask:
+    """For each coordinate, whether a short step changes the value about as much as its error says."""
+    axes = np.eye(size := point.shape[1])
+    steps = _PROBE * np.nan_to_num(errors, posinf=0)[:, None] * np.vstack([np.zeros(size), axes, -axes])
+    values = problem.values(point[:, None] + steps)[0]
+    changes = abs(values[:, 1:] - values[:, :1]).reshape(len(point), 2, size)
+    return (np.isfinite(changes) & (changes > _PROBE**2 / 20)).any(1)
 
 
 def _in_any(levels: Collection[ByLevel], flag: str, count: int) -> Mask:

@@ -8,10 +8,12 @@ import numpy as np
 from autolik._arrays import put
 from autolik._core.newton import Stop, begin, off_zero
 from autolik._declaration.groups import MOST_NODES
+from autolik._fitting.diagnosis import thresholds as limit
 from autolik._fitting.estimates import Estimates, Grouped, Status
-from autolik._fitting.groups.completion import completed
+from autolik._fitting.groups.completion import completed, values_show
 from autolik._fitting.maximise import maximise
 from autolik._fitting.optimizers import iterate
+from autolik._matrices import diagonal
 from autolik._parameters.box import Box
 from autolik._problem import ladder
 from autolik._problem.pieces import with_pieces
@@ -63,9 +65,11 @@ def _without_integral(problem: Problem, start: Floats, status: Ints) -> Ints:
 
 
 def _hold_absorbed(problem: Problem, boxed: Problem, found: Estimates, failed: Ints) -> None:
-    """The levels' own values can make up for some common parameter entirely, as intercepts do for a constant."""
-    curvature = boxed[failed].derivatives(boxed.layout.to_box(found.last[failed])).curvature
-    absorbed = (curvature == 0).all(1) & boxed.free[failed]
+    """The levels' own values can make up for a common parameter: as intercepts do for a constant, or by drifting."""
+    some, point = boxed[failed], boxed.layout.to_box(found.last[failed])
+    _, score, curvature = some.derivatives(point)
+    bends = abs(diagonal(curvature))
+    absorbed = some.free & (score**2 <= limit.SAME * bends) & ~values_show(some, point, bends**-0.5)
     if len(at := failed[absorbed.any(1)]):
         absorbed = absorbed[absorbed.any(1)]
         rest = maximise(problem[at], boxed.layout, found.last[at], boxed.free[at] & ~absorbed)
