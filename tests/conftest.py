@@ -1,3 +1,4 @@
+import gc
 import os
 
 import jax
@@ -5,6 +6,10 @@ import numpy as np
 import pytest
 
 from autolik._backend.compilation import CPU_OPTIONS
+
+# Most of the suite's time goes into tracing and lowering.
+gc.set_threshold(100_000, 20, 100)
+jax.config.update("jax_traceback_in_locations_limit", 0)
 
 OLDER_GENERATOR = "xla_cpu_use_fusion_emitters" in CPU_OPTIONS
 if OLDER_GENERATOR:  # for the tests' own jits too. Without LLVM's FastISel, it is also right when unoptimised

@@ -142,24 +142,38 @@ def test_a_gamma_effect_on_a_poisson_count_is_the_negative_binomial(rng):
     assert_allclose(fit.effects["w"].value, (size + data["y"]) / (size + mean))
 
 
-def test_correlated_effects_inside_a_censored_nonlinear_mean(rng):
-    def logpdf(y, seen, t, level, rate, u):
-        mean = (level + u[0]) * jnp.exp(-jnp.exp(rate + u[1]) * t)
-        return jnp.where(seen, stats.norm.logpdf(y, mean, 0.5), stats.norm.logcdf(y, mean, 0.5))
+def test_correlated_effects_inside_a_nonlinear_mean(rng):
+    def logpdf(y, t, level, rate, u):
+        return stats.norm.logpdf(y, (level + u[0]) * jnp.exp(-jnp.exp(rate + u[1]) * t), 0.5)
 
     g, t = np.repeat(np.arange(24), 5), np.tile(np.linspace(0, 3, 5), 24)
     u = rng.multivariate_normal([0, 0], [[1, 0.1], [0.1, 0.1]], 24)[g]
-    y = np.maximum(rng.normal((8 + u[:, 0]) * np.exp(-np.exp(u[:, 1] - 0.5) * t), 0.5), 1)
+    y = rng.normal((8 + u[:, 0]) * np.exp(-np.exp(u[:, 1] - 0.5) * t), 0.5)
     params = {"level": REAL, "rate": REAL, "cov": al.covariance(2), "u": al.real(2, per="g")}
-    fit = al.Model(logpdf, params, random={"u": "cov"}).fit({"y": y, "seen": y > 1, "t": t, "g": g})
+    fit = al.Model(logpdf, params, random={"u": "cov"}).fit({"y": y, "t": t, "g": g})
     z = np.stack(np.meshgrid(*[np.linspace(-6, 6, 121)] * 2)).reshape(2, -1)
     u = np.linalg.cholesky(fit.params["cov"]) @ z
     mean = (fit.params["level"] + u[0]) * np.exp(-np.exp(fit.params["rate"] + u[1]) * t[:, None])
-    rows = np.where(y[:, None] > 1, laws.norm.logpdf(y[:, None], mean, 0.5), laws.norm.logcdf(1, mean, 0.5))
+    rows = laws.norm.logpdf(y[:, None], mean, 0.5)
     levels = special.logsumexp(rows.reshape(24, 5, -1).sum(1) + laws.norm.logpdf(z).sum(0), 1) + 2 * np.log(0.1)
     assert fit.status == "converged"
     assert_allclose(fit.loglik, levels.sum(), rtol=0, atol=0.01)
     assert fit.effects["u"].value.shape == (24, 2)
+
+
+def test_censoring_keeps_the_effects(rng):
+    def logsf(y, rate, u):
+        return -rate * jnp.exp(u) * y
+
+    def logpdf(y, rate, u):
+        return jnp.log(rate) + u + logsf(y, rate, u)
+
+    params, g = {"rate": POSITIVE, "sd": POSITIVE, "u": al.real(per="g")}, np.repeat(np.arange(20), 4)
+    model = al.Model(logpdf, params, random={"u": "sd"}, response={"y": POSITIVE}, logsf=logsf).censored(at=1.5)
+    y, z = np.minimum(rng.exponential(np.exp(rng.normal(size=20)[g])), 1.5), np.linspace(-9, 9, 1801)
+    rows = (y < 1.5)[:, None] * (np.log(2) + 0.8 * z) - 2 * np.exp(0.8 * z) * y[:, None]
+    levels = special.logsumexp(rows.reshape(20, 4, -1).sum(1) + laws.norm.logpdf(z), 1) + np.log(0.01)
+    assert_allclose(model.loglik({"rate": 2, "sd": 0.8}, {"y": y, "g": g}), levels.sum(), rtol=0, atol=0.01)
 
 
 @pytest.mark.parametrize("nested", [False, True])

@@ -144,7 +144,8 @@ def test_nist(problem):
             agree(fit.with_covariance("expected").se, errors)
 
 
-@pytest.mark.parametrize("name", grouped.CASES)
+# Of the kinds that test_groups.py lacks. Each compiles for ten seconds, and grouped.py runs all the others.
+@pytest.mark.parametrize("name", ["epilepsy_rates", "salamander_mating", "sleepstudy", "toenail"])
 def test_models_with_groups(name):
     (model, options), (frame, design, answer) = grouped.CASES[name], grouped.read(name, FOLDER / "groups")
     assert grouped.disagreement(model().fit(frame, **design, **options), answer) == ""
