@@ -32,7 +32,7 @@ class Budget(NamedTuple):
 
 
 # A CPU's chunk stays in its cache. An accelerator needs enough work to fill it, and few round trips.
-CPU = Budget(chunk=2**12, width=64, tile=2**19, block=2**19)
+CPU = Budget(chunk=2**12, width=64, tile=2**19, block=2**20)
 ACCELERATOR = Budget(chunk=2**22, width=2**15, tile=2**25, block=2**25)
 
 _MOST_IN_BLOCK = 4096
