@@ -8,6 +8,7 @@ import sys
 import time
 import warnings
 from collections import Counter
+from functools import partial
 
 import jax.numpy as jnp
 import numpy as np
@@ -17,8 +18,8 @@ from scipy import special
 
 import autolik as al
 
-GRID = np.linspace(-9, 9, 1201)
-STEP = 1e-3  # in standard errors
+# Points of the grid, and a step in standard errors. Large counts need a finer grid, and a spread near 0 a shorter step.
+RESOLUTIONS = [(1201, 1e-3), (30_001, 1e-3), (30_001, 2e-5)]
 
 
 def logistic(xp, lgamma, y, eta):
@@ -46,14 +47,15 @@ KINDS = {
 }
 
 
-def on_the_grid(density, y, x, members, point):
-    rows = density(np, special.gammaln, y[:, None], (x @ point[:-1])[:, None] + point[-1] * GRID)
-    levels = members @ np.maximum(rows, -1e300) - GRID**2 / 2
-    return (special.logsumexp(levels, 1) + np.log((GRID[1] - GRID[0]) / np.sqrt(2 * np.pi))).sum()
+def on_the_grid(density, y, x, members, size, point):
+    grid = np.linspace(-9, 9, size)
+    rows = density(np, special.gammaln, y[:, None], (x @ point[:-1])[:, None] + point[-1] * grid)
+    levels = members @ np.maximum(rows, -1e300) - grid**2 / 2
+    return (special.logsumexp(levels, 1) + np.log((grid[1] - grid[0]) / np.sqrt(2 * np.pi))).sum()
 
 
-def is_maximum(loglik, point, cov, claimed):
-    axes, top = STEP * np.linalg.cholesky(cov).T, loglik(point)
+def is_maximum(loglik, length, point, cov, claimed):
+    axes, top = length * np.linalg.cholesky(cov).T, loglik(point)
     up, down = (np.array([loglik(point + side * axis) for axis in axes]) for side in (1, -1))
     bend = np.diag(2 * top - up - down)
     for i, j in zip(*np.tril_indices(len(point), -1), strict=True):
@@ -74,18 +76,13 @@ def check(density, sizes, draw, count, rng):
     began = time.perf_counter()
     fits = model.fit_many({"y": y}, shared={"x": x, "g": g})
     seconds, points = time.perf_counter() - began, np.column_stack([fits.params["beta"], fits.params["sd"]])
-    wrong = [
-        i
-        for i in np.flatnonzero(fits.converged)
-        if not is_maximum(
-            lambda p, i=i: on_the_grid(density, y[i], x, members, p), points[i], fits.cov[i], fits.loglik[i]
-        )
-    ]
-    return (
-        ", ".join(f"{n:,} {status}" for status, n in Counter(fits.status).most_common()),
-        len(wrong),
-        f"{seconds:.0f}",
-    )
+
+    def is_confirmed(i):
+        logliks = ((partial(on_the_grid, density, y[i], x, members, size), length) for size, length in RESOLUTIONS)
+        return any(is_maximum(*way, points[i], fits.cov[i], fits.loglik[i]) for way in logliks)
+
+    statuses = ", ".join(f"{n:,} {status}" for status, n in Counter(fits.status).most_common())
+    return statuses, sum(not is_confirmed(i) for i in np.flatnonzero(fits.converged)), f"{seconds:.0f}"
 
 
 if __name__ == "__main__":

@@ -19,7 +19,7 @@ import pandas as pd
 import polars as pl
 import pytest
 import xarray as xr
-from densities import NORMAL, assert_normal_fit, close
+from densities import assert_normal_fit, close, normal
 from distributed import Client, LocalCluster
 from numpy.testing import assert_array_equal
 
@@ -31,6 +31,7 @@ from autolik._runner import progress
 pytestmark = pytest.mark.optimised  # as in the workers' processes, whose every bit must agree with ours
 
 ROWS = 20
+NORMAL = al.Model(normal, {"mu": al.real(), "sigma": al.positive()})  # a shared one might hold unoptimised code
 LINEAR = al.Model(lambda y, x, beta: -0.5 * (y - x @ beta) ** 2, {"beta": al.real(like="x")})
 
 
