@@ -43,6 +43,7 @@ def estimate(model: Model, data: Any, start: Mapping[str, Any]) -> Estimate:
     values = {name: jnp.broadcast_to(jnp.asarray(start[name], float), domain.shape) for name, domain, _ in layout}
     height = int(batch.lengths[0])
     rows = Rows({name: column[None] for name, column in columns.items()}, {}, 1, height, chunk=height)
-    likelihood = declaration.trace(layout, declaration.columns(batch))
-    flat, *others = implicit.maximum(likelihood, rows, layout.flatten(values))
+    with jax.default_matmul_precision("highest"):  # a GPU would round float32 to ten bits
+        likelihood = declaration.trace(layout, declaration.columns(batch))
+        flat, *others = implicit.maximum(likelihood, rows, layout.flatten(values))
     return Estimate(layout.unflatten(flat), *others)

@@ -11,6 +11,8 @@ from autolik._backend.compilation import CPU_OPTIONS
 gc.set_threshold(100_000, 20, 100)
 jax.config.update("jax_traceback_in_locations_limit", 0)
 
+os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # the test processes share a GPU
+
 OLDER_GENERATOR = "xla_cpu_use_fusion_emitters" in CPU_OPTIONS
 if OLDER_GENERATOR:  # for the tests' own jits too. Without LLVM's FastISel, it is also right when unoptimised
     flags = " --xla_cpu_use_fusion_emitters=false --xla_backend_extra_options=-fast-isel=false"

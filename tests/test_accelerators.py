@@ -8,8 +8,9 @@ from densities import LOGISTIC, NORMAL, assert_normal_fit, close, logistic_data,
 from scipy import stats
 
 import autolik as al
+from autolik._backend.compilation import Retained
 from autolik._data import resident
-from autolik._runner import tiling
+from autolik._runner import run, tiling
 
 
 @pytest.fixture
@@ -22,6 +23,17 @@ def on_device(monkeypatch):
             return jnp.asarray(array)
 
     return put
+
+
+@pytest.fixture
+def blocks(monkeypatch):
+    """Plans as for an accelerator, and lists the tiling of each block that is run."""
+    monkeypatch.setattr(tiling, "on_cpu", lambda: False)
+    seen, call = [], Retained.__call__
+    monkeypatch.setattr(
+        Retained, "__call__", lambda self, shape, *args: seen.append(shape[0]) or call(self, shape, *args)
+    )
+    return seen
 
 
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
@@ -75,8 +87,39 @@ def test_data_that_float32_cannot_hold_cost_only_time(rng, offset, unit):
         assert_normal_fit(fit, x)
 
 
-def test_an_accelerators_tiles_give_the_same_answers(rng, monkeypatch):
-    monkeypatch.setattr(tiling, "_budget", lambda: tiling.ACCELERATOR)
-    xs = rng.normal(3, 2, (40_000, 12))
+def test_an_accelerators_tiles_give_the_same_answers(rng, blocks):
+    xs = rng.normal(3, 2, (70_000, 12))
     close(NORMAL.fit_many(xs).params["sigma"], xs.std(1), 1e-9)
     close(NORMAL.fit_many([xs[0], xs[1, :5]]).params["sigma"], [xs[0].std(), xs[1, :5].std()], 1e-9)
+    assert all(tiling.chunk == tiling.rows for tiling in blocks)
+    assert blocks[0].width > 10_000 > 100 > blocks[-1].width
+
+
+def test_tiles_are_sized_by_their_work_and_the_free_memory(rng, blocks, monkeypatch):
+    monkeypatch.setattr(run, "free_bytes", lambda device: 2**24)
+    grid, xs = np.linspace(-1, 1, 200), rng.normal(size=(100, 30))
+    model = al.Model(lambda x, mu: -((x - mu - grid) ** 2).mean(), {"mu": al.real()}, start={"mu": 0})
+    close(model.fit_many(xs).params["mu"], xs.mean(1), 1e-9)
+    assert 1 < blocks[-1].width * xs.shape[1] * len(grid) * 8 < 2**24 / 8
+
+
+def test_tiles_are_halved_where_memory_runs_out(rng, blocks, monkeypatch):
+    def short_of_memory(self, shape, *args, call=Retained.__call__):
+        if shape[0].width * shape[0].chunk > most:
+            raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory")
+        return call(self, shape, *args)
+
+    monkeypatch.setattr(Retained, "__call__", short_of_memory)
+    model, xs, most = al.Model(lambda x, mu: -((x - mu) ** 2), {"mu": al.real()}), rng.normal(size=(5, 2048)), 2000
+    close(model.fit_many(xs).params["mu"], xs.mean(1), 1e-9)
+    most = 0
+    with pytest.raises(jax.errors.JaxRuntimeError, match="Out of memory"):
+        model.fit_many(xs)
+
+
+def test_estimate_multiplies_in_full_single_precision(rng):
+    data = logistic_data(rng)
+    fitted = jax.jit(jax.grad(lambda y: al.estimate(LOGISTIC, data | {"y": y}, {"beta": 0.0})["beta"].sum()))
+    text = fitted.trace(data["y"].astype(np.float32)).lower(lowering_platforms=("cuda",)).as_text()
+    products = [line for line in text.splitlines() if "dot_general" in line]
+    assert products and all("HIGHEST" in line for line in products)

@@ -115,7 +115,7 @@ def test_work_spreads_over_devices():
     script = """if True:
         import jax, numpy as np, autolik as al
         seen, place = set(), jax.device_put
-        jax.device_put = lambda value, device: seen.add(device.id) or place(value, device)
+        jax.device_put = lambda value, device: seen.add(getattr(device, "id", None)) or place(value, device)
         model = al.Model(lambda x, mu: -((x - mu) ** 2), {"mu": al.real()})
         xs = np.random.default_rng(0).normal(size=(2000, 8))
         np.testing.assert_allclose(model.fit_many(xs).params["mu"], xs.mean(1), atol=1e-12)
@@ -124,6 +124,9 @@ def test_work_spreads_over_devices():
         with jax.default_device(jax.devices()[2]):
             np.testing.assert_allclose(model.fit_many(xs).params["mu"], xs.mean(1), atol=1e-12)
         assert seen == {2}, seen
+        al._data.resident.HOST = None  # so that a JAX array stays where it is, as on an accelerator
+        sharded = place(np.float32(xs[:999]), jax.NamedSharding(jax.make_mesh((3,), ("datasets",)), jax.P("datasets")))
+        np.testing.assert_allclose(model.fit_many(sharded).params["mu"], xs[:999].mean(1), atol=1e-6)
     """
     env = os.environ | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "3"}
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, env=env)

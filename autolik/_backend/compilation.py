@@ -12,6 +12,8 @@ from weakref import WeakSet
 
 import jax
 
+from autolik._backend.devices import on_cpu
+
 MOST_EXECUTABLES = 320 if jax.__version_info__ >= (0, 12) else 64
 
 # The blocks keep the cores busy already, so XLA is not to split its loops among threads as well.
@@ -34,7 +36,7 @@ class Retained:
     """A jitted function, which forgets its code if it is the least recently used of too many."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
-        options = CPU_OPTIONS if jax.default_backend() == "cpu" else None
+        options = CPU_OPTIONS if on_cpu() else None
         self._jit: Callable[[], Any] = lambda: jax.jit(lambda *args: function(*args), compiler_options=options)
         self._function, self._compiling, self._last_use = self._jit(), Lock(), 0
         self._shapes: set[Any] = set()

@@ -7,12 +7,14 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from autolik._backend.devices import on_cpu
+
 T = TypeVar("T")
 
 
 def once(tree: T) -> T:
     """Have XLA compute these float arrays once and store them. It would copy cheap arithmetic into every use."""
-    if jax.default_backend() != "cpu":
+    if not on_cpu():
         return tree
     if jax.__version_info__ >= (0, 11):
         return jax.tree.map(lax.optimization_barrier, tree)
@@ -25,7 +27,12 @@ def together(arrays: Sequence[jax.Array]) -> Sequence[jax.Array]:
 
     Only a reduction can have several results. This one picks the last of two equal copies.
     """
-    if jax.default_backend() != "cpu":
+    if not on_cpu():
         return arrays
     copies = [lax.broadcast(array, (2,)) for array in arrays]
     return lax.reduce(copies, [jnp.zeros((), array.dtype) for array in arrays], lambda _, last: last, (0,))
+
+
+def sum_down(array: jax.Array) -> jax.Array:
+    """Over the first of two axes. On a CPU, XLA's product with ones is several times faster than its sum."""
+    return jnp.ones(len(array), array.dtype) @ array if on_cpu() else array.sum(0)

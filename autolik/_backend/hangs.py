@@ -16,6 +16,7 @@ import numpy as np
 from jax import lax
 from jax.extend import core
 
+from autolik._backend.devices import on_cpu
 from autolik._backend.library import bodies, source
 from autolik.special._elementwise import UNCOMPUTED
 
@@ -72,7 +73,7 @@ def _mend_step(eqn: Any) -> Any:
 
 
 def _lapack_may_hang() -> bool:
-    return jax.__version_info__ < _LAPACK_MENDED_IN and jax.default_backend() == "cpu"
+    return jax.__version_info__ < _LAPACK_MENDED_IN and on_cpu()
 
 
 def _batch_rank(eqn: Any) -> int:

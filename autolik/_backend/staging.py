@@ -8,20 +8,23 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from autolik._backend.devices import on_cpu
 from autolik._types import Floats, Shape
 
 _ALIGNMENT = 8  # in values. On a CPU, XLA takes a buffer that is aligned like this without copying it
-_ROOM = 2**21
+_ROOM, _MOST_ROOM = 2**21, 2**24
 _SPARE: list[Floats] = []  # used again and again, because fresh pages cost more than the copy into them
 
 
 class Stage:
     def __init__(self, room: Floats) -> None:
-        self._room = room
+        self._room, self.wanted = room, 0
 
     def place(self, array: NDArray[Any], count: int, rows: int | None = None) -> Floats:
         """The array in float64, at the top of one with `count` datasets. It is padded with zeros to so many rows."""
         shape = (count, *array.shape[1:]) if rows is None else (count, rows, *array.shape[2:])
+        if array.shape == shape and array.dtype == np.float64 and not on_cpu():
+            return array.view()  # it will be copied on its way in any case
         placed = self._take(shape)
         if rows is None:
             placed[: len(array)] = array
@@ -31,6 +34,7 @@ class Stage:
 
     def _take(self, shape: Shape) -> Floats:
         size = math.prod(shape)
+        self.wanted += size + _ALIGNMENT
         if size > len(self._room):
             return _aligned(size).reshape(shape)
         taken, self._room = self._room[:size], self._room[size + -size % _ALIGNMENT :]
@@ -44,8 +48,8 @@ def stage() -> Iterator[Stage]:
         room = _SPARE.pop()
     except IndexError:
         room = _aligned(_ROOM)
-    yield Stage(room)
-    _SPARE.append(room)
+    yield (used := Stage(room))
+    _SPARE.append(_aligned(used.wanted) if len(room) < used.wanted <= _MOST_ROOM else room)
 
 
 def _aligned(size: int) -> Floats:

@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from autolik._backend.fusion import once, together
+from autolik._backend.fusion import once, sum_down, together
 from autolik._compiler import graph
 from autolik._compiler.graph import Node
 from autolik._compiler.precision import bind_in
@@ -78,8 +78,7 @@ class Sheet(NamedTuple):
             return self._gram(left, right)
         if (design := right if left is None else left) is not None:
             return lambda values, take: jnp.einsum(f"{_datasets(design)}pn,{self.order}->pt", take(design, -1), values)
-        # Down the rows, XLA's product with ones is several times faster than its sum.
-        return lambda values, _: jnp.ones(self.rows, self.dtype) @ values if self.order == "nt" else values.sum(1)
+        return lambda values, _: sum_down(values) if self.order == "nt" else values.sum(1)
 
     def _gram(self, left: jax.Array, right: jax.Array) -> Summer:
         p, q = left.shape[-2], right.shape[-2]

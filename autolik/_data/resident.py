@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import NDArray
 
+from autolik._backend.devices import indexable
 from autolik._backend.settings import own_settings
 from autolik._data.batch import Stacked
 from autolik._types import Ints, Mask
@@ -29,11 +30,11 @@ class Resident(Stacked):
     def block(self, datasets: Ints, count: int, rows: int) -> jax.Array:
         """These datasets in float64, at the top of an array with `count` of them, padded to so many rows."""
         with own_settings():
-            return _cut(self.values, np.resize(self.positions(datasets), count), rows)
+            return _cut(indexable(self.values), np.resize(self.positions(datasets), count), rows)
 
     def read(self, datasets: Ints, lengths: Ints) -> NDArray[Any]:
         with own_settings():
-            return np.asarray(self.values[self.positions(datasets)])
+            return np.asarray(indexable(self.values)[self.positions(datasets)])
 
     def cells(self, datasets: Ints, rows: Ints) -> Stacked:
         return Stacked(np.asarray(self.values), self.origin).cells(datasets, rows)

@@ -16,6 +16,7 @@ from autolik._core.objective import Objective, Term, transposed
 from autolik._core.tile import Tile, frequency_unit
 from autolik._core.wrappers import Wrapper, in_single_precision, objective_of
 from autolik._data.batch import FREQUENCY, Batch, Ragged
+from autolik._runner.blocks import Sent
 from autolik._runner.run import run
 from autolik._runner.tiling import piece_rows
 from autolik._types import Floats, Mask
@@ -47,10 +48,11 @@ def cut(batch: Batch) -> Batch:
 def solve(likelihood: Likelihood, pieces: Batch, wrappers: Sequence[Wrapper], search: Search, rules: Rules) -> Solution:
     """On the objective that is the sum of the pieces'."""
     seen: dict[str, Any] = {}
+    sent: Sent = {}
 
     def total(function: Callable[..., Any], *args: Any) -> Any:
         args = jax.tree.map(lambda array: np.broadcast_to(np.array(array), (len(pieces), *array.shape[1:])), args)
-        found = run(_of_piece, likelihood, pieces, wrappers, *args, function=function)
+        found = run(_of_piece, likelihood, pieces, wrappers, *args, sent=sent, function=function)
         sums, faults, n, weight = jax.tree.map(lambda part: part.sum(0, keepdims=True), found)
         valid = (faults == 0) & (n > 0)
         seen.update(valid=valid, n=n, unit=np.where(valid, weight / n, 1.0))

@@ -15,6 +15,7 @@ from jax import lax
 
 from autolik._arrays import in_groups
 from autolik._backend.compilation import Retained
+from autolik._backend.devices import devices, free_bytes, is_out_of_memory, largest_array, on_cpu
 from autolik._backend.fusion import once
 from autolik._backend.hangs import without_hangs
 from autolik._backend.settings import own_settings
@@ -23,16 +24,17 @@ from autolik._compiler.likelihood import Likelihood
 from autolik._core.rows import Rows
 from autolik._core.tile import Tile
 from autolik._data.batch import Batch, as_slice
-from autolik._data.resident import Resident
 from autolik._recent import recall
 from autolik._runner import workers
+from autolik._runner.blocks import Block, Job, Sent
 from autolik._runner.checksums import Checksums
 from autolik._runner.packing import Packing, pack
 from autolik._runner.progress import progress
-from autolik._runner.tiling import Tiling, plan
+from autolik._runner.tiling import CPU, Tiling, device_budget, plan
 from autolik._types import Floats, Function, Ints
 
 _MOST_MAPPED = 2**24  # values that are read from a memory-mapped file before their pages are let go
+_BYTES_PER_VALUE = 256  # of free memory, for each value of a kernel's largest array, since it has many like it
 
 
 def run(
@@ -42,28 +44,35 @@ def run(
     *args: Any,
     costly: bool = False,
     checksums: Checksums | None = None,
+    sent: Sent | None = None,
     **options: Any,
 ) -> Any:
     """`kernel(tile, *args, **options)` on each tile of the batch.
 
     `args` and the result are pytrees of NumPy arrays with a leading dataset axis. `options` are compiled in.
+    Calls on one batch that share `sent` leave its data on an accelerator, as far as there is room.
     """
 
     def program(kernel: Function, likelihood: Likelihood, args: Any, **options: Any) -> _Program:
-        key = (kernel, jax.tree.structure(args), *options.items())
+        key = (kernel, on_cpu(), jax.tree.structure(args), *options.items())
         return recall(likelihood.compiled, key, lambda: _Program(partial(kernel, **options), likelihood))
 
     if not likelihood.has_met_extremes:
         with suppress(_ExtremesError):
             plain = program(kernel, likelihood, args, **options)
             if plain.is_new and plain.may_meet_extremes:  # look before compiling what may be of no use
-                program(_nothing, likelihood, ()).over(batch, (), costly, None)
-            return plain.over(batch, args, costly, checksums)
-    return program(kernel, likelihood.guarded, args, **options).over(batch, args, costly, checksums)
+                program(_nothing, likelihood, ()).over(Job(batch, ()), costly)
+            return plain.over(Job(batch, args, checksums, sent), costly)
+    return program(kernel, likelihood.guarded, args, **options).over(Job(batch, args, checksums, sent), costly)
 
 
 class _ExtremesError(Exception):
     """A block has zeros or infinities that need the guarded likelihood."""
+
+
+class _TooLargeError(Exception):
+    def __init__(self, factor: float) -> None:
+        self.factor = factor
 
 
 def _nothing(tile: Tile) -> None:
@@ -90,22 +99,32 @@ class _Program:
 
         with own_settings():
             self.is_new, self.may_meet_extremes = True, not likelihood.density.extreme.equals(False)
-        self._likelihood = likelihood
-        self._of_block = Retained(without_hangs(partial(_over_tiles, of_tile), likelihood.density.is_reverse_only))
+        self._likelihood, self._traced = likelihood, partial(_over_tiles, of_tile)
+        self._of_block = Retained(without_hangs(self._traced, likelihood.density.is_reverse_only))
+        self._sized: dict[Tiling, Tiling] = {}  # for each that was tried, itself or a smaller one
 
-    def over(self, batch: Batch, args: Any, costly: bool, checksums: Checksums | None) -> Any:
+    def over(self, job: Job, costly: bool) -> Any:
+        batch = job.batch
         results, read = _Results(len(batch)), 0
         tilings = plan(batch, self._likelihood, costly)
         blocks = [(tiling, block) for tiling, some in tilings for block in _blocks(tiling, some)]
-        jobs = list(zip(blocks, cycle(workers.devices()), strict=False))
+        tasks = [(*block, device) for block, device in zip(blocks, cycle(devices()), strict=False)]
 
-        def work(job: tuple[tuple[Tiling, Ints], Any]) -> Ints:
-            (tiling, datasets), device = job
-            results.store(datasets, *self._block(tiling, datasets, device, batch, args, checksums))
+        def work(task: tuple[Tiling, Ints, Any]) -> Ints:
+            tiling, datasets, device = task
+            if (sized := self._sized.get(tiling, tiling)) != tiling:
+                for some in in_groups(datasets, sized.width * sized.tiles):
+                    work((sized, some, device))
+                return datasets
+            try:
+                results.store(datasets, *self._block(job, tiling, datasets, device))
+            except _TooLargeError as error:
+                self._sized[tiling] = tiling.shrunk(error.factor)
+                return work(task)
             return datasets
 
-        with progress(len(batch)) if len(jobs) > 1 else nullcontext(id) as advance:
-            for datasets in workers.spread(work, jobs):
+        with progress(len(batch)) if len(tasks) > 1 else nullcontext(id) as advance:
+            for datasets in workers.spread(work, tasks):
                 advance(len(datasets))
                 if (read := read + int(batch.lengths[datasets].sum()) * batch.row_size) > _MOST_MAPPED:
                     batch.release()
@@ -113,33 +132,30 @@ class _Program:
         self.is_new = False
         return results.tree
 
-    def _block(
-        self, tiling: Tiling, datasets: Ints, device: Any, batch: Batch, args: Any, checksums: Checksums | None
-    ) -> tuple[Packing, Floats]:
-        size, tiles = tiling.tiles * tiling.width, -(-len(datasets) // tiling.width)
-        filled = datasets.take(np.arange(tiles * tiling.width), mode="clip")
-        at = as_slice(filled)
-        lengths = batch.lengths[at]
-        small = (batch.lengths if tiling.padded else None, args)
+    def _block(self, job: Job, tiling: Tiling, datasets: Ints, device: Any) -> tuple[Packing, Floats]:
         with stage() as room, own_settings():
-            read = {name: c.read(filled, lengths) for name, c in batch.own.items() if not isinstance(c, Resident)}
-            own: Any = {name: room.place(values, size, tiling.rows) for name, values in read.items()}
-            own |= {
-                name: c.block(filled, size, tiling.rows) for name, c in batch.own.items() if isinstance(c, Resident)
-            }
-            if checksums:
-                checksums.note(batch, filled, read)
-            shared: Any = {n: room.place(c[None, : tiling.rows], 1, tiling.rows)[0] for n, c in batch.shared.items()}
-            packed = room.place(pack([leaf[at] for leaf in jax.tree.leaves(small)] or [lengths], np), size)
-            block = Rows(own, shared, tiling.width, tiling.rows, tiling.chunk)
-            call = (tiles, block, Packing.of(small), packed)
-            if jax.local_devices() != [device]:  # placing takes time, which a lone device can spare
-                call = jax.device_put(call, device)
-            packing, output = self._of_block((tiling, device, call[2], *own), *call)
+            call = job.block(room, tiling, datasets, device)
+            compiled = partial(self._of_block, (tiling, device, call.packing, *call.rows.own), *call)
+            packing, output = compiled() if device_budget() is CPU else self._on_card(compiled, call, tiling, device)
             output = np.asarray(output)
         if output[: len(datasets), -1].any():
             raise _ExtremesError
         return packing, output
+
+    def _on_card(self, compiled: Callable[[], Any], call: Block, tiling: Tiling, device: Any) -> Any:
+        """What a dataset takes depends on the kernel, so its trace sizes the tile, which is halved if need be."""
+        if tiling not in self._sized:
+            most = min(device_budget().array, free_bytes(device) / _BYTES_PER_VALUE)
+            if (factor := largest_array(self._traced, *call) / most) > 1 and tiling.shrunk(factor) != tiling:
+                raise _TooLargeError(factor)
+            self._sized[tiling] = tiling
+        try:
+            with workers.turn(device):
+                return jax.block_until_ready(compiled())
+        except (jax.errors.JaxRuntimeError, ValueError) as error:
+            if is_out_of_memory(error) and tiling.shrunk(2) != tiling:
+                raise _TooLargeError(2) from error
+            raise
 
 
 def _over_tiles(of_tile: Callable[..., Any], count: jax.Array, block: Rows, packing: Packing, packed: jax.Array) -> Any:

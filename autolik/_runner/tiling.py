@@ -1,13 +1,13 @@
 """Chooses the shapes in which datasets go to the device. Each new shape is compiled once."""
 
 import math
-from collections.abc import Callable, Iterator
-from functools import lru_cache, partial
+from collections.abc import Iterator
+from functools import lru_cache
 from typing import NamedTuple
 
-import jax
 import numpy as np
 
+from autolik._backend.devices import on_cpu
 from autolik._compiler.likelihood import Likelihood
 from autolik._data.batch import Batch
 from autolik._data.levels import rounded
@@ -21,6 +21,13 @@ class Tiling(NamedTuple):
     tiles: int  # tiles in a block, which is one call to the device
     padded: bool
 
+    def shrunk(self, factor: float) -> "Tiling":
+        """With so many times less to work on at once, or as near to that as it can be."""
+        if self.width > 1:
+            return self._replace(width=_round_down(self.width / factor))
+        chunks = range(int(self.chunk / factor), _LEAST_CHUNK - 1, -1)
+        return self._replace(chunk=next((chunk for chunk in chunks if self.rows % chunk == 0), self.chunk))
+
 
 class Budget(NamedTuple):
     """What suits a kind of device, in numbers of float64 values."""
@@ -29,14 +36,17 @@ class Budget(NamedTuple):
     width: int  # datasets in a tile
     tile: int  # data in a tile
     block: int  # data in a block
+    array: float  # the largest that a kernel may work on
 
 
 # A CPU's chunk stays in its cache. An accelerator needs enough work to fill it, and few round trips.
-CPU = Budget(chunk=2**12, width=64, tile=2**19, block=2**20)
-ACCELERATOR = Budget(chunk=2**22, width=2**15, tile=2**25, block=2**25)
+CPU = Budget(chunk=2**12, width=64, tile=2**19, block=2**20, array=math.inf)
+ACCELERATOR = Budget(chunk=2**22, width=2**15, tile=2**23, block=0, array=2**27)
 
 _MOST_IN_BLOCK = 4096
 _FEW_COLUMNS = 4
+_LEAST_CHUNK = 16
+_WIDTHS_APART = 16  # on an accelerator, where idle lanes cost little and each width takes seconds to compile
 _COSTLY_CHUNK = 16  # rows, where one of mere padding would cost as much as a whole chunk of others
 _LONE_ROWS = 2048  # all shorter single datasets share one compilation
 
@@ -46,18 +56,21 @@ def plan(batch: Batch, likelihood: Likelihood, costly: bool) -> Iterator[tuple[T
 
     `costly` suits a kernel that few datasets need, or that does much for each.
     """
-    shapes, joint, budget = batch.row_shapes, likelihood.joint, _budget()
+    shapes, joint, budget = batch.row_shapes, likelihood.joint, device_budget()
     columns = sum(math.prod(shapes[name]) for name in batch.own) or 1
     widest = 1 if batch.single else budget.width // 4 if costly else math.inf
-    longest = _COSTLY_CHUNK if likelihood.has_costly_rows and budget is CPU else math.inf
-    size, summarised = likelihood.layout.size, bool(likelihood.summary)
-    tile = partial(_tiling, budget, columns, size, joint, summarised, widest, longest)
-    if likelihood.latent:
-        tile = partial(_for_groups, tile, batch, budget)
+    longest = _COSTLY_CHUNK if likelihood.has_costly_rows else math.inf
+
+    def tile(rows: int, exact: bool, count: int = len(batch)) -> Tiling:
+        most = widest if budget is CPU else min(widest, _round_up(max(count, 2), _WIDTHS_APART))
+        size, summarised = likelihood.layout.size, bool(likelihood.summary)
+        tiling = _tiling(budget, columns, size, joint, summarised, most, longest, rows, exact)
+        return _for_groups(tiling, batch, budget, rows) if likelihood.latent else tiling
+
     if batch.pieces:
-        # They are sent again at every step, so fewer and larger calls pay.
+        # On a CPU they are laid out again at every step, so fewer and larger calls pay.
         pieces = tile(rounded(batch.lengths.max()) if likelihood.latent else piece_rows(batch), exact=True)
-        yield pieces._replace(padded=True, tiles=2 * pieces.tiles), np.arange(len(batch))
+        yield pieces._replace(padded=True, tiles=(1 + (budget is CPU)) * pieces.tiles), np.arange(len(batch))
     elif batch.single and not joint:
         least = min(_LONE_ROWS, _round_up(2**17 // columns, 2))
         yield tile(_round_up(max(int(batch.lengths[0]), least), 2), exact=False), np.arange(len(batch))
@@ -70,33 +83,42 @@ def plan(batch: Batch, likelihood: Likelihood, costly: bool) -> Iterator[tuple[T
         padded = [max(length, 1) if joint else _round_up(max(length, 64), 4) for length in lengths.tolist()]
         sizes, firsts = np.unique(padded, return_index=True)
         for size, datasets in zip(sizes.tolist(), np.split(order, starts[firsts][1:]), strict=True):
-            yield tile(size, exact=joint), datasets
+            yield tile(size, exact=joint, count=len(datasets)), datasets
 
 
-def _for_groups(plain: Callable[..., Tiling], batch: Batch, budget: Budget, rows: int, exact: bool) -> Tiling:
+def _for_groups(tiling: Tiling, batch: Batch, budget: Budget, rows: int) -> Tiling:
     """Such datasets are worked on whole, each with its dense border."""
-    tiling, border = plain(rows, exact), sum(grouping.room for grouping in batch.arrangement.groupings[1:])
-    most = max(budget.chunk // max(rows, border**2 // 16), 1)
-    width = min(tiling.width, 1 << most.bit_length() - 1)
-    return tiling._replace(width=width, tiles=tiling.tiles * tiling.width // width)
+    border = sum(grouping.room for grouping in batch.arrangement.groupings[1:])
+    width = min(tiling.width, _round_down(budget.chunk // max(rows, border**2 // 16)))
+    return tiling._replace(width=width, tiles=tiling.tiles * tiling.width // width if budget is CPU else 1)
 
 
 def piece_rows(batch: Batch) -> int:
     """The length into which to cut a tall dataset."""
     columns = sum(map(math.prod, batch.row_shapes.values()))
-    return _round_up(max(_budget().chunk * 4 // max(columns, _FEW_COLUMNS), 1024), 2)
+    return _round_up(
+        max(
+            (CPU.chunk * 4 if device_budget() is CPU else device_budget().tile // 64) // max(columns, _FEW_COLUMNS),
+            1024,
+        ),
+        2,
+    )
 
 
-def _budget() -> Budget:
-    return CPU if jax.default_backend() == "cpu" else ACCELERATOR
+def device_budget() -> Budget:
+    return CPU if on_cpu() else ACCELERATOR
+
+
+def _round_down(width: float) -> int:
+    return 1 << int(max(width, 1)).bit_length() - 1
 
 
 def _round_up(length: int, base: int) -> int:
-    """To a power of the base, 2 or 4; in finer steps where padding would waste much memory."""
+    """To a power of the base, itself one of 2; in finer steps where padding would waste much memory."""
     bits = (max(length, 1) - 1).bit_length()
     if bits > 20:
         return -(-length // 2 ** (bits - 2)) * 2 ** (bits - 2)
-    return 2 ** (bits + (base == 4 and bits % 2))
+    return 2 ** (bits + -bits % (base.bit_length() - 1))
 
 
 @lru_cache
@@ -119,11 +141,11 @@ def _tiling(
     width = min(budget.width * (4 if light else 1), budget.tile // (rows * columns), matrices)
     if columns > _FEW_COLUMNS and budget is CPU:  # whole datasets stay in the cache from one step to the next
         width = min(width, budget.chunk * 8 // (rows * columns))
-    width = 1 << int(max(min(width, widest), 1)).bit_length() - 1
+    width = _round_down(min(width, widest))
     # Each chunk adds to a whole Hessian, so many parameters call for long chunks.
     target = max(min(budget.chunk // min(width, budget.width), 4 * budget.chunk // columns), parameters)
-    if not exact:  # chunks of mere padding are skipped
-        target = int(min(target, max(rows // (8 if rows <= _LONE_ROWS else 2), 16), longest))
+    if not exact and budget is CPU:  # chunks of mere padding are skipped
+        target = int(min(target, max(rows // (8 if rows <= _LONE_ROWS else 2), _LEAST_CHUNK), longest))
     pieces = 1 if joint else max(1, round(rows / target))
     # Prefer a count that leaves no padding.
     pieces = next((count for count in range(pieces, 2 * pieces + 1) if rows % count == 0), pieces)
