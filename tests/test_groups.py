@@ -176,10 +176,13 @@ def test_censoring_keeps_the_effects(rng):
     assert_allclose(model.loglik({"rate": 2, "sd": 0.8}, {"y": y, "g": g}), levels.sum(), rtol=0, atol=0.01)
 
 
-@pytest.mark.parametrize("nested", [False, True])
-def test_two_groupings_and_their_restricted_likelihood(nested, rng):
+@pytest.mark.parametrize("kind", ["crossed", "sparsely crossed", "nested"])
+def test_two_groupings_and_their_restricted_likelihood(kind, rng, monkeypatch):
+    if kind == "sparsely crossed":  # as in a large dataset
+        monkeypatch.setattr("autolik._data.levels._SHORT", 0)
+        monkeypatch.setattr("autolik._data.levels._PAIR_COST", 0)
     data = unbalanced()
-    data["h"] = data["g"] % 6 if nested else rng.integers(6, size=len(data["g"]))
+    data["h"] = data["g"] % 6 if kind == "nested" else rng.integers(6, size=len(data["g"]))
     data["y"] += 3 * np.array([1, -1, 0.5, 0, -0.7, 0.3])[data["h"]]
     fit = CROSSED.fit(data, restricted=["beta"])
     beta, sigma, *sds = fit.params.values()
@@ -302,7 +305,7 @@ def test_curves_with_one_width_find_their_own_peaks_with_no_start(rng):
 
 
 def test_a_long_dataset_in_pieces(rng):
-    g = rng.integers(9000, size=40_000)
+    g = rng.integers(9000, size=70_000)
     x = rng.normal(size=(len(g), 1))
     y = rng.normal(2 * x[:, 0] + rng.normal(size=9000)[g])
     fit, (levels, g, sizes) = OWN_LINEAR.fit({"y": y, "x": x, "g": g}), np.unique(g, 0, True, True)

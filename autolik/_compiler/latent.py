@@ -106,7 +106,21 @@ class Hoisted(NamedTuple):
 
     @property
     def is_quadratic(self) -> bool:
-        return _degree(self.output, [*jax.tree.leaves(self.entries), *self.restricted.values()]) <= 2
+        return _degree(self.output, jax.tree.leaves((self.entries, self.restricted))) <= 2
+
+    @property
+    def bending(self) -> set[str]:
+        """The parameters that the Hessian in z depends on."""
+
+        def hessian(before: Any, *z: Any) -> Any:
+            return jax.jacfwd(jax.jacfwd(self.evaluate, (1, 2)), (1, 2))(before, *z)
+
+        bends = jax.tree.leaves(graph.call(hessian, self.before, self.entries, self.restricted))
+        return {name for name, node in self.density.params.items() if any(node in bend.inputs for bend in bends)}
+
+
+def is_quadratic(density: Hoisted, laws: Mapping[str, Hoisted]) -> bool:
+    return all(one.is_quadratic for one in (density, *laws.values()))
 
 
 def _degree(output: Node, inputs: Collection[Node]) -> float:

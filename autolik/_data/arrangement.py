@@ -31,3 +31,4 @@ class Arrangement(NamedTuple):
     groupings: tuple[Grouping, ...] = ()
     depth: int = 1
     slots: int | None = None  # None if each level fits into one
+    pairs: int = 0  # room for all pairs of rows within a level, where they are a cheaper way to crossed groupings

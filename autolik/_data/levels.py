@@ -15,6 +15,8 @@ from autolik._types import Ints, Keys, Mask
 
 _DEPTHS = (1, 2, 4, 8, 16, 32)
 _SLOT_COST = 1  # in rows: that of adding a slot to its level
+_PAIR_COST = 200  # in terms of a dense matrix product: that of the term of one pair of rows
+_MOST_PAIRS = 2**25
 # One short dataset takes far longer to compile than to fit, so most share a few generous shapes.
 _SHORT, _SHORT_DEPTH, _LEAST_ROOM = 2048, 4, 32
 
@@ -88,7 +90,10 @@ def arranged(batch: Batch, groupings: Sequence[Keys]) -> Batch:
         batch = replace(batch, shared={**batch.shared, **columns})
     rooms = [(_generous if short else rounded)(levels[keys].counts.max()) for keys in order]
     found = [Grouping(keys, room, first.lies_within(levels[keys])) for keys, room in zip(order, rooms, strict=True)]
-    return replace(batch, arrangement=Arrangement(tuple(found), depth, slots))
+    crossed = sum(grouping.room for grouping in found if not grouping.nested)
+    pairs = _pairs(first) if crossed and not short else 0
+    sparse = pairs <= _MOST_PAIRS and pairs * _PAIR_COST < rooms[0] * crossed**2
+    return replace(batch, arrangement=Arrangement(tuple(found), depth, slots, pairs * sparse))
 
 
 def unarranged(batch: Batch) -> Batch:
@@ -118,6 +123,11 @@ def _placed(levels: Numbering, short: bool) -> tuple[int, int | None, Ints]:
     first = _starts(-(-sizes // depth))
     first -= first[_starts(levels.counts)[levels.datasets]]
     return depth, count, first[levels.of_rows] * depth + ranks
+
+
+def _pairs(levels: Numbering) -> int:
+    sizes = np.bincount(levels.of_rows)
+    return rounded(np.bincount(levels.datasets, sizes * (sizes - 1) // 2).max())
 
 
 def rounded(count: Any) -> int:

@@ -35,10 +35,10 @@ def with_levels(declaration: Declaration, batch: Batch) -> Batch:
             f"limit is {MOST_IN_BORDER:,}. {cure}"
         )
     crossed = sum(size for size, grouping in zip(others, groupings[1:], strict=True) if not grouping.nested)
-    if first * crossed > MOST_CROSSED:
+    if first * crossed > MOST_CROSSED and not batch.arrangement.pairs:
         raise ValueError(
             f"the {first:,} values for {largest} are crossed with {crossed:,} others, and the limit on their product "
-            f"is {MOST_CROSSED:,}. {cure}"
+            f"is {MOST_CROSSED:,} where its levels have so many rows. {cure}"
         )
     return batch
 

@@ -1,14 +1,15 @@
 """How many nodes the quadrature needs: so many that the next rule of the ladder changes nothing that matters."""
 
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from autolik._arrays import put, spread_over, take
+from autolik._compiler.latent import is_quadratic
 from autolik._core.groups.rules import LADDER
 from autolik._core.objective import Derivatives
 from autolik._matrices import diagonal, whiten
+from autolik._problem.pieces import thinned
 from autolik._problem.problem import Problem
 from autolik._types import Floats, Ints, Mask
 
@@ -22,7 +23,6 @@ _FEW_NODES = 5
 _LEAST_POINTS = 5  # fewer miss most of what Laplace's approximation does
 _MOST_DIMENSIONS = 3
 _SAMPLED_DATASETS = 256
-_SAMPLED_PIECES = 16
 
 
 def dimensions(problem: Problem) -> int:
@@ -36,8 +36,8 @@ def dimensions(problem: Problem) -> int:
 
 def is_exact(problem: Problem) -> bool:
     """Laplace's approximation is, where h is quadratic in z."""
-    (density, laws), latent = problem.likelihood.hoisted, problem.likelihood.latent
-    return not (latent and latent.integrated) or all(one.is_quadratic for one in (density, *laws.values()))
+    latent = problem.likelihood.latent
+    return not (latent and latent.integrated) or is_quadratic(*problem.likelihood.hoisted)
 
 
 def is_automatic(problem: Problem) -> bool:
@@ -128,11 +128,10 @@ def shift_by_finer_rule(problem: Problem, point: Floats, nodes: Ints) -> Floats:
     )
     if not 0 < dimensions(problem) <= _MOST_DIMENSIONS or finer ** dimensions(problem) > _MOST_POINTS:
         return np.zeros(len(problem))
-    if problem.pieces and (stride := len(problem.pieces) // _SAMPLED_PIECES) > 1:
+    if problem.pieces and (thin := thinned(problem)) and thin.pieces:
         # An approximation's bias is the same in each part of the data, while standard errors fall with the root.
-        thin = replace(problem, pieces=problem.pieces[np.arange(0, len(problem.pieces), stride)])
         coarse, fine = (thin.with_nodes(np.full(1, count)).derivatives(point) for count in (nodes[0], finer))
-        return Difference.of(problem, point, coarse, fine).shift * np.sqrt(stride)
+        return Difference.of(problem, point, coarse, fine).shift * np.sqrt(len(problem.pieces) / len(thin.pieces))
 
     def of_some(at: Ints) -> Floats:
         fine = problem[at].with_nodes(np.full(len(at), finer)).derivatives(point[at])

@@ -6,15 +6,17 @@ from typing import Any
 import jax
 import numpy as np
 
-from autolik._arrays import take
+from autolik._arrays import spread_over, take
 from autolik._core.groups.summary import Summary, summarise
 from autolik._data.arrangement import level_column
 from autolik._data.levels import Labels, arranged, split
+from autolik._problem import tall
 from autolik._problem.problem import Problem
 from autolik._types import Floats, Mask
 
 _PIECE = 2**11  # rows, which stay in the cache with their derivatives
 _LEAST_PIECES = 8
+_SAMPLED_PIECES, _THINNING = 16, 32
 
 
 def with_pieces(problem: Problem) -> Problem:
@@ -31,6 +33,21 @@ def with_pieces(problem: Problem) -> Problem:
     pieces = (np.cumsum(sizes) - sizes) // max(_PIECE, int(sizes.max()))
     parts = arranged(split(batch, pieces[levels], labels.labelled), declaration.groupings)
     return replace(problem, pieces=replace(problem, batch=replace(parts, pieces=True), checksums=None))
+
+
+def thinned(problem: Problem) -> Problem | None:
+    """With a spread of its pieces, if it has many. The longest is among them, so that nothing compiles again."""
+    if not (pieces := problem.pieces) or len(pieces) < 2 * _SAMPLED_PIECES:
+        return None
+    some = spread_over(len(pieces), max(_SAMPLED_PIECES, len(pieces) // _THINNING))
+    return replace(problem, pieces=pieces[np.union1d(some[1:], pieces.batch.lengths.argmax())])
+
+
+def head_start(problem: Problem, start: Floats) -> Floats:
+    """From a point in the box."""
+    if not (thin := thinned(problem)) or not thin.pieces:
+        return start
+    return tall.improved_on(replace(thin.pieces, layout=thin.layout).likelihood, thin.pieces.batch, start, thin.free)
 
 
 def summary_of(problem: Problem, point: Floats, covariance: Floats, unknown: Mask) -> Summary:

@@ -64,8 +64,11 @@ def solve(likelihood: Likelihood, pieces: Batch, wrappers: Sequence[Wrapper], se
 
 
 def head_start(likelihood: Likelihood, batch: Batch, start: Floats, free: Mask) -> Floats:
-    """The maximum for a thin sample of the rows, if the start is clearly worse for them. Otherwise the start."""
-    thin = cut(batch.thinned(_THINNING))
+    return improved_on(likelihood, cut(batch.thinned(_THINNING)), start, free)
+
+
+def improved_on(likelihood: Likelihood, thin: Batch, start: Floats, free: Mask) -> Floats:
+    """The maximum for the pieces of a thin sample, if the start is clearly worse for them. Otherwise the start."""
     rules = partial(Rules, free, tolerance=np.full(1, _HEAD_START_TOLERANCE), patient=np.zeros(1, bool))
     before, after = (solve(likelihood, thin, (), begin(start), rules(np.full(1, n))) for n in (0, _HEAD_START_STEPS))
     better = after.derivatives.value[0] - before.derivatives.value[0] > 5 * free.sum()

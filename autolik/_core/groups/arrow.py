@@ -3,16 +3,18 @@
     A = [D B; B' C].  With R R' = D⁻¹ and W = R' B, all follows from the Schur complement S = C - W' W.
 
 The border's first columns are *wide*: any level may touch them. Of the others, each level touches only a few, as when
-it lies within one level of a coarser grouping.
+it lies within one level of a coarser grouping, or has far fewer rows than a crossed grouping has levels.
 """
 
-from typing import NamedTuple
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy.linalg import cho_solve
 
+from autolik._core.groups.slots import add_by
 from autolik._core.linalg import diagonal, identity, total
 
 RIDGE = 1e-11  # of the diagonal: what stands in for a pivot that rounding has swamped
@@ -29,25 +31,60 @@ class Vector(NamedTuple):
         return (self.first * other.first).sum() + (self.border * other.border).sum()
 
 
-class Arrow(NamedTuple):
+class Pattern(NamedTuple):
+    """Where the narrow part of B lies. Its holders are the levels, or else their rows."""
+
+    touched: jax.Array  # (holders, few): columns of the border
+    owners: jax.Array | None = None  # the level of each row
+    pairs: jax.Array | None = None  # as from `Slots.pairs`
+
+    def spread(self, of_levels: jax.Array, axis: int = -1) -> jax.Array:
+        return of_levels if self.owners is None else of_levels.take(self.owners, axis, mode="clip")
+
+    def add(self, of_holders: jax.Array, levels: int) -> jax.Array:
+        return of_holders if self.owners is None else add_by(of_holders, self.owners, levels)
+
+    def products(self, narrow: jax.Array) -> Iterator[tuple[jax.Array, jax.Array, tuple[jax.Array, jax.Array], Any]]:
+        """Half of W' W: two factors, their place in it, and their holder. The other half is its transpose."""
+        touched = self.touched
+        yield narrow / 2, narrow, (touched[..., None], touched[:, None]), slice(None)
+        if self.pairs is not None:
+            later, earlier = self.pairs
+            left = narrow.at[:, later].get(mode="fill", fill_value=0.0)
+            yield left, narrow[:, earlier], (touched[later][..., None], touched[earlier][:, None]), earlier
+
+
+class Entries(NamedTuple):
     blocks: jax.Array  # (entries, entries, levels)
     wide: jax.Array  # (entries, levels, columns)
-    narrow: jax.Array  # (entries, levels, few)
-    touched: jax.Array  # (levels, few): the columns of those
+    narrow: jax.Array  # (entries, holders, few)
     corner: jax.Array
+
+
+class Arrow(NamedTuple):
+    entries: Entries
+    pattern: Pattern
+
+    @classmethod
+    def of_blocks(cls, blocks: jax.Array) -> "Arrow":
+        """With no border."""
+        links = jnp.zeros((*blocks.shape[1:], 0))
+        return cls(Entries(blocks, links, links, jnp.zeros((0, 0))), Pattern(jnp.zeros(links.shape[1:], int)))
 
     def reduced(self, mended: bool = False) -> "Reduced":
         """If `mended`, blocks that are not positive definite are made so."""
-        root, pivots = inverse_root(self.blocks, mended)
-        wide, narrow = (_sum(root[..., None] * links[:, None]) for links in (self.wide, self.narrow))
-        schur, count = self.corner, wide.shape[2]
+        (blocks, wide, narrow, schur), pattern = self
+        root, pivots = inverse_root(blocks, mended)
+        wide, count = _sum(root[..., None] * wide[:, None]), wide.shape[2]
+        narrow = _sum(pattern.spread(root)[..., None] * narrow[:, None])
         if count:
             schur = schur.at[:count, :count].add(-_gram(wide.reshape(-1, count)))
         if narrow.shape[2]:
-            mixed = jnp.zeros((len(schur), count)).at[self.touched].add(_sum(narrow[..., None] * wide[:, :, None]))
-            schur = schur.at[:, :count].add(-mixed).at[:count].add(-mixed.T)
-            pairs = self.touched[..., None], self.touched[:, None]
-            schur = schur.at[pairs].add(-_sum(narrow[..., None] * narrow[:, :, None]))
+            mixed = _sum(narrow[..., None] * pattern.spread(wide, 1)[:, :, None])
+            half = jnp.zeros_like(schur).at[pattern.touched, :count].add(mixed)
+            for left, right, at, _ in pattern.products(narrow):
+                half = half.at[at].add(_sum(left[..., None] * right[:, :, None]), mode="promise_in_bounds")
+            schur = schur - half - half.T
         return Reduced(self, root, pivots, wide, narrow, schur)
 
 
@@ -59,12 +96,9 @@ class Reduced(NamedTuple):
     narrow: jax.Array
     schur: jax.Array
 
-    def log_determinant(self) -> jax.Array:
-        return jnp.log(self.pivots).sum() + (jnp.linalg.slogdet(self.schur)[1] if self.schur.size else 0.0)
-
     def factored(self, ridge: float = 0.0, held: jax.Array | bool = False) -> "Factored":
         """The border's `held` entries take no part."""
-        own = abs(jnp.diag(self.arrow.corner))
+        own = abs(jnp.diag(self.arrow.entries.corner))
         scale = jnp.where(held, 0.0, 1 / jnp.sqrt(jnp.where(own > 0, own, 1.0)))
         scaled = self.schur * scale * scale[:, None] + jnp.diag(jnp.where(held, 1.0, jnp.full(len(own), ridge)))
         return Factored(self, scale, jnp.linalg.cholesky(scaled) if scaled.size else scaled)
@@ -78,34 +112,42 @@ class Factored(NamedTuple):
     @property
     def shares(self) -> Vector:
         """Each pivot, as a share of its entry of the diagonal. Near 0, the matrix is singular."""
-        blocks, pivots = self.reduced.arrow.blocks, self.reduced.pivots
+        blocks, pivots = self.reduced.arrow.entries.blocks, self.reduced.pivots
         own = abs(diagonal(blocks)) if len(blocks) else pivots
         return Vector(pivots / jnp.where(own > 0, own, 1.0), jnp.nan_to_num(jnp.diag(self.factor) ** 2, nan=-1.0))
 
+    def log_determinant(self) -> jax.Array:
+        return jnp.log(self.reduced.pivots).sum() + 2 * jnp.log(jnp.diag(self.factor) / self.scale).sum()
+
     def solve(self, right: Vector) -> Vector:
         """Where the border is not positive definite, its diagonal stands in for it."""
-        arrow, root, _, wide, narrow, _ = self.reduced
+        (_, pattern), root, _, wide, narrow, _ = self.reduced
         white, border, count = _sum(root * right.first[:, None]), right.border, wide.shape[2]
         if len(border):
             border = border.at[:count].add(-jnp.tensordot(white, wide, 2))
-            border = border.at[arrow.touched].add(-_sum(white[..., None] * narrow)) * self.scale
+            border = border.at[pattern.touched].add(-_sum(pattern.spread(white)[..., None] * narrow)) * self.scale
             found = cho_solve((self.factor, True), border)
-            border = jnp.where(jnp.isnan(self.factor).any(), border, found) * self.scale
-            white = white - wide @ border[:count] - (narrow * border[arrow.touched]).sum(2)
+            border = jnp.where(jnp.isnan(jnp.diag(self.factor)).any(), border, found) * self.scale
+            white -= wide @ border[:count] + pattern.add((narrow * border[pattern.touched]).sum(2), white.shape[1])
         return Vector(_sum(root.swapaxes(0, 1) * white[:, None]), border)
 
-    def inverse(self) -> tuple[jax.Array, jax.Array]:
-        """Of the whole matrix: its blocks, and its corner."""
-        arrow, root, _, wide, narrow, schur = self.reduced
-        corner, inner, count = schur, identity(len(root)), wide.shape[2]
-        if schur.size:
-            corner = cho_solve((self.factor, True), jnp.eye(len(schur))) * self.scale * self.scale[:, None]
-            mixed = jnp.einsum("alk,lkc,blc->abl", narrow, corner[:, :count][arrow.touched], wide)
-            near = corner[arrow.touched[..., None], arrow.touched[:, None]]
-            inner = inner + jnp.einsum("alc,blc->abl", wide @ corner[:count, :count], wide)
-            inner = inner + mixed + mixed.swapaxes(0, 1)
-            inner = inner + jnp.einsum("alk,lkm,blm->abl", narrow, near, narrow)
-        return (root[:, None, :, None] * inner * root[None, :, None]).sum((2, 3)), corner
+    def inverse_corner(self) -> jax.Array:
+        """S⁻¹."""
+        if not self.factor.size:
+            return self.factor
+        return cho_solve((self.factor, True), jnp.eye(len(self.factor))) * self.scale * self.scale[:, None]
+
+    def inverse_blocks(self, corner: jax.Array) -> jax.Array:
+        """Those of A⁻¹, from its corner."""
+        (_, pattern), root, _, wide, narrow, _ = self.reduced
+        inner, count = identity(len(root)), wide.shape[2]
+        if corner.size:
+            half = jnp.einsum("alk,lkc,blc->abl", narrow, corner[:, :count][pattern.touched], pattern.spread(wide, 1))
+            for left, right, at, holders in pattern.products(narrow):
+                half = half.at[..., holders].add(jnp.einsum("alk,lkm,blm->abl", left, corner[at], right))
+            half = pattern.add(half, root.shape[2])
+            inner += jnp.einsum("alc,blc->abl", wide @ corner[:count, :count], wide) + half + half.swapaxes(0, 1)
+        return (root[:, None, :, None] * inner * root[None, :, None]).sum((2, 3))
 
 
 @jax.custom_jvp

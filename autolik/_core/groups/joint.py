@@ -11,9 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from autolik._arrays import spans_of
-from autolik._compiler.latent import LOG_ROOT_TWO_PI, Hoisted
+from autolik._compiler.latent import LOG_ROOT_TWO_PI, Hoisted, is_quadratic
 from autolik._compiler.likelihood import Likelihood
-from autolik._core.groups.arrow import Arrow, Vector
+from autolik._core.groups.arrow import RIDGE, Arrow, Entries, Factored, Pattern, Vector
 from autolik._core.groups.slots import Slots, add_by
 from autolik._data.arrangement import LEVEL_START, NODES, Grouping, level_column
 from autolik._parameters.domains import Domain
@@ -56,7 +56,7 @@ class Expansion(NamedTuple):
 
 
 class Joint:
-    """The border holds the crossed groupings, then the restricted parameters, then the nested groupings."""
+    """The border holds the wide groupings, then the restricted parameters, then the narrow groupings."""
 
     def __init__(self, likelihood: Likelihood, columns: Row, weight: jax.Array | None) -> None:
         assert likelihood.latent
@@ -64,9 +64,10 @@ class Joint:
         self.slots = Slots.of(likelihood.arrangement, columns, weight)
         first, *others = likelihood.arrangement.groupings or [Grouping((), 1, True)]
         self.first, self.restricted = Part(self._of(first), self.slots.levels), Part(self.latent.restricted, 1)
-        crossed, nested = ([self._part(one) for one in others if one.nested == kind] for kind in (False, True))
-        self.border, self.groupings = [*crossed, self.restricted, *nested], [self.first, *crossed, *nested]
-        self._crossed = len(crossed)
+        room = likelihood.arrangement.pairs
+        wide, narrow = ([self._part(g) for g in others if (g.nested or room > 0) == kind] for kind in (False, True))
+        self.border, self.groupings = [*wide, self.restricted, *narrow], [self.first, *wide, *narrow]
+        self.pairs, self._wide = self.slots.pairs(room) if room else None, len(wide)
 
     def _of(self, grouping: Grouping) -> dict[str, Domain]:
         return {name: domain for name, domain in self.latent.per_level.items() if domain.per == grouping.keys}
@@ -80,6 +81,16 @@ class Joint:
         """For each dimension of the first grouping's integrals, if those may differ from Laplace's."""
         return self.slots.columns[NODES][0].astype(int) if NODES in self.slots.columns else None
 
+    @property
+    def is_quadratic(self) -> bool:
+        """Then the curvature is the same at each z, and one step leads to the mode."""
+        return is_quadratic(*self.likelihood.hoisted)
+
+    def factored(self, curvature: Arrow, mended: bool = False) -> Factored:
+        """An integral needs the curvature as it is. A maximum may be on a ridge."""
+        integrated = self.latent.integrated
+        return curvature.reduced(mended or not integrated).factored(0.0 if integrated else RIDGE)
+
     def leaving_out(self, levels: jax.Array) -> "Joint":
         """Without the rows of these levels of the first grouping."""
         other = copy(self)
@@ -91,12 +102,12 @@ class Joint:
     def split(self, z: Vector) -> tuple[list[jax.Array], jax.Array]:
         """Into that of each grouping, and the restricted parameters."""
         parts = [z.border[span].reshape(p.size, p.levels) for p, span in zip(self.border, self.spans, strict=True)]
-        restricted = parts.pop(self._crossed)
+        restricted = parts.pop(self._wide)
         return [z.first, *parts], restricted[:, 0]
 
     def joined(self, parts: Sequence[jax.Array], restricted: jax.Array) -> Vector:
         first, *others = parts
-        others.insert(self._crossed, restricted)
+        others.insert(self._wide, restricted)
         return Vector(first, jnp.concatenate([part.ravel() for part in others]))
 
     @property
@@ -105,7 +116,7 @@ class Joint:
 
     @property
     def restricted_span(self) -> slice:
-        return self.spans[self._crossed]
+        return self.spans[self._wide]
 
     def spread(self, part: Part, of_levels: jax.Array) -> jax.Array:
         if part.owners is None and part.codes is not None:
@@ -265,7 +276,9 @@ def _arrow(
     """From each grouping's blocks, its links to the restricted parameters, and each row's share of two groupings."""
     first, size, fixed = joint.first, joint.spans[-1].stop, joint.restricted_span
     corner = jnp.zeros((size, size)).at[fixed, fixed].set(common)
-    wide, narrow, touched = [], [jnp.zeros((first.size, first.levels, 0))], [jnp.zeros((first.levels, 0), int)]
+    level = joint.slots.spread(jnp.arange(first.levels))
+    holders = first.levels if joint.pairs is None else len(level)
+    wide, narrow, touched = [], [jnp.zeros((first.size, holders, 0))], [jnp.zeros((holders, 0), np.int32)]
     places: list[jax.Array] = []  # in the border, for each row
     starts = [span.start for span in joint.spans if span != fixed]
     for at, (part, start) in enumerate(zip(joint.groupings[1:], starts, strict=True), 1):
@@ -279,12 +292,15 @@ def _arrow(
         for other, there in enumerate(places[:-1], 1):
             half = jnp.zeros((size, size)).at[places[-1][:, None], there].add(of_rows(at, other))
             corner = corner + half + half.T
-        if part.owners is None:
-            level = joint.slots.spread(jnp.arange(first.levels))
+        if joint.pairs is not None:
+            narrow.append(of_rows(0, at).swapaxes(1, 2))
+            touched.append(places[-1].T)
+        elif part.owners is None:
             pairs = jnp.zeros((first.size, first.levels, own.size))
             wide.append(pairs.at[:, level, places[-1] - start].add(of_rows(0, at)))
         else:
             narrow.append(joint.slots.add(of_rows(0, at)).swapaxes(1, 2))
             touched.append((entries + part.owners).T)
     wide.append(links[0].transpose(1, 2, 0))
-    return Arrow(blocks[0], jnp.concatenate(wide, 2), jnp.concatenate(narrow, 2), jnp.concatenate(touched, 1), corner)
+    pattern = Pattern(jnp.concatenate(touched, 1, np.int32), None if joint.pairs is None else level, joint.pairs)
+    return Arrow(Entries(blocks[0], jnp.concatenate(wide, 2), jnp.concatenate(narrow, 2), corner), pattern)

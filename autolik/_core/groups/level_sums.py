@@ -58,9 +58,9 @@ class LevelSums:
 
     def expanded(self, z: Vector) -> Expansion:
         heights, slopes, bends = self._added([part.by_level("in_z", z.first) for part in self._parts])
-        links, touched = jnp.zeros((*z.first.shape, 0)), jnp.zeros((len(heights), 0), int)
-        arrow = Arrow(-jnp.array(bends), links, links, touched, jnp.zeros((0, 0)))
-        return Expansion(heights, jnp.zeros(()), Vector(jnp.stack(slopes), z.border), arrow)
+        return Expansion(
+            heights, jnp.zeros(()), Vector(jnp.stack(slopes), z.border), Arrow.of_blocks(-jnp.array(bends))
+        )
 
     def score(self, z: Vector) -> Vector:
         return self.expanded(z).score

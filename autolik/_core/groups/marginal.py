@@ -15,14 +15,15 @@ import jax.numpy as jnp
 import numpy as np
 
 from autolik._backend.fusion import once
-from autolik._core.groups.arrow import Vector, inverse_root
+from autolik._core.groups.arrow import Arrow, Vector
 from autolik._core.groups.joint import Conditional, Joint
 from autolik._core.groups.level_sums import LevelSums
 from autolik._core.groups.peak import Peak, along
+from autolik._core.groups.volume import Volume
 from autolik._core.linalg import total
 from autolik._core.objective import Chart, Derivatives, Objective, Term, transposed
 from autolik._core.tile import Tile
-from autolik._types import Function, Row
+from autolik._types import Floats, Function, Ints, Mask, Row
 
 _NEGLIGIBLE = 1e-30  # a node's share of its level's integral. Further out, derivatives may overflow
 _ABSORBED = 1e-11  # of a curvature: what rounding leaves where the levels' parameters make up for a common one
@@ -47,7 +48,8 @@ def marginal(tile: Tile) -> Objective:
     def of_searched(joint: Joint, point: jax.Array) -> Derivatives:
         if tile.likelihood.level_forms:
             return _derivatives(peak := Peak.at(joint, point), _Sums(peak))
-        value, score, curvature = _expansion(joint, lambda step: point + step @ axes, jnp.zeros(len(axes)))
+        bending = np.flatnonzero(axes @ _bending(joint)) if joint.is_quadratic and latent.integrated else None
+        value, score, curvature = _expansion(joint, lambda step: point + step @ axes, jnp.zeros(len(axes)), bending)
         return Derivatives(value, score @ axes, axes.T @ curvature @ axes)
 
     def evaluate(point: jax.Array) -> Derivatives:
@@ -65,9 +67,16 @@ def each_joint(tile: Tile, function: Function, *args: Any) -> Any:
     return jax.vmap(of_dataset)(tile.rows.own, tile.rows.weight, *args)
 
 
-def _expansion(joint: Joint, chart: Chart, origin: jax.Array) -> Derivatives:
-    peak = Peak.at(joint, chart(origin))
-    return _derivatives(peak, _Autodiff(peak, chart, origin, peak.modes.z, *peak.motion(chart, origin)))
+def _bending(joint: Joint) -> Mask:
+    """The coordinates that the curvature of a quadratic h depends on. In a linear model, no coefficient is one."""
+    layout, (density, laws) = joint.likelihood.layout, joint.likelihood.hoisted
+    return layout.select({name for one in (density, *laws.values()) for name in one.bending} & {*layout.names}, "")
+
+
+def _expansion(joint: Joint, chart: Chart, origin: jax.Array, bending: Ints | None = None) -> Derivatives:
+    peak, axes = Peak.at(joint, chart(origin)), np.eye(len(origin))
+    bending_axes = axes if bending is None else axes[bending]
+    return _derivatives(peak, _Autodiff(peak, chart, origin, bending_axes, peak.modes.z, *peak.motion(chart, origin)))
 
 
 def _derivatives(peak: Peak, path: "_Sums | _Autodiff") -> Derivatives:
@@ -117,19 +126,11 @@ class _Sums(NamedTuple):
         return found.slopes.sum(1), found.along(motion), (motion * found.mixed).sum((1, 2))
 
     def of_integral(self, of_quadrature: Function) -> Slopes:
-        peak, z, blocks = self.peak, self.peak.modes.z, self.peak.factored.reduced.arrow.blocks
+        peak, z = self.peak, self.peak.modes.z
         third = self.sums.third_order(z.first)
         motion = once(peak.solved(third.pushes))
-        changes = once(
-            -third.bends_by_point - total(third.bends_by_z[:, None] * motion.swapaxes(0, 1)[:, :, None, None])
-        )
-
-        def moved(function: Function) -> Any:
-            return jax.vmap(lambda change: jax.jvp(function, (blocks,), (change,)), out_axes=(None, 0))(changes)
-
-        def beside(blocks: jax.Array) -> tuple[jax.Array, jax.Array]:
-            root, pivots = inverse_root(blocks)
-            return root, -jnp.log(pivots).sum() / 2
+        changes = -third.bends_by_point - total(third.bends_by_z[:, None] * motion.swapaxes(0, 1)[:, :, None, None])
+        volume = Volume(peak.factored, jax.vmap(Arrow.of_blocks)(once(changes)).entries)
 
         def at(first: jax.Array, motion: jax.Array, shares: jax.Array) -> Any:
             found = self.sums.second_order(first, shares)
@@ -137,18 +138,13 @@ class _Sums(NamedTuple):
             slopes = found.slopes + total((motion * found.pull).swapaxes(0, 1))
             return slopes, found.along(motion), z._replace(first=found.pull)
 
-        turning, score = moved(beside)[1]
+        turning, score = volume.slopes()
         of_nodes, hessian, pull, pull_on_root = of_quadrature(at, motion, once(turning))
-        weights, turned = once(moved(jax.grad(lambda blocks: _pulled(*beside(blocks), pull_on_root))))
+        (weights, *_), bends = volume.pulled(pull_on_root)
         multiplier = peak.solved((pull.first - (weights * third.bends_by_z).sum((1, 2)))[None])[0]
         whole = jnp.full(len(peak.heights), 1.0 * peak.is_laplace)
-        hessian += self.sums.combined(z.first, whole, once(multiplier), -weights).along(motion)
-        hessian += jnp.tensordot(turned, changes, ((1, 2, 3), (1, 2, 3)))
+        hessian += bends + self.sums.combined(z.first, whole, once(multiplier), -weights).along(motion)
         return score + of_nodes + third.slopes @ whole, hessian
-
-
-def _pulled(root: jax.Array, value: jax.Array, pull_on_root: jax.Array | None) -> jax.Array:
-    return value if pull_on_root is None else value + (pull_on_root * root).sum()
 
 
 class _Autodiff(NamedTuple):
@@ -157,6 +153,7 @@ class _Autodiff(NamedTuple):
     peak: Peak
     chart: Chart
     origin: jax.Array
+    bending: Floats  # the axes along which A may change
     z: Vector
     motion: Vector
     pushes: Vector
@@ -166,41 +163,44 @@ class _Autodiff(NamedTuple):
         return score, hessian, jax.vmap(Vector.dot)(self.motion, self.pushes)
 
     def of_integral(self, of_quadrature: Function) -> Slopes:
-        peak, joint = self.peak, self.peak.joint
-
-        def beside(h: Conditional, z: Vector) -> tuple[jax.Array, jax.Array, Vector]:
-            """R, all of L that the nodes do not hold, and g."""
-            heights, rest, score, curvature = h.expanded(z)
-            reduced, unheld = curvature.reduced(), heights.sum() * peak.is_laplace + rest
-            return reduced.root, unheld + joint.log_volume(z) - reduced.log_determinant() / 2, score
+        peak, joint, bending = self.peak, self.peak.joint, self.bending
+        changes = self._slopes(lambda at, z: joint.at(self.chart(at)).expanded(z).curvature.entries, bending)[1]
+        volume = Volume(peak.factored, changes)
 
         def at(first: jax.Array, motion: jax.Array, shares: jax.Array) -> Any:
             here = self._replace(z=self.z._replace(first=first), motion=self.motion._replace(first=motion))
             _, bends, pull, slopes = here._expand(lambda h, z: (shares @ (heights := h.heights(z)[0]), heights))
             return shares * slopes, bends, pull
 
-        turning = None
-        if joint.nodes is not None:
-            turning, score = self._slopes(lambda at, z: beside(joint.at(self.chart(at)), z)[:2])[1]
-        of_nodes, hessian, pull, pull_on_root = of_quadrature(at, self.motion.first, turning)
+        turning = None if joint.nodes is None else volume.slopes()[0]
+        score, hessian, pull, pull_on_root = of_quadrature(at, self.motion.first, turning)
+        weights, of_volume = volume.pulled(pull_on_root)
+        if turning is not None:  # the Lagrangian has this part too
+            score -= jnp.tensordot(turning, pull_on_root, 3)
 
         def lagrangian(h: Conditional, z: Vector, multiplier: Vector | None = None) -> tuple[jax.Array, Any]:
-            root, value, slope = beside(h, z)
-            return _pulled(root, value, pull_on_root) + (0.0 if multiplier is None else multiplier.dot(slope)), ()
+            """All of L that the nodes do not hold, to first order in A."""
+            heights, rest, slope, curvature = h.expanded(z)
+            found = heights.sum() * peak.is_laplace + rest + joint.log_volume(z)
+            found += sum((weight * part).sum() for weight, part in zip(weights, curvature.entries, strict=True))
+            return found + (0.0 if multiplier is None else multiplier.dot(slope)), ()
 
-        pull += jax.grad(partial(lagrangian, joint.at(peak.point)), has_aux=True)(self.z)[0]
-        gradient, bends, *_ = self._expand(partial(lagrangian, multiplier=peak.factored.solve(pull)))
-        return gradient if turning is None else score + of_nodes, hessian + bends
+        multiplier = None
+        if not joint.is_quadratic:
+            pull += jax.grad(partial(lagrangian, joint.at(peak.point)), has_aux=True)(self.z)[0]
+            multiplier = peak.factored.solve(pull)
+        gradient, bends, *_ = self._expand(partial(lagrangian, multiplier=multiplier))
+        return score + gradient, hessian + bends + bending.T @ of_volume @ bending
 
-    def _slopes(self, function: Callable[[jax.Array, Vector], Any]) -> Any:
-        """Along each axis, which comes first."""
+    def _slopes(self, function: Callable[[jax.Array, Vector], Any], axes: Floats) -> Any:
+        """Along each of some axes, which come first."""
         each: Function = jax.vmap(lambda *change: jax.jvp(function, (self.origin, self.z), change), out_axes=(None, 0))
-        return each(jnp.eye(len(self.origin)), self.motion)
+        return each(jnp.asarray(axes.copy()), jax.tree.map(lambda part: part[axes.argmax(1)], self.motion))
 
     def _expand(self, function: Callable[[Conditional, Vector], Any]) -> tuple[jax.Array, jax.Array, Vector, Any]:
         """For a function that gives a scalar and more: its gradient, Hessian and slope in z, and the rest's slopes."""
         gradient = jax.grad(lambda at, z: function(self.peak.joint.at(self.chart(at)), z), (0, 1), has_aux=True)
-        ((direct, pull), _), ((bends, bent), others) = self._slopes(gradient)
+        ((direct, pull), _), ((bends, bent), others) = self._slopes(gradient, np.eye(len(self.origin)))
 
         def followed(slope: Vector) -> jax.Array:
             first, border = self.motion

@@ -20,7 +20,7 @@ from autolik._backend.fusion import once
 from autolik._compiler.density import Density
 from autolik._compiler.rounding import value_and_noise
 from autolik._core.groups import rules
-from autolik._core.groups.arrow import RIDGE, Factored, Vector
+from autolik._core.groups.arrow import Factored, Vector
 from autolik._core.groups.joint import Conditional, Joint
 from autolik._core.groups.level_sums import LevelSums
 from autolik._core.groups.modes import Modes, find_modes
@@ -41,14 +41,16 @@ class Peak(NamedTuple):
     @classmethod
     def at(cls, joint: Joint, point: jax.Array) -> "Peak":
         bind = LevelSums if joint.likelihood.level_forms else Joint.at
-        conditional, integrated = bind(joint, point), joint.latent.integrated
-        modes = find_modes(conditional, joint.start(point))
+        conditional, start = bind(joint, point), joint.start(point)
+        known = conditional.expanded(start) if joint.is_quadratic else None
+        modes = find_modes(conditional, start, known)
         modes = modes._replace(z=once(modes.z))
-        if not (integrated or modes.z.border.size):
+        if known:
+            return cls(conditional, point, modes, *conditional.heights(modes.z), joint.factored(known.curvature))
+        if not (joint.latent.integrated or modes.z.border.size):
             conditional = bind(joint.leaving_out(modes.pole), point)
         heights, rest, _, curvature = conditional.expanded(modes.z)
-        factored = curvature.reduced(mended=not integrated).factored(0.0 if integrated else RIDGE)
-        return cls(conditional, point, modes, heights, rest, factored)
+        return cls(conditional, point, modes, heights, rest, joint.factored(curvature))
 
     @property
     def joint(self) -> Joint:
@@ -87,7 +89,7 @@ class Peak(NamedTuple):
     def value(self, integrals: jax.Array) -> jax.Array:
         found = (self.heights + jnp.log(integrals)).sum() + self.rest
         if self.joint.latent.integrated:
-            found += self.joint.log_volume(self.modes.z) - self.factored.reduced.log_determinant() / 2
+            found += self.joint.log_volume(self.modes.z) - self.factored.log_determinant() / 2
         return jnp.where(self.is_found, found, np.nan)
 
     def with_noise(self) -> tuple[jax.Array, jax.Array]:

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from autolik._data.arrangement import PLACE, Arrangement, level_column
 from autolik._types import Row
@@ -59,6 +60,17 @@ class Slots(NamedTuple):
         if self.owners is None:
             return of_slots
         return of_slots[..., jnp.zeros(self.levels, int).at[self.owners].max(jnp.arange(len(self.owners)))]
+
+    def pairs(self, room: int) -> jax.Array:
+        """(2, room): each row that counts, with each before it in its level. Spare room has a row past the end."""
+        count = len(self.weight)
+        rows = jnp.arange(count).reshape(self.depth, -1).T.ravel()  # level by level
+        places, level, counts = jnp.arange(count), self.spread(jnp.arange(self.levels))[rows], self.weight[rows] > 0
+        firsts = jnp.full(self.levels, count).at[level].min(jnp.where(counts, places, count))[level]
+        ends = jnp.cumsum(jnp.where(counts, places - firsts, 0))
+        later = jnp.cumsum(jnp.zeros(room, np.int32).at[ends].add(1, mode="drop"))
+        earlier = jnp.maximum(later - (ends[later] - jnp.arange(room)), 0)
+        return jnp.stack([jnp.where(later < count, rows[later], count), rows[earlier]]).astype(np.int32)
 
 
 def add_by(values: jax.Array, codes: jax.Array, count: int) -> jax.Array:

@@ -55,7 +55,7 @@ def _of_dataset(joint: Joint, point: jax.Array, covariance: jax.Array, unknown: 
         return jnp.concatenate(values) if values else z
 
     values, slopes = jax.jvp(of_restricted, (restricted,), (jnp.ones_like(restricted),))
-    given_others = factored.inverse()[1][span, span] * slopes * slopes[:, None]
+    given_others = factored.inverse_corner()[span, span] * slopes * slopes[:, None]
     params |= {name: x.reshape(params[name].shape) for name, x in joint.restricted.by_name(values).items()}
     if latent.laws and latent.restricted:  # the spread of a random effect takes all the parameters as known
         factored = factored.reduced.factored(held=jnp.zeros(len(z.border), bool).at[span].set(True))
@@ -93,7 +93,7 @@ def _by_level(
 
 def _blocks(joint: Joint, factored: Factored) -> list[jax.Array]:
     """For each grouping, the covariance of each level's z: (entries, entries, levels)."""
-    first, corner = factored.inverse()
+    first = factored.inverse_blocks(corner := factored.inverse_corner())
     places = joint.split(Vector(first, jnp.arange(len(corner))))[0][1:]
     return [first, *(corner[at[:, None], at] for at in places)]
 
@@ -116,7 +116,7 @@ def _no_doubts(joint: Joint) -> list[_Doubts]:
 
 
 def _doubts(peak: Peak, blocks: list[jax.Array], covariance: jax.Array, unknown: jax.Array) -> list[_Doubts]:
-    joint, z, arrow = peak.joint, peak.modes.z, peak.factored.reduced.arrow
+    joint, z, arrow = peak.joint, peak.modes.z, peak.factored.reduced.arrow.entries
     step, motion = peak.factored.solve(peak.conditional.score(z)), peak.motion(lambda at: at, peak.point)[0]
     further = _blocks(joint, peak.conditional.expanded(z + step).curvature.reduced(mended=True).factored(RIDGE))
     bends = joint.split(Vector(jnp.diagonal(arrow.blocks).T, jnp.diag(arrow.corner)))[0]

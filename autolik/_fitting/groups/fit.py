@@ -16,7 +16,7 @@ from autolik._fitting.optimizers import iterate
 from autolik._matrices import diagonal
 from autolik._parameters.box import Box
 from autolik._problem import ladder
-from autolik._problem.pieces import with_pieces
+from autolik._problem.pieces import head_start, with_pieces
 from autolik._problem.problem import Problem
 from autolik._types import Floats, Ints, Mask
 
@@ -31,6 +31,9 @@ def fit_latent(problem: Problem, start: Floats, free: Mask, **search: Any) -> Es
     """From flat starts."""
     problem, layout, nodes = with_pieces(problem), problem.layout.holding(~free), ladder.as_asked(problem)
     boxed = replace(problem, layout=layout, held=np.full(start.shape, ~problem.searched(free)))
+    if problem.pieces:
+        nearer = layout.from_box(head_start(ladder.using(boxed, nodes), _in_box(boxed, start)))
+        start = np.where(boxed.free, nearer, start)
     if ladder.is_automatic(problem):
         found, nodes, shift = _with_enough_nodes(boxed, start, search)
     else:
@@ -42,6 +45,10 @@ def fit_latent(problem: Problem, start: Floats, free: Mask, **search: Any) -> Es
         shift = np.where(shift >= ladder.DOUBTFUL_SHIFT, shift, 0.0)
     grouped = Grouped(nodes * (not ladder.is_exact(problem)), shift, np.zeros(len(problem), int))
     return completed(ladder.using(problem, nodes), found._replace(groups=grouped), start)
+
+
+def _in_box(boxed: Problem, start: Floats) -> Floats:
+    return np.where(boxed.free, off_zero(point := boxed.layout.to_box(start)), point)
 
 
 def _maximise(problem: Problem, boxed: Problem, start: Floats, free: Mask, search: Any) -> Estimates:
@@ -81,7 +88,7 @@ def _hold_absorbed(problem: Problem, boxed: Problem, found: Estimates, failed: I
 def _with_enough_nodes(boxed: Problem, start: Floats, search: Any) -> tuple[Estimates, Ints, Floats]:
     """Laplace's approximation brings the search near, and shows there how many nodes are needed."""
     layout, nodes = boxed.layout, np.ones(len(boxed), int)
-    begun = np.where(boxed.free, off_zero(layout.to_box(start)), layout.to_box(start))
+    begun = _in_box(boxed, start)
     near = iterate(boxed.with_nodes(nodes), begin(begun), _APPROACH_STEPS, tolerance=_APPROACH_TOLERANCE)
     point: Any = np.where((near.stop == Stop.CONVERGED)[:, None], near.estimate, begun)
     nodes, first = ladder.enough(boxed, point, nodes)
