@@ -8,7 +8,7 @@ from typing import Any
 from autolik._fit import Fit
 from autolik._model import Model
 from autolik._storage import archive, pickles
-from autolik._storage.arguments import require_same_parameters
+from autolik._storage.arguments import Arguments, require_same_parameters
 from autolik._storage.state import State, Unreadable, from_state
 
 _PICKLES = (b"\x80", b"ccopy_reg\n", b"(", b"]", b"}")  # how one of fits begins, from protocol 2 and before it
@@ -18,7 +18,8 @@ def load(path: str | os.PathLike[str], model: Model | None = None, columns: Mapp
     """Open a file from `Fit.save`, or a pickle of a fit from version 0.2.0 on. Nothing in the file is run.
 
     The fit has every number, Wald intervals and tests, and `derive`, but no data. A `model` and `columns` that are
-    given must be those that were fitted. A pickled list, tuple or dict of fits comes back as one.
+    given must be those that were fitted, and with them it predicts new rows. A pickled list, tuple or dict of fits
+    comes back as one.
     """
     if model is not None and not isinstance(model, Model):
         raise ValueError(f"model must be an al.Model, not a {type(model).__name__}")
@@ -57,4 +58,6 @@ def load(path: str | os.PathLike[str], model: Model | None = None, columns: Mapp
             fit._arguments.require_same_names(model._declaration)
         if fit._arguments and (model is not None or columns is not None):
             fit._arguments.require_same_columns(columns)
+        if fit._arguments and model is not None:
+            vars(fit)["_arguments"] = Arguments.of(model._declaration, columns)
     return found

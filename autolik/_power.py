@@ -8,7 +8,7 @@ from scipy import special
 from autolik._data.axes import Axes
 from autolik._fit import Fit
 from autolik._fitting.fit import fit_from
-from autolik._inference.hypotheses import bounds_met, checked_null
+from autolik._inference.nulls import bounds_met, checked_null
 from autolik._matrices import quadratic_form
 from autolik._parameters.values import Values, read_values
 from autolik._planning.bounds import Bounds, Truth

@@ -53,6 +53,7 @@ class Derived(_Result):
     """A function of the estimates. If it returns an array, that array's axes follow the datasets'."""
 
     _limits: Callable[..., Floats] | None  # by the methods that need the data
+    _range: tuple[float, float] = (-np.inf, np.inf)
 
     @property
     def value(self) -> Any:
@@ -64,14 +65,30 @@ class Derived(_Result):
 
     def ci(self, level: float = 0.95, method: str = "wald", **options: Any) -> tuple[Any, Any]:
         """``(low, high)``, by the methods and with the options of `Fit.ci`."""
+        ends = self._ends(level, method, options)
+        return self._axes.show(ends["low"]), self._axes.show(ends["high"])
+
+    def to_frame(self, level: float | None = None, method: str = "wald", **options: Any) -> "pd.DataFrame":
+        """With a `level`, the ends of that interval are the columns ``low`` and ``high``."""
+        return self._with_ends(level, method, options).to_frame()
+
+    def to_xarray(self, level: float | None = None, method: str = "wald", **options: Any) -> "xr.Dataset":
+        """With a `level`, the ends of that interval are the variables ``low`` and ``high``."""
+        return self._with_ends(level, method, options).to_xarray()
+
+    def _with_ends(self, level: float | None, method: str, options: Mapping[str, Any]) -> _Result:
+        ends = {} if level is None else self._ends(level, method, options)
+        return _Result(self._title, self._axes, {**self._columns, **ends})
+
+    def _ends(self, level: float, method: str, options: Mapping[str, Any]) -> dict[str, Floats]:
         intervals.check(level, method, options)
         if method == "wald":
-            limits = np.array(intervals.wald(self._columns["value"], self._columns["se"], level))
+            low, high = intervals.wald(self._columns["value"], self._columns["se"], level, *self._range)
         elif self._limits is None:
             raise ValueError("a pickled result keeps neither the function nor the data, and gives only Wald intervals")
         else:
-            limits = self._limits(level, method, **options).reshape(2, -1)
-        return self._axes.show(limits[0]), self._axes.show(limits[1])
+            low, high = self._limits(level, method, **options).reshape(2, -1)
+        return {"low": low, "high": high}
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_limits": None}
@@ -129,13 +146,14 @@ class Effects(Summarised):
 
 
 class Test(_Result):
-    """A chi-squared test, for each dataset."""
+    """A test, for each dataset."""
 
     __test__ = False  # pytest would collect it by its name
 
     @classmethod
-    def of(cls, title: str, axes: Axes, statistic: Floats, df: int | Ints, pvalue: Floats) -> "Test":
-        return cls(title, axes, {"statistic": statistic, "df": np.full(len(statistic), df), "pvalue": pvalue})
+    def of(cls, title: str, axes: Axes, statistic: Floats, df: int | Ints | None, pvalue: Floats) -> "Test":
+        counted = {} if df is None else {"df": np.full(len(statistic), df)}
+        return cls(title, axes, {"statistic": statistic, **counted, "pvalue": pvalue})
 
     @property
     def statistic(self) -> Any:
@@ -143,7 +161,9 @@ class Test(_Result):
 
     @property
     def df(self) -> Any:
-        """The degrees of freedom: one number if all datasets have the same."""
+        """The degrees of freedom: one number if all datasets have the same, and None for a goodness of fit."""
+        if "df" not in self._columns:
+            return None
         distinct = np.unique(self._columns["df"])
         return int(distinct[0]) if len(distinct) == 1 else self._get("df")
 

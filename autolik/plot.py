@@ -15,7 +15,9 @@ from autolik._design import Design
 from autolik._design.region import Ranges
 from autolik._fit import Fit
 from autolik._inference.fitted_rows import FittedRows
+from autolik._inference.hypotheses import inflation_toward
 from autolik._inference.intervals import normal_quantile
+from autolik._inference.nulls import Held
 from autolik._inference.premises import AT_EDGE
 from autolik._inference.profile import entry_limits, limits_by_name
 from autolik._seeds import generator
@@ -342,7 +344,7 @@ def _fall(fit: Fit, held: dict[str, Floats]) -> Floats:
     maximum, count = fit._maximum("a profile"), np.broadcast(*held.values()).size
     fall = maximum.estimates.objective[0] - fit.profile(held)
     null = fit._read_null({name: np.ravel(part) for name, part in held.items()}, "values", True, count)
-    return fall / maximum.inflation_toward(null).reshape(-1 if maximum.sandwich is None else fall.shape)
+    return fall / inflation_toward(maximum, Held(null)).reshape(-1 if maximum.sandwich is None else fall.shape)
 
 
 def _require_chi_squared(fit: Fit, *labels: str) -> None:

@@ -145,7 +145,7 @@ def test_every_field_and_status_is_stored():
     for kind in state._FIELDS:
         names = set(kind._fields if issubclass(kind, tuple) else (field.name for field in fields(kind)))
         names -= {"levels"} if kind is Grouped else set()  # a fit has taken them over
-        assert {field for _, field in state._names(kind)} == names - {"held", "discrete"}
+        assert {field for _, field in state._names(kind)} == names - {"held", "discrete", "declaration", "sources"}
     restored = set(state.from_state(fitted().__getstate__()))
     assert restored == {field.name for field in fields(al.Fit)} - {"_source", "_clustered"}
 

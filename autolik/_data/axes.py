@@ -55,6 +55,13 @@ class Axes:
     def extended(self, name: str, length: int) -> "Axes":
         return replace(self, labels={**self.labels, name: np.arange(length)})
 
+    def with_entries(self, shape: Shape) -> "Axes":
+        """For results that are arrays of this shape."""
+        axes = self
+        for axis, length in enumerate(shape):
+            axes = axes.extended(f"entry_{axis}" if len(shape) > 1 else "entry", length)
+        return axes
+
     def show(self, array: NDArray[Any]) -> Any:
         """A read-only view of an array with a leading dataset axis, with these axes in its place."""
         view = array.reshape(self.shape + array.shape[1:]).view()
@@ -141,16 +148,48 @@ class Axes:
         axes = Axes(kept, grid, self.keyed and bool(np.ndim(picked[0])), aliases)
         return axes, np.ravel_multi_index(np.ix_(*map(np.atleast_1d, picked)), self.shape).ravel()
 
+    @property
+    def shown_labels(self) -> Mapping[str, NDArray[Any]]:
+        """With the index of a dataframe in the place of its rows' numbers."""
+        if self.aliases is None:
+            return self.labels
+        (first, _), *others = self.labels.items()
+        names = [f"level_{at}" if name is None else str(name) for at, name in enumerate(self.aliases.names)]
+        if len(names) > 1:
+            keys = {name: self.aliases.get_level_values(at).to_numpy() for at, name in enumerate(names)}
+            return {first: next(iter(Axes.of_groups(keys).labels.values())), **dict(others)}
+        name = first if self.aliases.name is None or names[0] in self.labels else names[0]
+        return {name: self.aliases.to_numpy(), **dict(others)}
+
     def keys(self) -> dict[str, NDArray[Any]]:
         """Each dataset's labels, as columns."""
         columns: dict[str, NDArray[Any]] = {}
-        for (name, labels), at in zip(self.labels.items(), np.indices(self.shape), strict=True):
+        for (name, labels), at in zip(self.shown_labels.items(), np.indices(self.shape), strict=True):
             parts = {key: labels[key] for key in labels.dtype.names} if labels.dtype.names else {name: labels}
             index: Any = None if self.grid is None else index_along(self.grid, name)
             if is_a(index, "pandas", "MultiIndex"):
                 parts = {level: index.get_level_values(level).to_numpy() for level in index.names}
             columns |= {key: part[at.ravel()] for key, part in parts.items()}
         return columns
+
+
+@dataclass(frozen=True)
+class UnevenAxes(Axes):
+    """The rows of datasets of several lengths. They are shown as lists, and in tables along one axis."""
+
+    datasets: Shape = ()
+    lengths: Any = None
+
+    @classmethod
+    def of(cls, axes: Axes, lengths: Ints) -> "UnevenAxes":
+        keys = {name: np.repeat(key, lengths) for name, key in axes.keys().items()}
+        rows = np.arange(lengths.sum()) - np.repeat(np.cumsum(lengths) - lengths, lengths)
+        labels = Axes.of_groups(keys | {"row_" if "row" in keys else "row": rows}).labels
+        return cls(labels, datasets=axes.shape, lengths=lengths)
+
+    def show(self, array: NDArray[Any]) -> Any:
+        parts = np.split(super().show(array), np.cumsum(self.lengths)[:-1])
+        return np.fromiter(parts, object, len(parts)).reshape(self.datasets).tolist()
 
 
 def _with_keys_joined(array: Any, target: Target) -> Any:

@@ -1,83 +1,93 @@
 """Chi-squared statistics: Wald's, the likelihood ratio and the score's."""
 
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
-from scipy.special import chdtrc
+from scipy.special import chdtrc, ndtr
 
 from autolik._arrays import in_groups, join
 from autolik._declaration.response import Response
 from autolik._fitting.estimates import Estimates, Status
-from autolik._fitting.maximise import maximise
 from autolik._inference.maximum import Maximum
+from autolik._inference.nulls import Held, Null
 from autolik._inference.premises import AT_EDGE, SWAMPED, is_swamped, rounding_error
 from autolik._matrices import diagonal, pairs, quadratic_form
-from autolik._parameters.domains import Covariance, Domain, Simplex
+from autolik._parameters.domains import Simplex
 from autolik._parameters.layout import Layout
-from autolik._parameters.values import Values, read_values, require_inside
+from autolik._parameters.values import Values
 from autolik._problem.information import information
 from autolik._types import Floats, Ints, Mask
 from autolik._warning import Reasons, warn, warn_of_nan
 
-_CLEARLY = 1e-4  # by how much a null must fit better, in twice the log-likelihood, to show a local maximum
-_NO_WEIGHT = 1e-7  # how near a search comes to the wall at which the last weight of a simplex is zero
-_NO_FALL = 1e-6  # how near a search comes to a maximum on a bound, in the same units
+SIDES = {"two-sided": 0, "greater": 1, "less": -1}
+CLEARLY = 1e-4  # by how much a null must fit better, in twice the log-likelihood, to show a local maximum
+LOCAL = "the null fits better, so the fit is only a local maximum. Fit again with restarts="
 
-_SEVERAL_BOUNDS = "the null is on several bounds, where no chi-squared law holds for it. Use method='score'"
+_NO_WEIGHT = 1e-7  # how near a search comes to the wall at which the last weight of a simplex is zero
+_NO_FALL = 1e-6  # how near a search comes to a maximum on a bound, in twice the log-likelihood
+
+_SEVERAL_BOUNDS = (
+    "the null is on several bounds, where no chi-squared law holds for it. Use method='score', or replicates="
+)
 _SINGULAR = "the covariance of what is tested is singular, as a sandwich is with too few clusters. Test fewer values"
 _NO_INFORMATION = "the information under the null is singular, or could not be computed. Use method='lr'"
 _NO_SANDWICH = "the sandwich, which scales the statistic, does not hold for what is tested"
-_LOCAL = "the null fits better, so the fit is only a local maximum. Fit again with restarts="
+_NO_FIT = "no maximum was found under the null. It may be that no values of the parameters meet it"
 _LOST_UNDER_NULL = (
     "under the null another parameter has no effect, so the chi-squared law does not hold. Hold it with fixed=, or "
-    "simulate the statistic"
+    "use method='lr' with replicates="
 )
 
 
-def read_null(null: Any, role: str, estimates: Estimates, layout: Layout, batch: bool, each: int = 1) -> Values:
-    """With a row for all datasets, or `each` rows for each."""
-    values = read_values(null, layout, role, len(estimates.status) * each, batch)
-    return checked_null(values, role, estimates.free[0], layout)
+class Statistic(NamedTuple):
+    value: Floats
+    faults: Reasons  # against the value itself
+    irregular: Reasons  # against its chi-squared law, which a simulation does without
+
+    def unless(self, reasons: Reasons) -> Floats:
+        return np.where(np.any([*reasons.values()], 0), np.nan, self.value)
 
 
-def checked_null(values: Values, role: str, free: Mask, layout: Layout) -> Values:
-    if not values.given.any():
-        raise ValueError(f"{role} must give a value for at least one parameter")
-    if (held := values.given & ~free).any():
-        raise ValueError(f"{layout.labels[np.argmax(held)]} was fixed, so it cannot be tested")
-    values.flat[~require_inside(values.flat, values.given, layout, role, strictly=False)] = np.nan
-    return values
+def concluded(found: Statistic, df: int, bounds: Ints, sign: Floats | None = None) -> tuple[Floats, Floats]:
+    """The statistic and its p-value, for nulls on so many bounds. Both are NaN where there is a reason against them.
 
-
-def concluded(statistic: Floats, reasons: Reasons, df: int, bounds: Ints) -> tuple[Floats, Floats]:
-    """The statistic and its p-value, for nulls on so many bounds. Both are NaN where there is a reason against them."""
-    if (bounds == 1).any():
+    A one-sided test has a `sign`, which is positive where the estimate lies on the side of the alternative.
+    """
+    reasons = {**found.irregular, **found.faults}
+    statistic, bounds = found.unless(reasons), np.resize(bounds, len(found.value))
+    if (bounds == 1).any() and sign is None:
         warn(
             "the null is on a bound of a domain, where the chi-squared law does not hold. "
             "The p-value is from an even mixture of it and the law with a degree of freedom less"
         )
-    statistic, bounds = np.where(np.any([*reasons.values()], 0), np.nan, statistic), np.resize(bounds, len(statistic))
     warn_of_nan("the p-value", {**reasons, _SEVERAL_BOUNDS: bounds > 1})
-    return statistic, np.where(bounds > 1, np.nan, pvalue(statistic, df, bounds == 1))
+    chance = pvalue(statistic, df, bounds == 1) if sign is None else ndtr(-sign * np.sqrt(statistic))
+    return statistic, np.where(bounds > 1, np.nan, chance)
 
 
-def wald(estimates: Estimates, null: Values) -> tuple[Floats, Reasons]:
+def pvalue(statistic: Floats, df: int | Ints, on_bound: Mask | bool = False) -> Floats:
+    """On a bound, the estimate stays there half the time, with a degree of freedom less (Self and Liang, 1987)."""
+    plain = np.asarray(chdtrc(df, statistic), float)
+    if not np.any(on_bound):
+        return plain
+    fewer = np.where(np.greater(df, 1), chdtrc(np.maximum(df - 1, 1), statistic), statistic < _NO_FALL)
+    return np.where(on_bound, np.where(statistic < _NO_FALL, 1.0, (plain + fewer) / 2), plain)
+
+
+def direction(estimates: Estimates, null: Null) -> Floats:
+    """On which side of a single null the estimate lies. One that is on it, at a bound, was pushed outward."""
+    gap = null.gap(np.where(estimates.no_estimate, estimates.last, estimates.estimate))[:, 0]
+    return np.sign(np.where(gap == 0, -null.gap(estimates.last)[:, 0], gap))
+
+
+def wald(estimates: Estimates, null: Null) -> Statistic:
     """d' V⁻¹ d, for the distance d of the estimates from the null and its covariance V (Wald, 1943)."""
-    at = np.flatnonzero(null.given)
-    gap, covariance = (estimates.shown - null.flat)[:, at], estimates.masked(estimates.covariance)[:, at[:, None], at]
-    statistic = quadratic_form(gap, covariance)
-    return statistic, {_SINGULAR: np.isnan(statistic) & np.isfinite(gap + covariance.sum(2)).all(1)}
-
-
-def restricted(maximum: Maximum, null: Values) -> Estimates:
-    """The fits with the null's entries held."""
-    problem, estimates = maximum.problem, maximum.estimates
-    start, held = np.where(null.given, null.flat, estimates.last), null.given | ~estimates.free[0]
-    inside, completed = problem.layout.contains(start, strictly=True), problem.layout.complete(start, held)
-    for _, _, span in problem.layout:
-        start[:, span] = np.where(inside[:, span].all(1, keepdims=True), start[:, span], completed[:, span])
-    start[np.isnan(estimates.objective)] = np.nan
-    return maximise(problem, problem.layout.holding(held), start, estimates.free & ~held)
+    known = ~(estimates.no_estimate & null.concerns(estimates)).any(1, keepdims=True)
+    gap = np.where(known, null.gap(estimates.estimate), np.nan)
+    covariance = null.spread(estimates.estimate, estimates.masked(estimates.covariance))
+    on_null = (gap == 0).all(1) & (estimates.status == Status.BOUNDARY)  # which takes no standard error
+    statistic = np.where(on_null, 0.0, quadratic_form(gap, covariance))
+    return Statistic(statistic, {_SINGULAR: np.isnan(statistic) & np.isfinite(gap + covariance.sum(2)).all(1)}, {})
 
 
 def profile_values(maximum: Maximum, null: Values) -> Floats:
@@ -85,7 +95,7 @@ def profile_values(maximum: Maximum, null: Values) -> Floats:
     datasets = np.repeat(np.arange(len(maximum.problem)), len(null.flat) // len(maximum.problem))
 
     def of_some(at: Ints) -> tuple[Floats, Mask]:
-        held = restricted(some := maximum[datasets[at]], null._replace(flat=null.flat[at]))
+        held = Held(null._replace(flat=null.flat[at])).fit(some := maximum[datasets[at]])
         fall, noise = some.estimates.objective - held.objective, rounding_error(some.problem, held.last)
         return held.objective, is_swamped(2 * fall, noise) & ~np.isnan(held.objective)
 
@@ -94,30 +104,44 @@ def profile_values(maximum: Maximum, null: Values) -> Floats:
     return np.where(swamped, np.nan, value)
 
 
-def likelihood_ratio(maximum: Maximum, null: Values) -> tuple[Floats, Reasons]:
+@np.errstate(all="ignore")
+def inflation_toward(maximum: Maximum, null: Null) -> Floats:
+    estimates = maximum.estimates
+    if maximum.sandwich is None:
+        return np.ones(len(estimates.status))
+    gap = null.gap(estimates.shown)
+    gap[(gap == 0).all(1)] = 1  # with no fall, any direction will do
+    curved, robust = (null.spread(estimates.estimate, matrix) for matrix in (estimates.covariance, maximum.sandwich))
+    return quadratic_form(gap, curved) / quadratic_form(gap, robust)
+
+
+def likelihood_ratio(maximum: Maximum, null: Null) -> Statistic:
     """Twice the fall from the maximum to that under the null (Wilks, 1938)."""
-    estimates, held, inflation = maximum.estimates, restricted(maximum, null), maximum.inflation_toward(null)
+    estimates, held, inflation = maximum.estimates, null.fit(maximum), inflation_toward(maximum, null)
     statistic = 2 * (estimates.objective - np.where(held.value == -np.inf, -np.inf, held.objective)) / inflation
-    noise = rounding_error(maximum.problem, held.last) / inflation
+    noise, tested = rounding_error(maximum.problem, held.last) / inflation, null.concerns(estimates)
     asked = ~np.isnan(statistic)
     swamped = asked & is_swamped(statistic, noise)
-    reasons = {
-        AT_EDGE: (maximum.edge & null.given).any(1),
+    faults = {
         SWAMPED: swamped,
-        _NO_SANDWICH: np.isnan(inflation) & np.isfinite(estimates.objective + null.flat.sum(1)),
-        _LOST_UNDER_NULL: asked & (held.status == Status.SINGULAR) & (held.no_estimate & ~estimates.no_estimate).any(1),
-        _LOCAL: ~swamped & (statistic < -_CLEARLY / inflation - 4 * noise),
+        _NO_SANDWICH: np.isnan(inflation) & np.isfinite(estimates.objective + null.gap(estimates.last).sum(1)),
+        _NO_FIT: ~asked & (held.status == Status.NOT_CONVERGED),
+        LOCAL: ~swamped & (statistic < -CLEARLY / inflation - 4 * noise),
     }
-    unidentified = (estimates.status == Status.SINGULAR) & (estimates.no_estimate & null.given).any(1)
-    return np.where(unidentified, np.nan, np.maximum(statistic, 0)), reasons
+    irregular = {
+        AT_EDGE: (maximum.edge & tested).any(1),
+        _LOST_UNDER_NULL: asked & (held.status == Status.SINGULAR) & (held.no_estimate & ~estimates.no_estimate).any(1),
+    }
+    unidentified = (estimates.status == Status.SINGULAR) & (estimates.no_estimate & tested).any(1)
+    return Statistic(np.where(unidentified, np.nan, np.maximum(statistic, 0)), faults, irregular)
 
 
-def score(maximum: Maximum, null: Values) -> tuple[Floats, Reasons]:
+def score(maximum: Maximum, null: Null) -> Statistic:
     """g' I⁻¹ g, for the score g and the information I at the maximum under the null (Rao, 1948)."""
     problem, estimates = maximum.problem, maximum.estimates
     if problem.declaration.log_prior:
         raise ValueError("the score test is for a model with no log_prior: use method='lr' or 'wald'")
-    under_null = restricted(maximum, null)
+    under_null = null.fit(maximum)
     free, basis, on_face = _open_directions(problem.layout, problem.searched(estimates.free), under_null)
     # With part of a simplex held, a last weight of zero makes the others rough. Any other roughness is a real kink.
     kinked = (under_null.no_error & ~free & (abs(under_null.estimate) > _NO_WEIGHT)).any(1)
@@ -141,15 +165,15 @@ def score(maximum: Maximum, null: Values) -> tuple[Floats, Reasons]:
     with np.errstate(all="ignore"):
         relative_error = 1 / (abs(point) * np.sqrt(diagonal(curvature)))
         noise = rounding_error(problem, point) * np.fmin(relative_error, 1).max(1, where=free, initial=0)
-    asked, inflation = ~np.isnan(statistic), maximum.inflation_toward(null)
-    reasons = {
-        AT_EDGE: (maximum.edge & null.given).any(1),
+    asked, inflation = ~np.isnan(statistic), inflation_toward(maximum, null)
+    faults = {
         SWAMPED: asked & is_swamped(statistic, noise),
         _NO_SANDWICH: asked & np.isnan(inflation),
         _NO_INFORMATION: regular & ~asked,
+        _NO_FIT: under_null.status == Status.NOT_CONVERGED,
         _LOST_UNDER_NULL: (under_null.status == Status.SINGULAR) & (estimates.status != Status.SINGULAR),
     }
-    return statistic / inflation, reasons
+    return Statistic(statistic / inflation, faults, {AT_EDGE: (maximum.edge & null.concerns(estimates)).any(1)})
 
 
 def _open_directions(layout: Layout, free: Mask, under_null: Estimates) -> tuple[Mask, Floats, Mask]:
@@ -168,24 +192,3 @@ def _open_directions(layout: Layout, free: Mask, under_null: Estimates) -> tuple
                 directions[np.argmax(weights[dataset, :-1] * moving[dataset, span])] -= moving[dataset, span]
                 basis[dataset, span, span], on_face[dataset] = directions, True
     return moving, basis, on_face
-
-
-def bounds_met(layout: Layout, null: Values) -> Ints:
-    """How many bounds of their domains the values of each null lie on."""
-    flat, count = layout.complete(null.flat, null.given), np.zeros(len(null.flat), int)
-    on_bound = layout.contains(flat) & ~layout.contains(flat, strictly=True)
-    for _, domain, span in layout:
-        if type(domain) is Domain:
-            count += (on_bound & null.given)[:, span].sum(1)
-        elif null.given[span].any():  # a singular covariance is at a curved edge, which is like several bounds
-            count += on_bound[:, span].sum(1) * (2 if isinstance(domain, Covariance) else 1)
-    return count
-
-
-def pvalue(statistic: Floats, df: int | Ints, on_bound: Mask | bool = False) -> Floats:
-    """On a bound, the estimate stays there half the time, with a degree of freedom less (Self and Liang, 1987)."""
-    plain = np.asarray(chdtrc(df, statistic), float)
-    if not np.any(on_bound):
-        return plain
-    fewer = np.where(np.greater(df, 1), chdtrc(np.maximum(df - 1, 1), statistic), statistic < _NO_FALL)
-    return np.where(on_bound, (plain + fewer) / 2, plain)

@@ -8,8 +8,7 @@ import numpy as np
 from autolik._arrays import take
 from autolik._fitting.estimates import Estimates
 from autolik._inference.premises import at_edge
-from autolik._matrices import delta_variance, quadratic_form
-from autolik._parameters.values import Values
+from autolik._matrices import delta_variance
 from autolik._problem.problem import Problem
 from autolik._types import Floats, Ints, Mask
 
@@ -46,13 +45,3 @@ class Maximum:
         if self.sandwich is None:
             return np.ones(len(gradient))
         return delta_variance(gradient, self.sandwich) / delta_variance(gradient, self.estimates.covariance)
-
-    @np.errstate(all="ignore")
-    def inflation_toward(self, null: Values) -> Floats:
-        if self.sandwich is None:
-            return np.ones(len(self.estimates.status))
-        at = np.flatnonzero(null.given)
-        gap = (self.estimates.shown - null.flat)[:, at]
-        gap[(gap == 0).all(1)] = 1  # with no fall, any direction will do
-        curved, robust = (matrix[:, at[:, None], at] for matrix in (self.estimates.covariance, self.sandwich))
-        return quadratic_form(gap, curved) / quadratic_form(gap, robust)

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from autolik._inference.bootstrap import Bootstrap
 from autolik._inference.premises import AT_EDGE, at_edge
 from autolik._parameters.layout import Layout
 from autolik._problem.problem import Problem
-from autolik._quantities.quantity import VALUES_AT_ONCE, Quantity
+from autolik._quantities.quantity import VALUES_AT_ONCE
 from autolik._types import Floats, Ints, Mask
 from autolik._warning import Reasons, warn, warn_of_nan
 
@@ -44,7 +45,12 @@ class ParameterOutputs:
         return {name: part.reshape(*array.shape[:-1], *shapes[name]) for name, part in zip(shapes, parts, strict=True)}
 
 
-Outputs = ParameterOutputs | Quantity  # each gives values as (points, entries), at points that belong to datasets
+class Outputs(Protocol):
+    @property
+    def size(self) -> int: ...
+
+    def values(self, flat: Floats, datasets: Ints, entries: Ints) -> Floats:
+        """(points, entries), at points that each belong to a dataset."""
 
 
 def percentile_limits(plan: Bootstrap, outputs: Outputs, level: float) -> Floats:

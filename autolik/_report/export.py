@@ -28,7 +28,10 @@ def to_frame(axes: Axes, columns: Mapping[str, Any], rows_each: int = 1) -> "pd.
 
 def to_xarray(axes: Axes, variables: Mapping[str, tuple[Sequence[str], Any]], **coords: Any) -> "xr.Dataset":
     """Each variable is given as its dimensions after the dataset axis, and its values with that axis flat."""
-    return on_axes(axes, {name: (dims, np.array(axes.show(part))) for name, (dims, part) in variables.items()}, coords)
+    shaped = {
+        name: (dims, part.reshape(axes.shape + part.shape[1:]).copy()) for name, (dims, part) in variables.items()
+    }
+    return on_axes(axes, shaped, coords)
 
 
 def on_axes(axes: Axes, variables: Mapping[Any, tuple[Sequence[Any], Any]], coords: Mapping[Any, Any]) -> "xr.Dataset":
@@ -36,30 +39,34 @@ def on_axes(axes: Axes, variables: Mapping[Any, tuple[Sequence[Any], Any]], coor
     import xarray as xr
 
     frame = xr.Dataset() if axes.grid is None else axes.grid.coords.to_dataset()
-    for name, labels in axes.labels.items():
+    for name, labels in axes.shown_labels.items():
         if axes.grid is None or name not in axes.grid.dims:
             keys = labels.dtype.names
             frame = frame.assign_coords({key: (name, labels[key]) for key in keys} if keys else {name: labels})
     new = {name: f"{name}_" for name in (*variables, *coords)}
     frame = frame.rename({name: new[name] for name in new if name in frame.coords})
-    leading = [new.get(name, name) for name in axes.labels]
+    leading = [new.get(name, name) for name in axes.shown_labels]
     results = {name: ((*leading, *dims), part) for name, (dims, part) in variables.items()}
     return frame.assign(results).assign_coords(coords)
 
 
-def fit_frame(estimates: Estimates, layout: Layout, method: Method, axes: Axes) -> "pd.DataFrame":
+def fit_frame(
+    estimates: Estimates, layout: Layout, method: Method, axes: Axes, ends: Mapping[str, Floats]
+) -> "pd.DataFrame":
     import pandas as pd
 
     count, size = estimates.estimate.shape
     columns = {
         "parameter": pd.Categorical.from_codes(np.tile(np.arange(size), count), pd.Index(layout.labels)),
-        **{name: values.flatten() for name, values in _by_parameter(estimates, method).items()},
+        **{name: values.flatten() for name, values in {**_by_parameter(estimates, method), **ends}.items()},
         "status": pd.Categorical.from_codes(np.repeat(estimates.status, size), pd.Index(STATUS_NAMES)),
     }
     return to_frame(axes, columns, size)
 
 
-def fit_dataset(estimates: Estimates, layout: Layout, method: Method, axes: Axes) -> "xr.Dataset":
+def fit_dataset(
+    estimates: Estimates, layout: Layout, method: Method, axes: Axes, ends: Mapping[str, Floats]
+) -> "xr.Dataset":
     labels, square = list(layout.labels), ("parameter", "parameter_2")
     fields = {
         "loglik": estimates.loglik,
@@ -71,7 +78,7 @@ def fit_dataset(estimates: Estimates, layout: Layout, method: Method, axes: Axes
     variables: dict[str, tuple[Sequence[str], Any]] = {
         **{
             name: (square[:1], values)
-            for name, values in (_by_parameter(estimates, method) | {"last": estimates.last}).items()
+            for name, values in {**_by_parameter(estimates, method), **ends, "last": estimates.last}.items()
         },
         "cov": (square, estimates.masked(estimates.covariance)),
         "information": (square, estimates.information),

@@ -1,6 +1,7 @@
 """What a fit remembers of its call, so that a model and columns that are given again can be checked."""
 
 from collections.abc import Mapping
+from copy import deepcopy
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,10 +13,14 @@ from autolik._parameters.domains import Domain
 class Arguments(NamedTuple):
     names: list[str]  # of the density's data arguments
     columns: dict[str, str]  # as text, which is compared and never evaluated
+    # As they were given, for new rows. Neither is stored.
+    declaration: Declaration | None = None
+    sources: Mapping[str, Any] | None = None
 
     @classmethod
     def of(cls, declaration: Declaration, columns: Mapping[str, Any] | None) -> "Arguments":
-        return cls(sorted(name for names in declaration.wanted for name in names), _as_text(columns))
+        names = sorted(name for names in declaration.wanted for name in names)
+        return cls(names, _as_text(columns), declaration, deepcopy(columns and dict(columns)))
 
     def require_same_names(self, declaration: Declaration) -> None:
         if (names := self.of(declaration, None).names) != self.names:

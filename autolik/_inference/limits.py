@@ -1,0 +1,155 @@
+"""Upper limits by CLs (Read, 2002), with the asymptotic laws of q̃ (Cowan, Cranmer, Gross and Vitells, 2011).
+
+q is twice the fall of the profile likelihood at a value. Its laws need one more number: the q that the expected data
+would give, if the parameter were on its bound. That is twice the least divergence of the profile from that model.
+"""
+
+import numpy as np
+from scipy.optimize.elementwise import find_root
+from scipy.special import log_ndtr
+
+from autolik._core.newton import begin
+from autolik._declaration.response import Response
+from autolik._fitting.estimates import Status
+from autolik._inference.intervals import normal_quantile
+from autolik._inference.maximum import Maximum
+from autolik._inference.nulls import Held
+from autolik._inference.premises import AT_EDGE
+from autolik._matrices import whiten
+from autolik._parameters.domains import Domain
+from autolik._parameters.values import Values
+from autolik._problem.information import information
+from autolik._problem.problem import Problem
+from autolik._types import Floats, Ints, Mask
+from autolik._warning import warn_of_nan
+
+_MOST_DOUBLINGS = 60
+_MOST_STEPS = 30
+_SETTLED = 1e-3  # in standard errors. The divergence is then right to the square of this
+_NODES = 12  # along the line from the model on the bound
+_NO_BACKGROUND = "on the bound, another parameter has no effect or no estimate. Hold it with fixed="
+_NOT_FOUND = "the likelihood could not be maximised, or its expected information does not apply"
+
+
+@np.errstate(all="ignore")
+def upper_limits(maximum: Maximum, name: str, level: float) -> Floats:
+    problem, fits = maximum.problem, maximum.estimates
+    entry, given = _entry(maximum, name, level)
+    low, high = problem.layout.bounds.low[entry], problem.layout.bounds.high[entry]
+    response = Response.of(problem.declaration, "an upper limit")
+
+    def held_at(values: Floats) -> Held:
+        return Held(Values(values[:, None] * given, given, batched=True))
+
+    background = held_at(np.full(1, low)).fit(maximum)
+    impossible = ~(background.value > -np.inf)  # as any count is with no background
+    origin = np.where(given, low, np.where(impossible[:, None], fits.last, background.evaluable))
+    moving = fits.free & ~given & ~np.where(impossible[:, None], fits.no_error, background.no_error)
+    estimate = np.where(fits.no_estimate[:, entry], fits.last[:, entry], fits.estimate[:, entry])
+
+    def excess(values: Floats, datasets: Ints) -> Floats:
+        """The log of CLs over that at the limit."""
+        held = held_at(values).fit(some := maximum[datasets])
+        observed = 2 * (some.estimates.objective - np.where(held.value == -np.inf, -np.inf, held.objective))
+        expected = _expected_statistic(some.problem, response, origin[datasets], entry, values, moving[datasets])
+        return np.maximum(_log_cls(np.maximum(observed, 0), expected) - np.log1p(-level), -1e3)
+
+    fitted = np.isfinite(fits.objective)
+    reasons = {
+        AT_EDGE: fitted & maximum.edge[:, entry],
+        _NO_BACKGROUND: fitted & ~impossible & np.isin(background.status, [Status.SINGULAR, Status.NO_MAXIMUM]),
+    }
+    asked = fitted & ~np.any([*reasons.values()], 0)
+    slope = abs(problem.evaluate(fits.last, 1)[:, entry]) if fits.no_error[:, entry].any() else np.ones(len(asked))
+    step = np.where(fits.errors[:, entry] > 0, fits.errors[:, entry], np.where(slope > 0, 1 / slope, 1.0))
+    limit, inside, outside = np.full(len(asked), np.nan), estimate.copy(), estimate.copy()
+    left, closed = np.flatnonzero(asked), np.zeros(len(asked), bool)
+    for doubling in range(_MOST_DOUBLINGS):
+        if not len(left):
+            break
+        inside[left] = outside[left]
+        outside[left] = np.minimum(estimate[left] + step[left] * 2.0 ** (doubling + 1), (outside[left] + high) / 2)
+        found = excess(outside[left], left)
+        closed[left], left = found <= 0, left[found > 0]
+    limit[left] = high
+    if closed.any():
+
+        def beyond_estimate(values: Floats, datasets: Ints) -> Floats:
+            """At the estimate itself, CLs is over a half."""
+            found, away = np.full(values.size, np.log(0.5 / (1 - level))), (values > estimate[datasets]).ravel()
+            if away.any():
+                found[away] = excess(values.ravel()[away], datasets.ravel()[away].astype(int))
+            return found.reshape(values.shape)
+
+        bracket, tolerances = (inside[closed], outside[closed]), {"xrtol": 1e-9, "fatol": 1e-5}
+        root = find_root(beyond_estimate, bracket, args=(np.flatnonzero(closed),), tolerances=tolerances)
+        limit[closed] = np.where(root.success, root.x, np.nan)
+    warn_of_nan("the upper limit", {**reasons, _NOT_FOUND: asked & np.isnan(limit)})
+    return limit
+
+
+def _entry(maximum: Maximum, name: str, level: float) -> tuple[int, Mask]:
+    layout = maximum.problem.layout
+    if normal_quantile(level) and level <= 0.5:
+        raise ValueError(f"the level of an upper limit must be over a half, such as 0.95, not {level}")
+    given = layout.select([name], "upper_limit")
+    entry = int(np.argmax(given))
+    if given.sum() > 1:
+        raise ValueError(f"an upper limit is of one number, such as {layout.labels[entry]!r}")
+    if not maximum.estimates.free[0, entry]:
+        raise ValueError(f"{name} was fixed, so it has no upper limit")
+    domain = next(domain for _, domain, span in layout if entry < span.stop)
+    if type(domain) is not Domain or domain.low == -np.inf:
+        raise ValueError(
+            f"an upper limit needs a parameter with a lower bound of its own, as al.positive() has, but {name} is "
+            f"{domain.describe()}. Use ci(method='profile')"
+        )
+    return entry, given
+
+
+def _log_cls(observed: Floats, expected: Floats) -> Floats:
+    """The chance of a q as large at the tested value, over that on the bound."""
+    root = np.sqrt(np.maximum(expected, 1e-30))
+    shift = np.where(observed <= expected, np.sqrt(observed) - root, (observed - expected) / (2 * root))
+    return np.where(observed == np.inf, -np.inf, log_ndtr(-shift - root) - log_ndtr(-shift))
+
+
+def _expected_statistic(
+    problem: Problem, response: Response, origin: Floats, entry: int, values: Floats, moving: Mask
+) -> Floats:
+    """Twice the divergence from the origin is 2 ∫ t d' I(origin + t d) d dt, and its gradient is 2 I(origin + d) d.
+
+    Both are exact where rates, probabilities and normal means are linear in the parameters, and asymptotic otherwise.
+    """
+    layout, free, point = problem.layout, moving.copy(), origin.copy()
+    free[:, entry], point[:, entry] = True, values
+    left = np.flatnonzero(moving.any(1))
+    for _ in range(_MOST_STEPS):
+        if not len(left):
+            break
+        matrix = _information(problem[left], response, point[left], free[left])
+        basis = whiten(matrix, ~moving[left]).basis * moving[left, :, None]
+        slope = np.einsum("dij,dj,dik->dk", matrix, (point - origin)[left], basis)
+        step = np.einsum("dik,dk->di", basis, slope)
+        for _ in range(_MOST_STEPS):
+            step[(~layout.contains(point[left] - 2 * step, strictly=True) & (step != 0)).any(1)] /= 2
+        point[left] -= step
+        left = left[np.linalg.norm(slope, axis=1) > _SETTLED]
+
+    nodes, weights = np.polynomial.legendre.leggauss(_NODES)
+    shares = ((nodes + 1) / 2) ** 3  # they crowd toward the origin, where a small background makes the information vary
+    weights = weights * 3 * shares ** (5 / 3)
+    line, gap = np.tile(np.arange(len(point)), _NODES), point - origin
+    along = origin[line] + np.repeat(shares, len(point))[:, None] * gap[line]
+    matrices = _information(problem[line], response, along, free[line])
+    return weights @ np.einsum("di,dij,dj->d", gap[line], matrices, gap[line]).reshape(_NODES, -1)
+
+
+def _information(problem: Problem, response: Response, point: Floats, free: Mask) -> Floats:
+    """A prior stands for a measurement, and adds its curvature."""
+    found = information(problem, point, free, response)
+    matrix = np.where((found.objection == "")[:, None, None], found.matrix, np.nan)
+    if not problem.declaration.log_prior:
+        return matrix
+    whole = problem.flat.solve(begin(point), 0)
+    return matrix + whole.derivatives.curvature * whole.unit[:, None, None] - problem.evaluate(point, 2)

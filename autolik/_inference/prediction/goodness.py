@@ -1,0 +1,112 @@
+"""Tests of the whole law, whose p-values come from refits to simulated data (Stute, Manteiga and Quindimil, 1993).
+
+Under the model, u = F(y) is uniform. Two statistics measure the distance D(u) of its empirical distribution from that:
+Kolmogorov's, max |D|, and Anderson and Darling's (1952), n ∫ D² / (u (1 - u)) du. A count or a censored response is
+spread evenly over its step of F (Czado, Gneiting and Held, 2009). Pearson's is the sum of the squares of his residuals.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from autolik._arrays import in_groups
+from autolik._data.axes import Axes
+from autolik._data.batch import FREQUENCY
+from autolik._declaration.uncensored import recorded_ranges
+from autolik._fitting.estimates import Estimates
+from autolik._inference.bootstrap import Bootstrap
+from autolik._inference.calibration import simulated_pvalue, written_out
+from autolik._inference.prediction.laws import Fault
+from autolik._inference.prediction.reading import Asked
+from autolik._inference.prediction.residuals import Steps, standardised
+from autolik._inference.prediction.rows import Predictor
+from autolik._problem.problem import Problem
+from autolik._types import Floats, Ints, Mask
+
+TITLES = {"anderson": "Anderson-Darling", "kolmogorov": "Kolmogorov-Smirnov", "pearson": "Pearson"}
+
+_FEATURE = "a goodness of fit"
+_NO_WIDTH = 1e-9  # of a step, which is then a jump
+_VALUES_AT_ONCE = 2**20
+_NODES = 4  # between two corners of D
+
+
+def goodness_of_fit(plan: Bootstrap, statistic: str) -> tuple[Floats, Floats]:
+    """The statistic and its p-value."""
+    declaration, plan = plan.problem.declaration, replace(plan, problem=written_out(plan.problem))
+    if declaration.groupings:
+        raise ValueError(
+            f"{_FEATURE} takes the rows to be independent, and with per= they are not. Look at residuals() and effects"
+        )
+    if statistic == "pearson" and declaration.censoring:
+        raise ValueError("a censored response has no distance from its mean: use statistic='anderson'")
+    if declaration.censored:
+        raise ValueError(f"{_FEATURE} needs to know how data come to be censored: use censored(at=..., below=...)")
+    observed = _statistic(plan.problem, plan.estimates, statistic, report=True)
+    simulated = plan.estimates._replace(
+        estimate=plan.estimates.evaluable, no_estimate=np.isnan(plan.estimates.last + observed[:, None])
+    )
+    plan = replace(plan, estimates=simulated)
+    return observed, simulated_pvalue(plan, observed, lambda problem, fits: _statistic(problem, fits, statistic))
+
+
+def _statistic(problem: Problem, estimates: Estimates, statistic: str, report: bool = False) -> Floats:
+    predictor, batch = Predictor.of(problem.declaration, problem.layout, estimates, {}), problem.batch
+    response, rows = predictor.response(_FEATURE), Asked(batch, np.arange(len(batch)), Axes()).rows(predictor)
+    low, high = recorded_ranges(problem.declaration, batch)
+    if FREQUENCY in batch.row_shapes:
+        low = np.where(batch.rows(FREQUENCY) > 0, low, np.nan)
+    if statistic == "pearson":
+        residuals, fault = standardised(rows, response, low, scaled=True)
+        fault = np.where(np.isnan(low), Fault.MISSING, fault)
+        found = np.bincount(rows.datasets, np.where(fault, 0.0, residuals) ** 2, len(batch))
+    else:
+        steps = Steps.of(rows, response, low, high)
+        found, fault = _distances(steps, batch.lengths, statistic == "anderson"), steps.fault
+    if report:
+        rows.report(fault, "the statistic")
+    lost = np.bincount(rows.datasets, (fault != Fault.NONE) & (fault != Fault.MISSING), len(batch)) > 0
+    return np.where(lost | np.isnan(predictor.point).any(1), np.nan, found)
+
+
+@np.errstate(all="ignore")
+def _distances(steps: Steps, lengths: Ints, weighted: bool) -> Floats:
+    exact, firsts, found = np.array_equal(steps.start, steps.stop, equal_nan=True), np.cumsum(lengths) - lengths, []
+    for some in in_groups(np.arange(len(lengths)), _VALUES_AT_ONCE // int(lengths.max())):
+        positions = np.arange(max(lengths[some].max(), 1))
+        at = np.minimum(firsts[some, None] + positions, len(steps.fault) - 1)
+        counts = (positions < lengths[some, None]) & (steps.fault[at] == Fault.NONE)
+        if exact:
+            found.append(_of_points(steps.stop[at, 0], steps.stop[at, 1], counts, weighted))
+        else:
+            found.append(_of_steps(np.exp(steps.start[at, 0]), np.exp(steps.stop[at, 0]), counts, weighted))
+    return np.concatenate(found)
+
+
+def _of_points(log_below: Floats, log_above: Floats, counts: Mask, weighted: bool) -> Floats:
+    n, ranks = counts.sum(1, keepdims=True), np.arange(counts.shape[1])
+    below = np.sort(np.where(counts, log_below, np.nan), 1)
+    if not weighted:
+        return 0.5 / n[:, 0] + abs(np.exp(below) - (ranks + 0.5) / n).max(1, where=ranks < n, initial=0)
+    above = np.sort(np.where(counts, log_above, np.nan), 1)
+    return -n[:, 0] - ((below + above) * (2 * ranks + 1)).sum(1, where=ranks < n) / n[:, 0]
+
+
+def _of_steps(start: Floats, stop: Floats, counts: Mask, weighted: bool) -> Floats:
+    """D is linear between the ends of the steps, at which it may jump."""
+    n, wide = counts.sum(1, keepdims=True), counts & (stop - start > _NO_WIDTH)
+    rate, none = np.where(wide, 1 / (stop - start), 0.0) / n, np.zeros(n.shape)
+    corners = np.hstack([none, np.where(counts, start, 1.0), np.where(counts, stop, 1.0), none + 1])
+    bends, jumps = np.hstack([none, rate, -rate, none]), np.hstack([none, (counts & ~wide) / n, 0 * rate, none])
+    order = np.argsort(corners, 1)
+    corners, bends, jumps = (np.take_along_axis(part, order, 1) for part in (corners, bends, jumps))
+    widths = np.diff(corners)
+    rises = (np.cumsum(bends, 1)[:, :-1] - 1) * widths
+    last = np.cumsum(rises + jumps[:, :-1], 1)
+    if not weighted:
+        return np.maximum(abs(last), abs(last - rises)).max(1, where=widths > 0, initial=0)
+    total = np.zeros(len(n))
+    for node, weight in zip(*np.polynomial.legendre.leggauss(_NODES), strict=True):
+        u, gap = corners[:, 1:] - widths * (1 - node) / 2, last - rises * (1 - node) / 2
+        total += weight / 2 * (widths * gap**2 / (u * (1 - u))).sum(1, where=(u > 0) & (u < 1))
+    return n[:, 0] * total
