@@ -32,3 +32,4 @@ class Arrangement(NamedTuple):
     depth: int = 1
     slots: int | None = None  # None if each level fits into one
     pairs: int = 0  # room for all pairs of rows within a level, where they are a cheaper way to crossed groupings
+    in_slots: bool = False  # the rows lie as (depth, slots) already, and those of no weight repeat others

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from autolik._data.arrangement import LEVEL_START, NODES, PLACE, Arrangement, Grouping, key_column, level_column
 from autolik._data.axes import Axes
-from autolik._data.batch import Batch, Ragged
+from autolik._data.batch import FREQUENCY, Batch, Constant, Ragged, Stacked
 from autolik._data.keys import in_order, without_gaps
 from autolik._types import Ints, Keys, Mask
 
@@ -30,10 +30,10 @@ class Numbering(NamedTuple):
 
     @classmethod
     def of(cls, datasets: Ints, count: int, columns: Sequence[Ints]) -> "Numbering":
-        levels = datasets
-        for codes in columns:
+        levels, *others = [datasets, *columns] if count > 1 else [without_gaps(columns[0]), *columns[1:]]
+        for codes in others:
             levels = without_gaps(levels * (codes.max(initial=0) + 1) + codes)
-        homes = _per_level(levels, datasets)
+        homes = _per_level(levels, datasets) if count > 1 else np.zeros(levels.max(initial=-1) + 1, int)
         return cls(levels, homes, np.bincount(homes, minlength=count))
 
     @property
@@ -61,7 +61,9 @@ class Labels(NamedTuple):
         gaps = [np.isnan(column) for column in columns.values() if column.dtype.kind == "f"]
         labelled = ~np.any(gaps, 0) if gaps else slice(None)
         codes = {name: column[labelled].astype(np.int64, copy=False) for name, column in columns.items()}
-        return cls(codes, labelled, np.repeat(np.arange(len(batch)), batch.lengths)[labelled], len(batch))
+        one = len(batch) == 1
+        datasets = np.broadcast_to(0, batch.lengths) if one else np.repeat(np.arange(len(batch)), batch.lengths)
+        return cls(codes, labelled, datasets[labelled], len(batch))
 
     def numbering(self, keys: Keys) -> Numbering:
         return Numbering.of(self.datasets, self.batch_size, [self.codes[key_column(key)] for key in keys])
@@ -89,7 +91,8 @@ def arranged(batch: Batch, groupings: Sequence[Keys]) -> Batch:
     else:
         batch = replace(batch, shared={**batch.shared, **columns})
     rooms = [(_generous if short else rounded)(levels[keys].counts.max()) for keys in order]
-    found = [Grouping(keys, room, first.lies_within(levels[keys])) for keys, room in zip(order, rooms, strict=True)]
+    nested = [levels[keys] is first or first.lies_within(levels[keys]) for keys in order]
+    found = list(map(Grouping, order, rooms, nested))
     crossed = sum(grouping.room for grouping in found if not grouping.nested)
     pairs = _pairs(first) if crossed and not short else 0
     sparse = pairs <= _MOST_PAIRS and pairs * _PAIR_COST < rooms[0] * crossed**2
@@ -105,9 +108,11 @@ def unarranged(batch: Batch) -> Batch:
 def _placed(levels: Numbering, short: bool) -> tuple[int, int | None, Ints]:
     """The depth and the number of slots that cost least, and each row's place: its slot times the depth, and on."""
     sizes = np.bincount(levels.of_rows)
-    ordered, order = in_order(levels.of_rows.astype(np.int64, copy=False))
-    ranks = np.empty(len(ordered), int)
-    ranks[order] = np.arange(len(ordered)) - _starts(sizes)[ordered]
+
+    def places(firsts: Ints) -> Ints:
+        found, order = np.empty(len(levels.of_rows), int), in_order(levels.of_rows.astype(np.int64, copy=False))[1]
+        found[order] = np.arange(len(found)) + np.repeat(firsts - _starts(sizes), sizes)
+        return found
 
     def slots(depth: int) -> int:
         return int(np.bincount(levels.datasets, -(-sizes // depth)).max(initial=1))
@@ -119,10 +124,13 @@ def _placed(levels: Numbering, short: bool) -> tuple[int, int | None, Ints]:
         depth = min(_DEPTHS, key=lambda depth: slots(depth) * (depth + _SLOT_COST))
         count, whole = rounded(slots(depth)), rounded(sizes.max(initial=1))
         if whole * rounded(levels.counts.max()) <= count * (depth + _SLOT_COST):
-            return whole, None, levels.local * whole + ranks
-    first = _starts(-(-sizes // depth))
-    first -= first[_starts(levels.counts)[levels.datasets]]
-    return depth, count, first[levels.of_rows] * depth + ranks
+            return whole, None, places(_within(np.arange(len(sizes)), levels) * whole)
+    return depth, count, places(_within(_starts(-(-sizes // depth)), levels) * depth)
+
+
+def _within(positions: Ints, levels: Numbering) -> Ints:
+    """Those of the levels, counted from the first of their dataset."""
+    return positions - positions[_starts(levels.counts)[levels.datasets]]
 
 
 def _pairs(levels: Numbering) -> int:
@@ -148,6 +156,47 @@ def level_labels(batch: Batch, keys: Keys) -> tuple[NDArray[Any], Ints]:
     found = {key: batch.key_labels[c][_per_level(levels.of_rows, labels.codes[c])] for key, c in named.items()}
     (joined,) = Axes.of_groups(found).labels.values()
     return np.tile(joined, copies), np.tile(levels.counts, copies)
+
+
+def in_pieces(batch: Batch, labelled: Mask | slice, rows: int, gaps: bool) -> Batch:
+    """One arranged dataset with one grouping, as datasets of about so many rows, each with whole levels in their slots.
+
+    `gaps` says that some rows may not count.
+    """
+    (grouping,), depth = batch.arrangement.groupings, batch.arrangement.depth
+    name, numbers = level_column(grouping.keys), np.arange(batch.lengths[0])[labelled]
+    levels = batch.rows(name)[labelled]
+    needs = -(-np.bincount(levels) // depth)
+    slots, starts = rounded(max(rows // depth, 2 * needs.max() - 1)), _starts(needs)
+    pieces = starts // (slots - needs.max() + 1)
+    of_levels = Numbering(levels, pieces, np.bincount(pieces))
+    taken = np.repeat(pieces * slots + _within(starts, of_levels) - starts, needs) + np.arange(needs.sum())
+
+    def by_piece(of_slots: NDArray[Any], spare: int) -> NDArray[Any]:
+        """From (slots that are taken, depth), to (pieces, depth, slots)."""
+        found = np.full((len(of_levels.counts) * slots, of_slots.shape[1]), spare)
+        found[taken] = of_slots
+        return found.reshape(-1, slots, of_slots.shape[1]).mT
+
+    table = np.full(len(taken) * depth, -1)
+    table[batch.rows(PLACE)[labelled]] = numbers
+    table = by_piece(table.reshape(-1, depth), -1)
+    stand_ins = np.where(table[:, :1] < 0, table[:, :1, :1], table[:, :1])
+    counts, table = (table >= 0).reshape(len(table), -1), np.where(table < 0, stand_ins, table).reshape(len(table), -1)
+    local = by_piece(np.repeat(_within(np.arange(len(needs)), of_levels), needs)[:, None], 0)
+
+    plain, height = batch.without([PLACE, name, *batch.key_labels]), table.shape[1]
+    same = {name: column.values[0] for name, column in plain.own.items() if isinstance(column, Constant)}
+    own = {name: plain.rows(name).take(table, 0) for name in plain.row_shapes if name not in same}
+    own |= {name: np.tile(np.int32(local[:, 0]), depth), FREQUENCY: np.where(counts, own.get(FREQUENCY, True), False)}
+    shared = {name: value.repeat(height, 0) for name, value in same.items()}
+    shared[PLACE] = np.arange(height).reshape(slots, depth).T.ravel()
+    whole = batch.arrangement.slots is None
+    room = slots if whole else rounded(of_levels.counts.max())
+    arrangement = Arrangement((grouping._replace(room=room),), depth, None if whole else slots, in_slots=not gaps)
+    stacked, lengths = {name: Stacked(column) for name, column in own.items()}, np.full(len(table), height)
+    batch = replace(batch, single=False, pieces=True, origin=None, read_clusters=None, key_labels={})
+    return replace(batch, own=stacked, shared=shared, lengths=lengths, arrangement=arrangement)
 
 
 def gathered(batch: Batch, rows: Ints | slice, lengths: Ints) -> Batch:

@@ -9,7 +9,8 @@ import numpy as np
 from autolik._arrays import spread_over, take
 from autolik._core.groups.summary import Summary, summarise
 from autolik._data.arrangement import level_column
-from autolik._data.levels import Labels, arranged, split
+from autolik._data.batch import FREQUENCY
+from autolik._data.levels import Labels, in_pieces
 from autolik._problem import tall
 from autolik._problem.problem import Problem
 from autolik._types import Floats, Mask
@@ -20,7 +21,6 @@ _SAMPLED_PIECES, _THINNING = 16, 32
 
 
 def with_pieces(problem: Problem) -> Problem:
-    """Each holds whole levels. They are about as long as one another, since all are padded to the longest."""
     declaration, batch = problem.declaration, problem.batch
     adds_up = len(declaration.groupings) == 1 and not (problem.restricted.any() or declaration.log_prior)
     if not adds_up or len(batch) > 1 or batch.lengths[0] < _LEAST_PIECES * _PIECE:
@@ -28,19 +28,15 @@ def with_pieces(problem: Problem) -> Problem:
     labels = Labels.of(batch)
     if not (isinstance(labels.labelled, slice) or (problem.drop_missing and labels.labelled.any())):
         return problem
-    levels = batch.rows(level_column(declaration.groupings[0]))[labels.labelled]
-    sizes = np.bincount(levels)
-    pieces = (np.cumsum(sizes) - sizes) // max(_PIECE, int(sizes.max()))
-    parts = arranged(split(batch, pieces[levels], labels.labelled), declaration.groupings)
-    return replace(problem, pieces=replace(problem, batch=replace(parts, pieces=True), checksums=None))
+    parts = in_pieces(batch, labels.labelled, _PIECE, gaps=problem.drop_missing or FREQUENCY in batch.row_shapes)
+    return replace(problem, pieces=replace(problem, batch=parts, checksums=None))
 
 
 def thinned(problem: Problem) -> Problem | None:
-    """With a spread of its pieces, if it has many. The longest is among them, so that nothing compiles again."""
+    """With a spread of its pieces, if it has many."""
     if not (pieces := problem.pieces) or len(pieces) < 2 * _SAMPLED_PIECES:
         return None
-    some = spread_over(len(pieces), max(_SAMPLED_PIECES, len(pieces) // _THINNING))
-    return replace(problem, pieces=pieces[np.union1d(some[1:], pieces.batch.lengths.argmax())])
+    return replace(problem, pieces=pieces[spread_over(len(pieces), max(_SAMPLED_PIECES, len(pieces) // _THINNING))])
 
 
 def head_start(problem: Problem, start: Floats) -> Floats:

@@ -10,7 +10,6 @@ import numpy as np
 from autolik._backend.devices import on_cpu
 from autolik._compiler.likelihood import Likelihood
 from autolik._data.batch import Batch
-from autolik._data.levels import rounded
 from autolik._types import Ints
 
 
@@ -69,7 +68,7 @@ def plan(batch: Batch, likelihood: Likelihood, costly: bool) -> Iterator[tuple[T
 
     if batch.pieces:
         # On a CPU they are laid out again at every step, so fewer and larger calls pay.
-        pieces = tile(rounded(batch.lengths.max()) if likelihood.latent else piece_rows(batch), exact=True)
+        pieces = tile(int(batch.lengths[0]) if likelihood.latent else piece_rows(batch), exact=True)
         yield pieces._replace(padded=True, tiles=(1 + (budget is CPU)) * pieces.tiles), np.arange(len(batch))
     elif batch.single and not joint:
         least = min(_LONE_ROWS, _round_up(2**17 // columns, 2))

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from autolik._backend.fusion import once
 from autolik._data.arrangement import PLACE, Arrangement, level_column
 from autolik._types import Row
 
@@ -30,6 +31,8 @@ class Slots(NamedTuple):
 
         first, depth = arrangement.groupings[0], arrangement.depth
         levels, level = min(first.room, height), columns[level_column(first.keys)].astype(int)
+        if arrangement.in_slots:
+            return cls(columns, weight, depth, levels, level[: arrangement.slots] if arrangement.slots else None)
         slots = levels if arrangement.slots is None else min(arrangement.slots, height, levels + height // depth)
         slot, rank = jnp.divmod(columns[PLACE].astype(int), depth)
         slot, depth = jnp.where(counts, slot, slots), min(depth, height)
@@ -39,7 +42,8 @@ class Slots(NamedTuple):
         owners = None if arrangement.slots is None else jnp.zeros(slots, int).at[slot].set(level, mode="drop")
         filled = jnp.where(rows < 0, spare if owners is None else spare[owners], rows).ravel()
         weight = jnp.where(rows.ravel() < 0, 0.0, weight[filled])
-        return cls({name: column[filled] for name, column in columns.items()}, weight, depth, levels, owners)
+        # Or each use would read across the datasets, as the gather stores them.
+        return cls(once({name: column[filled] for name, column in columns.items()}), weight, depth, levels, owners)
 
     def spread(self, of_levels: jax.Array) -> jax.Array:
         """To each row."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -68,10 +69,10 @@ class Levels:
 
 
 def levels_of(problem: Problem, estimates: Estimates) -> dict[str, Levels]:
-    found = {}
+    found, labelled = {}, cache(partial(level_labels, problem.batch))
     for name, one in (estimates.groups.levels or {} if estimates.groups else {}).items():
         domain = problem.pooled.layout[name]
-        labels, counts = level_labels(problem.batch, domain.per)
+        labels, counts = labelled(domain.per)
         used = np.arange(one.present.shape[1]) < counts[:, None]
         flags: Mapping[Status, Mask] = {
             Status.NOT_CONVERGED: one.lost,
