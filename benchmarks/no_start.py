@@ -6,7 +6,7 @@ import warnings
 
 import numpy as np
 from harness import figure, machine, table, typical
-from unseen import UNSEEN
+from styles import STYLES
 from workloads import WORKLOADS
 
 import autolik as al
@@ -36,7 +36,7 @@ def compare(work, repeats):
 
 
 if __name__ == "__main__":
-    makers = WORKLOADS | UNSEEN
+    makers = WORKLOADS | STYLES
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="name", help=", ".join(makers))
     parser.add_argument("--scale", type=float, default=1, help="the share of each workload to fit")

@@ -1,6 +1,6 @@
 """Times autolik beside its peers on the current device, checks that the answers agree, and writes a table.
 
-python benchmarks/speed.py [workload ...] [--unseen] [--scale 50] [--no-loops] [--out FOLDER]
+python benchmarks/speed.py [workload ...] [--styles | --unseen] [--scale 50] [--no-loops] [--out FOLDER]
 """
 
 import argparse
@@ -14,6 +14,7 @@ import jax_fitters
 import numpy as np
 from harness import figure, machine, table
 from loop_fitters import LOOPS
+from styles import STYLES
 from unseen import UNSEEN
 from workloads import WORKLOADS
 
@@ -98,16 +99,17 @@ def report(results, labels):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="workload")
-    parser.add_argument("--unseen", action="store_true", help="densities in other styles, in place of the six")
+    parser.add_argument("--styles", dest="table", action="store_const", const=STYLES, help="40 others, tuned on")
+    parser.add_argument("--unseen", dest="table", action="store_const", const=UNSEEN, help="ten that were not")
     parser.add_argument("--scale", type=float, default=1, help="multiplies the number of datasets, to fill a GPU")
     parser.add_argument("--no-loops", action="store_true", help="leave out the peers that are not JAX")
     parser.add_argument("--out", type=Path, help="a folder for speed.md and speed.png")
     options = parser.parse_args()
     warnings.simplefilter("ignore")
-    loops = {} if options.no_loops or options.unseen else LOOPS
+    loops = {} if options.no_loops or options.table else LOOPS
     results = {}
-    for name in options.names or (UNSEEN if options.unseen else WORKLOADS):
-        results[name] = found, as_good = measure(name, (WORKLOADS | UNSEEN)[name], options.scale, loops)
+    for name in options.names or options.table or WORKLOADS:
+        results[name] = found, as_good = measure(name, (WORKLOADS | STYLES | UNSEEN)[name], options.scale, loops)
         print(name, {label: figure(rate) for label, (rate, *_) in found.items()}, f"as good {as_good:.2%}", flush=True)
     text = report(results, ["autolik", *PEERS, *loops])
     print(f"\n{text}")

@@ -1,37 +1,15 @@
 """Densities in the many styles that people write, with 10 to 10,000 rows. Starts are rough, as users' are."""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy import special, stats
-from workloads import Workload
+from workloads import design, register
 
-UNSEEN = {}
-
-
-def workload(datasets, positive=""):
-    """Register a function that takes a generator and a count, and gives a density, a start, data and shared data."""
-    default = datasets
-
-    def register(build):
-        def make(datasets=default, seed=0):
-            logpdf, start, data, *shared = build(np.random.default_rng(seed), datasets)
-            start = {
-                name: np.tile(np.array(value, float), (datasets, *[1] * np.ndim(value)))
-                for name, value in start.items()
-            }
-            data = {name: np.ascontiguousarray(column, float) for name, column in data.items()}
-            return Workload(logpdf, start, tuple(positive.split()), data, *shared)
-
-        UNSEEN[build.__name__] = make
-
-    return register
-
-
-def design(rng, *shape):
-    x = rng.normal(size=shape)
-    x[..., 0] = 1
-    return x
+STYLES = {}
+workload = partial(register, STYLES)
 
 
 @workload(50_000, "sigma")
