@@ -34,6 +34,11 @@ def spans_of(sizes: Iterable[int]) -> list[slice]:
     return [slice(*ends) for ends in pairwise(accumulate(sizes, initial=0))]
 
 
+def starts_of(lengths: Ints) -> Ints:
+    """Of runs that lie end to end."""
+    return np.cumsum(lengths) - lengths
+
+
 def spread_over(count: int, most: int) -> Ints:
     """Up to so many positions, evenly spaced."""
     return np.unique(np.linspace(0, count - 1, most).round().astype(int))

@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from autolik._arrays import starts_of
 from autolik._data.arrangement import LEVEL_START, NODES, PLACE, Arrangement, Grouping, key_column, level_column
 from autolik._data.axes import Axes
-from autolik._data.batch import FREQUENCY, Batch, Constant, Ragged, Stacked
+from autolik._data.batch import Batch, Ragged
 from autolik._data.keys import in_order, without_gaps
 from autolik._types import Ints, Keys, Mask
 
@@ -39,9 +40,11 @@ class Numbering(NamedTuple):
     @property
     def local(self) -> Ints:
         """Each row's level, counted within its dataset."""
-        return (
-            self.of_rows if len(self.counts) == 1 else self.of_rows - _starts(self.counts)[self.datasets][self.of_rows]
-        )
+        return self.of_rows if len(self.counts) == 1 else self.within(np.arange(len(self.datasets)))[self.of_rows]
+
+    def within(self, positions: Ints) -> Ints:
+        """Those of the levels, counted from the first of their dataset."""
+        return positions - positions[starts_of(self.counts)[self.datasets]]
 
     def lies_within(self, other: "Numbering") -> bool:
         return bool((_per_level(self.of_rows, other.of_rows)[self.of_rows] == other.of_rows).all())
@@ -111,7 +114,7 @@ def _placed(levels: Numbering, short: bool) -> tuple[int, int | None, Ints]:
 
     def places(firsts: Ints) -> Ints:
         found, order = np.empty(len(levels.of_rows), int), in_order(levels.of_rows.astype(np.int64, copy=False))[1]
-        found[order] = np.arange(len(found)) + np.repeat(firsts - _starts(sizes), sizes)
+        found[order] = np.arange(len(found)) + np.repeat(firsts - starts_of(sizes), sizes)
         return found
 
     def slots(depth: int) -> int:
@@ -124,13 +127,8 @@ def _placed(levels: Numbering, short: bool) -> tuple[int, int | None, Ints]:
         depth = min(_DEPTHS, key=lambda depth: slots(depth) * (depth + _SLOT_COST))
         count, whole = rounded(slots(depth)), rounded(sizes.max(initial=1))
         if whole * rounded(levels.counts.max()) <= count * (depth + _SLOT_COST):
-            return whole, None, places(_within(np.arange(len(sizes)), levels) * whole)
-    return depth, count, places(_within(_starts(-(-sizes // depth)), levels) * depth)
-
-
-def _within(positions: Ints, levels: Numbering) -> Ints:
-    """Those of the levels, counted from the first of their dataset."""
-    return positions - positions[_starts(levels.counts)[levels.datasets]]
+            return whole, None, places(levels.within(np.arange(len(sizes))) * whole)
+    return depth, count, places(levels.within(starts_of(-(-sizes // depth))) * depth)
 
 
 def _pairs(levels: Numbering) -> int:
@@ -158,51 +156,10 @@ def level_labels(batch: Batch, keys: Keys) -> tuple[NDArray[Any], Ints]:
     return np.tile(joined, copies), np.tile(levels.counts, copies)
 
 
-def in_pieces(batch: Batch, labelled: Mask | slice, rows: int, gaps: bool) -> Batch:
-    """One arranged dataset with one grouping, as datasets of about so many rows, each with whole levels in their slots.
-
-    `gaps` says that some rows may not count.
-    """
-    (grouping,), depth = batch.arrangement.groupings, batch.arrangement.depth
-    name, numbers = level_column(grouping.keys), np.arange(batch.lengths[0])[labelled]
-    levels = batch.rows(name)[labelled]
-    needs = -(-np.bincount(levels) // depth)
-    slots, starts = rounded(max(rows // depth, 2 * needs.max() - 1)), _starts(needs)
-    pieces = starts // (slots - needs.max() + 1)
-    of_levels = Numbering(levels, pieces, np.bincount(pieces))
-    taken = np.repeat(pieces * slots + _within(starts, of_levels) - starts, needs) + np.arange(needs.sum())
-
-    def by_piece(of_slots: NDArray[Any], spare: int) -> NDArray[Any]:
-        """From (slots that are taken, depth), to (pieces, depth, slots)."""
-        found = np.full((len(of_levels.counts) * slots, of_slots.shape[1]), spare)
-        found[taken] = of_slots
-        return found.reshape(-1, slots, of_slots.shape[1]).mT
-
-    table = np.full(len(taken) * depth, -1)
-    table[batch.rows(PLACE)[labelled]] = numbers
-    table = by_piece(table.reshape(-1, depth), -1)
-    stand_ins = np.where(table[:, :1] < 0, table[:, :1, :1], table[:, :1])
-    counts, table = (table >= 0).reshape(len(table), -1), np.where(table < 0, stand_ins, table).reshape(len(table), -1)
-    local = by_piece(np.repeat(_within(np.arange(len(needs)), of_levels), needs)[:, None], 0)
-
-    plain, height = batch.without([PLACE, name, *batch.key_labels]), table.shape[1]
-    same = {name: column.values[0] for name, column in plain.own.items() if isinstance(column, Constant)}
-    own = {name: plain.rows(name).take(table, 0) for name in plain.row_shapes if name not in same}
-    own |= {name: np.tile(np.int32(local[:, 0]), depth), FREQUENCY: np.where(counts, own.get(FREQUENCY, True), False)}
-    shared = {name: value.repeat(height, 0) for name, value in same.items()}
-    shared[PLACE] = np.arange(height).reshape(slots, depth).T.ravel()
-    whole = batch.arrangement.slots is None
-    room = slots if whole else rounded(of_levels.counts.max())
-    arrangement = Arrangement((grouping._replace(room=room),), depth, None if whole else slots, in_slots=not gaps)
-    stacked, lengths = {name: Stacked(column) for name, column in own.items()}, np.full(len(table), height)
-    batch = replace(batch, single=False, pieces=True, origin=None, read_clusters=None, key_labels={})
-    return replace(batch, own=stacked, shared=shared, lengths=lengths, arrangement=arrangement)
-
-
 def gathered(batch: Batch, rows: Ints | slice, lengths: Ints) -> Batch:
     """Datasets of these lengths, from these of all the rows, end to end. They are yet to be `arranged`."""
     plain = batch.without([PLACE, *(level_column(grouping.keys) for grouping in batch.arrangement.groupings)])
-    own = {name: Ragged(plain.rows(name)[rows], _starts(lengths)) for name in plain.row_shapes}
+    own = {name: Ragged(plain.rows(name)[rows], starts_of(lengths)) for name in plain.row_shapes}
     return replace(plain, own=own, shared={}, lengths=lengths, single=False, origin=None, read_clusters=None)
 
 
@@ -218,7 +175,3 @@ def _per_level(levels: Ints, values: Ints) -> Ints:
     found = np.empty(levels.max(initial=-1) + 1, values.dtype)
     found[levels] = values
     return found
-
-
-def _starts(lengths: Ints) -> Ints:
-    return np.cumsum(lengths) - lengths

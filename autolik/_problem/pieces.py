@@ -10,7 +10,8 @@ from autolik._arrays import spread_over, take
 from autolik._core.groups.summary import Summary, summarise
 from autolik._data.arrangement import level_column
 from autolik._data.batch import FREQUENCY
-from autolik._data.levels import Labels, in_pieces
+from autolik._data.levels import Labels
+from autolik._data.pieces import in_pieces
 from autolik._problem import tall
 from autolik._problem.problem import Problem
 from autolik._types import Floats, Mask

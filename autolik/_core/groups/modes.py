@@ -8,7 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from autolik._core.groups.arrow import RIDGE, Vector
+from autolik._backend.fusion import once
+from autolik._core.groups.arrow import RIDGE, Factored, Vector
 from autolik._core.groups.joint import Conditional, Expansion
 from autolik._core.groups.level_sums import LevelSums
 from autolik._types import Function
@@ -42,8 +43,14 @@ class _State(NamedTuple):
     turns: jax.Array
 
 
-def find_modes(conditional: Conditional | LevelSums, start: Vector, known: Expansion | None = None) -> Modes:
-    """If h is quadratic, its expansion at the start is `known`, and that curvature serves throughout."""
+class Quadratic(NamedTuple):
+    """All of an h that is one."""
+
+    start: Expansion
+    factored: Factored
+
+
+def find_modes(conditional: Conditional | LevelSums, start: Vector, known: Quadratic | None = None) -> Modes:
     joint, apart = conditional.joint, not start.border.size
     integrated, bounded = joint.latent.integrated, joint.bounded
 
@@ -56,12 +63,10 @@ def find_modes(conditional: Conditional | LevelSums, start: Vector, known: Expan
     def in_logs(step: Vector) -> jax.Array:
         return by_search(jnp.max, jax.tree.map(lambda logs, x: jnp.where(logs, abs(x), 0.0), bounded, step))
 
-    fixed = known and joint.factored(known.curvature)
-
     def advance(state: _State, there: Expansion | None = None) -> _State:
         trial = moved(state.z, state.step, state.share)
         heights, rest, score, curvature = there or conditional.expanded(trial)
-        factored = fixed or joint.factored(curvature, mended=True)
+        factored = known.factored if known else joint.factored(curvature, mended=True)
         step, height = factored.solve(score), heights if apart else (heights.sum() + rest)[None]
         distance, gain = by_search(jnp.sum, jax.tree.map(jnp.multiply, score, step)), height - state.height
         enough = (gain >= 0.05 * state.share * state.distance) | ((state.distance < _NEAR) & (gain > -10 * _NEAR))
@@ -86,11 +91,11 @@ def find_modes(conditional: Conditional | LevelSums, start: Vector, known: Expan
 
     zeros, nothing = jnp.zeros(start.first.shape[1] if apart else 1), jax.tree.map(jnp.zeros_like, start)
     begun = _State(start, zeros - np.inf, nothing, zeros, zeros, zeros > 0, zeros == 0, jnp.array(0))
-    begun = advance(begun, known) if known else begun
+    begun = advance(begun, known.start) if known else begun
     end = lax.while_loop(lambda state: state.going.any() & (state.turns < _MOST_STEPS), advance, begun)
-    z = moved(end.z, end.step, 1.0 * end.found)
+    z = once(moved(end.z, end.step, 1.0 * end.found))
     if integrated or known or not apart:
         return Modes(z, end.found, zeros > 0)
     far = in_logs(Vector(z.first - start.first, z.border)) > _POLE
     pole = ~end.found & far & (end.height > conditional.heights(start)[0] + _POLE) & (end.distance > 0.1)
-    return Modes(z._replace(first=jnp.where(pole, start.first, z.first)), end.found, pole)
+    return Modes(z._replace(first=once(jnp.where(pole, start.first, z.first))), end.found, pole)

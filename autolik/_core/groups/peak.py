@@ -23,7 +23,7 @@ from autolik._core.groups import rules
 from autolik._core.groups.arrow import Factored, Vector
 from autolik._core.groups.joint import Conditional, Joint
 from autolik._core.groups.level_sums import LevelSums
-from autolik._core.groups.modes import Modes, find_modes
+from autolik._core.groups.modes import Modes, Quadratic, find_modes
 from autolik._core.objective import Chart
 from autolik._types import Row
 
@@ -42,11 +42,11 @@ class Peak(NamedTuple):
     def at(cls, joint: Joint, point: jax.Array) -> "Peak":
         bind = LevelSums if joint.likelihood.level_forms else Joint.at
         conditional, start = bind(joint, point), joint.start(point)
-        known = conditional.expanded(start) if joint.is_quadratic else None
-        modes = find_modes(conditional, start, known)
-        modes = modes._replace(z=once(modes.z))
-        if known:
-            return cls(conditional, point, modes, *conditional.heights(modes.z), joint.factored(known.curvature))
+        if joint.is_quadratic:
+            factored = joint.factored((first := conditional.expanded(start)).curvature)
+            modes = find_modes(conditional, start, Quadratic(first, factored))
+            return cls(conditional, point, modes, *conditional.heights(modes.z), factored)
+        modes = find_modes(conditional, start)
         if not (joint.latent.integrated or modes.z.border.size):
             conditional = bind(joint.leaving_out(modes.pole), point)
         heights, rest, _, curvature = conditional.expanded(modes.z)

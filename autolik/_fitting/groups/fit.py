@@ -48,7 +48,8 @@ def fit_latent(problem: Problem, start: Floats, free: Mask, **search: Any) -> Es
 
 
 def _in_box(boxed: Problem, start: Floats) -> Floats:
-    return np.where(boxed.free, off_zero(point := boxed.layout.to_box(start)), point)
+    point: Any = boxed.layout.to_box(start)
+    return np.where(boxed.free, off_zero(point), point)
 
 
 def _maximise(problem: Problem, boxed: Problem, start: Floats, free: Mask, search: Any) -> Estimates:
