@@ -13,10 +13,11 @@ from autolik._declaration.uncensored import recorded_ranges
 from autolik._fit.fitted import Fitted
 from autolik._inference import intervals
 from autolik._inference.percentiles import percentile_limits
-from autolik._inference.prediction import goodness, residuals
+from autolik._inference.prediction import goodness
 from autolik._inference.prediction.effects import LevelEffects
 from autolik._inference.prediction.predictions import Feature, OfColumns, Refitted, predict, prediction_limits
 from autolik._inference.prediction.reading import Asked, fitted_rows, new_rows
+from autolik._inference.prediction.residuals import KINDS, Steps, standardised
 from autolik._inference.prediction.rows import Predictor
 from autolik._inference.profile import quantity_limits
 from autolik._problem.problem import Problem
@@ -88,15 +89,15 @@ class Predicting(Fitted):
         `seed` places it within its step of F. ``"response"`` is y less its mean, and ``"pearson"`` divides that by its
         standard deviation.
         """
-        if kind not in residuals.KINDS:
+        if kind not in KINDS:
             raise ValueError(f"kind must be 'quantile', 'pearson' or 'response', not {kind!r}")
         asked, predictor = fitted_rows(self._problem.batch, self._axes), self._predictor("a residual")
         response, rows = predictor.response("a residual"), asked.rows(predictor)
         if kind == "quantile":
-            steps = residuals.Steps.of(rows, response, *self._ranges(asked))
+            steps = Steps.of(rows, response, *self._ranges(asked))
             found, fault = steps.normal_scores(generator(seed).uniform(size=len(rows))), steps.fault
         else:
-            found, fault = residuals.standardised(rows, response, self._exact(asked), scaled=kind == "pearson")
+            found, fault = standardised(rows, response, self._exact(asked), scaled=kind == "pearson")
         rows.report(fault, "a residual")
         return asked.axes.show(found)
 
@@ -164,6 +165,10 @@ class Predicting(Fitted):
         if absent := [name for name in absent if name not in predictor.declaration.response]:
             raise ValueError(f"of takes {absent[0]!r}, which the density does not: give the rows again as data=")
         return asked
+
+    def _steps(self) -> Steps:
+        asked, predictor = fitted_rows(self._problem.batch, self._axes), self._predictor("a residual")
+        return Steps.of(asked.rows(predictor), predictor.response("a residual"), *self._ranges(asked))
 
     def _ranges(self, asked: Asked) -> tuple[Floats, Floats]:
         low, high = recorded_ranges(self._declaration("this"), asked.batch)

@@ -2,18 +2,18 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from scipy.special import ndtri
 
+from autolik._arrays import take
 from autolik._core.tile import Tile
 from autolik._declaration.response import Response
+from autolik._inference.prediction.residuals import Steps
 from autolik._law.law import Law
 from autolik._problem.problem import Problem
-from autolik._types import Floats, Row
+from autolik._types import Floats, Ints, Row
 
 _MOST_ROWS = 1000  # that a fitted curve is averaged over
 _MOST_JITTERS = 100  # of one row that stands for many
@@ -28,6 +28,7 @@ class FittedRows:
     point: Floats
     rows: Problem
     weights: Floats
+    positions: Ints  # among all the rows
 
     @classmethod
     def of(cls, problem: Problem, point: Floats, plot: str) -> "FittedRows":
@@ -36,9 +37,10 @@ class FittedRows:
         if not response.is_scalar:
             raise ValueError(f"{plot} needs a response that is one number, as in response={{'x': al.real()}}")
         weights = problem.flat.run(_row_weights)[0, : problem.batch.lengths[0]]
-        rows, weights = replace(problem, batch=problem.batch.cells())[weights > 0], weights[weights > 0]
+        at = np.flatnonzero(weights > 0)
+        rows, weights = replace(problem, batch=problem.batch.cells())[at], weights[at]
         # Sampling weights have no natural size, and must not pass for a number of observations.
-        return cls(response, point, rows, weights / (weights.mean() if problem.weighted else 1))
+        return cls(response, point, rows, weights / (weights.mean() if problem.weighted else 1), at)
 
     @property
     def name(self) -> str:
@@ -58,7 +60,7 @@ class FittedRows:
             return self
         count = _MOST_ROWS if self.has_covariates else 1
         chosen = np.random.default_rng(0).choice(len(self.weights), count, p=self.weights / self.weights.sum())
-        return replace(self, rows=self.rows[chosen], weights=np.ones(count))
+        return replace(self, rows=self.rows[chosen], weights=np.ones(count), positions=self.positions[chosen])
 
     def _each_row(self, function: "_OfRow", argument: Floats) -> Floats:
         """`function` of each row's distribution, and of an argument with a first axis for the rows or of length one."""
@@ -71,9 +73,6 @@ class FittedRows:
     def quantiles(self, shares: Floats) -> Floats:
         return self._each_row(_quantiles, shares)
 
-    def mass(self, low: Any, high: Any) -> Floats:
-        return self._each_row(_mass, np.column_stack(np.broadcast_arrays(low, high)))
-
     def require_normalised(self) -> None:
         if not (abs(self._each_row(_total_mass, np.zeros((1, 1))) - 1) < _VISIBLE).all():
             raise ValueError(
@@ -81,17 +80,11 @@ class FittedRows:
                 "It may lack a constant, or some rows may be censored"
             )
 
-    def residuals(self, rng: np.random.Generator) -> tuple[Floats, Floats]:
-        """Φ⁻¹(F(y)) of Dunn and Smyth (1996), and the weights. Each is from the smaller tail, for its digits."""
-        support, y, weights = self.response.support, self.observed, self.weights
-        below, above = self.mass(support.low, y), self.mass(y, support.high)
-        if support.discrete:  # both tails hold the observed value, whose probability is now split between them
-            repeats = np.clip(np.round(weights), 1, _MOST_JITTERS).astype(int)
-            own = self.density(y[:, None])[:, 0]
-            below, above, own, weights = np.repeat([below, above, own, weights / repeats], repeats, 1)
-            split = rng.uniform(size=len(own))
-            below, above = below - split * own, above - (1 - split) * own
-        return np.where(below < above, ndtri(below), -ndtri(above)), weights
+    def residuals(self, steps: Steps, rng: np.random.Generator) -> tuple[Floats, Floats]:
+        """From the steps of all rows, and with their weights. A row of counts that stands for many gives several."""
+        repeats = np.clip(np.round(self.weights), 1, _MOST_JITTERS if self.response.support.discrete else 1).astype(int)
+        steps = take(steps, np.repeat(self.positions, repeats))
+        return steps.normal_scores(rng.uniform(size=repeats.sum())), np.repeat(self.weights / repeats, repeats)
 
 
 _OfRow = Callable[[Law, jax.Array], jax.Array]
@@ -110,10 +103,6 @@ def _each_row(tile: Tile, point: jax.Array, argument: jax.Array, *, response: Re
 
 def _density(law: Law, y: jax.Array) -> jax.Array:
     return jnp.nan_to_num(jnp.exp(jax.vmap(law.logpdf)(y)), posinf=np.nan)  # NaN lies outside the support
-
-
-def _mass(law: Law, ends: jax.Array) -> jax.Array:
-    return jnp.exp(law.log_mass(ends[0], ends[1]))
 
 
 def _total_mass(law: Law, _: jax.Array) -> jax.Array:

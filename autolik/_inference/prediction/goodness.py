@@ -6,28 +6,38 @@ spread evenly over its step of F (Czado, Gneiting and Held, 2009). Pearson's is 
 """
 
 from dataclasses import replace
+from functools import partial
+from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
+from scipy.special import ndtr
 
 from autolik._arrays import in_groups
+from autolik._core.tile import Tile
 from autolik._data.axes import Axes
 from autolik._data.batch import FREQUENCY
+from autolik._declaration.response import Response
 from autolik._declaration.uncensored import recorded_ranges
 from autolik._fitting.estimates import Estimates
 from autolik._inference.bootstrap import Bootstrap
 from autolik._inference.calibration import simulated_pvalue, written_out
-from autolik._inference.prediction.laws import Fault
+from autolik._inference.prediction.laws import Fault, has_tails
 from autolik._inference.prediction.reading import Asked
 from autolik._inference.prediction.residuals import Steps, standardised
 from autolik._inference.prediction.rows import Predictor
+from autolik._law.summaries import Tails
 from autolik._problem.problem import Problem
-from autolik._types import Floats, Ints, Mask
+from autolik._types import Floats, Ints, Mask, Row
+from autolik.special._normal import log_ndtr
 
 TITLES = {"anderson": "Anderson-Darling", "kolmogorov": "Kolmogorov-Smirnov", "pearson": "Pearson"}
 
 _FEATURE = "a goodness of fit"
 _NO_WIDTH = 1e-9  # of a step, which is then a jump
 _VALUES_AT_ONCE = 2**20
+_QUANTILES, _WIDEST_SCORE = 512, 6.0  # between which a normal score is good to about 1e-4
 _NODES = 4  # between two corners of D
 
 
@@ -47,7 +57,50 @@ def goodness_of_fit(plan: Bootstrap, statistic: str) -> tuple[Floats, Floats]:
         estimate=plan.estimates.evaluable, no_estimate=np.isnan(plan.estimates.last + observed[:, None])
     )
     plan = replace(plan, estimates=simulated)
-    return observed, simulated_pvalue(plan, observed, lambda problem, fits: _statistic(problem, fits, statistic))
+    whole = _is_quick(plan.problem) and statistic != "pearson"
+    return observed, simulated_pvalue(
+        plan, observed, partial(_of_replicates if whole else _statistic, statistic=statistic)
+    )
+
+
+def _is_quick(problem: Problem) -> bool:
+    declaration = problem.declaration
+    response = Response.of(declaration.pooled, _FEATURE)
+    has_covariates = problem.pooled.likelihood.density.data.keys() > {*response.names}
+    return not (response.support.discrete or declaration.censoring) and (has_tails(response) or not has_covariates)
+
+
+@np.errstate(all="ignore")
+def _of_replicates(problem: Problem, estimates: Estimates, statistic: str) -> Floats:
+    """Simulated data lie in the bulk of a law that has been checked, so one tail of whole datasets will do."""
+    point, found = Predictor.of(problem.declaration, problem.layout, estimates, {}).point, np.empty(len(problem))
+    response, lengths = Response.of(problem.declaration.pooled, _FEATURE), problem.batch.lengths
+    options: Any = {"response": response, "costly": not has_tails(response)}
+    sizes = np.ceil(np.log2(np.maximum(lengths, 1)))  # the results of one call are all as long
+    for size in np.unique(sizes):
+        at = np.flatnonzero(sizes == size)
+        below = problem.pooled[at].flat.run(_log_below, point[at], longest=int(2**size), **options)
+        below = below[:, : max(lengths[at].max(), 1)]
+        found[at] = _of_points(below, np.log(-np.expm1(below)), ~np.isnan(below), statistic == "anderson")
+    return np.where(np.isnan(point).any(1), np.nan, found)
+
+
+def _log_below(tile: Tile, point: jax.Array, *, response: Response, longest: int) -> jax.Array:
+    """log F(y), or NaN in a row that does not count. With no formula, F is interpolated between quantiles."""
+
+    def of_row(point: jax.Array, row: Row) -> jax.Array:
+        law, y = response.law(tile.likelihood, point, row), row[response.names[0]].reshape(())
+        return law.logcdf(y) if law.logcdf else Tails()(law, y, "adaptive").values[0]
+
+    def of_dataset(point: jax.Array, columns: Row) -> jax.Array:
+        if has_tails(response):
+            return jax.vmap(of_row, (None, 0))(point, columns)
+        law = response.law(tile.likelihood, point, {name: column[0] for name, column in columns.items()})
+        scores = np.linspace(-_WIDEST_SCORE, _WIDEST_SCORE, _QUANTILES)
+        return log_ndtr(jnp.interp(columns[response.names[0]].ravel(), law.quantiles(ndtr(scores)).values, scores))
+
+    found = jnp.where(tile.rows.weights() > 0, jax.vmap(of_dataset)(point, tile.rows.each(dict)), np.nan)[:, :longest]
+    return jnp.pad(found, [(0, 0), (0, longest - found.shape[1])], constant_values=np.nan)
 
 
 def _statistic(problem: Problem, estimates: Estimates, statistic: str, report: bool = False) -> Floats:

@@ -9,11 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from autolik._arrays import put
+from autolik._backend.settings import own_settings
 from autolik._compiler import graph
+from autolik._compiler.likelihood import Likelihood
 from autolik._core.tile import MISSING, Tile
 from autolik._declaration.response import Response
 from autolik._law.law import Law
-from autolik._law.summaries import Moments, Summary, Tails, is_listed
+from autolik._law.summaries import Moments, Scheme, Summary, Tails, is_listed
 from autolik._problem.problem import Problem
 from autolik._types import Floats, Ints, Row
 
@@ -60,26 +62,38 @@ class OfLaw:
         return 2 + self.logarithmic
 
     def __call__(self, cells: Problem, point: Floats, argument: Floats, slopes: bool) -> Found:
-        declaration, options = self.response.declaration, {"response": self.response, "slopes": slopes}
-        direct = is_listed(self.response.support) or bool(
-            self.logarithmic and (declaration.logcdf or declaration.logsf)
-        )
-        quick = not direct and cells.flat.likelihood.reduction is not None
+        def by(scheme: Scheme, cells: Problem, point: Floats, argument: Floats) -> Found:
+            # Unless the rule adapts to them, one kernel serves moments of both orders.
+            summary = self.summary if self.logarithmic or scheme == "adaptive" else Moments(2)
+            options: Any = {"response": self.response, "summary": summary, "scheme": scheme, "slopes": slopes}
+            costly = scheme == "adaptive" and not self._is_direct
+            return cells.flat.run(_summarise, point, argument, costly=costly, **options)
 
-        def adaptive(at: Any) -> Found:
-            some = cells if isinstance(at, slice) else cells[at]
-            chosen: Any = {"summary": self.summary, "quick": False, "costly": not direct}
-            return some.flat.run(_summarise, point[at], argument[at], **chosen, **options)
-
-        if not quick:
-            return adaptive(slice(None))
-        summary = self.summary if self.logarithmic else Moments(2)  # one kernel serves both orders
-        found = jax.tree.map(
-            np.array, cells.flat.run(_summarise, point, argument, summary=summary, quick=True, **options)
-        )
-        if not self.rough and (left := np.isin(found.fault, [Fault.INACCURATE, Fault.IMPROPER])).any():
-            put(found, left, adaptive(left))
+        first, *slower = self._schemes(cells.flat.likelihood)
+        found = by(first, cells, point, argument)
+        for scheme in () if self.rough else slower:
+            if (left := (found.fault == Fault.INACCURATE) | (found.fault == Fault.IMPROPER)).any():
+                put(found := jax.tree.map(np.array, found), left, by(scheme, cells[left], point[left], argument[left]))
         return found
+
+    @property
+    def _is_direct(self) -> bool:
+        return is_listed(self.response.support) or (self.logarithmic and has_tails(self.response))
+
+    def _schemes(self, likelihood: Likelihood) -> list[Scheme]:
+        if self._is_direct or not (reduction := likelihood.reduction):
+            return ["adaptive"]
+        support, y = self.response.support, reduction.response
+        if (support.low, support.high, support.discrete) == (-np.inf, np.inf, False):
+            with own_settings():
+                (bend,) = graph.differentiate(graph.differentiate([reduction.inner], y), y)
+            if not (bend.depends_on([y]) or bend.equals(0)):
+                return ["normal", "adaptive"]
+        return ["trapezoid", "adaptive"]
+
+
+def has_tails(response: Response) -> bool:
+    return bool(response.declaration.logcdf or response.declaration.logsf)
 
 
 def _summarise(
@@ -89,14 +103,14 @@ def _summarise(
     *,
     response: Response,
     summary: Tails | Moments,
-    quick: bool,
+    scheme: Scheme,
     slopes: bool,
 ) -> Any:
     likelihood, density = tile.likelihood, tile.likelihood.density
-    reduction = likelihood.reduction if quick else None
+    reduction = None if scheme == "adaptive" else likelihood.reduction
 
     def of_row(row: Row, point: jax.Array, argument: jax.Array) -> tuple[jax.Array, Summary]:
-        """The quick rule is differentiated in the few scalars that carry the parameters to the response."""
+        """A quick scheme is differentiated in the few scalars that carry the parameters to the response."""
         scalars, conditions = reduction.at(point, row) if reduction else ([], [])
 
         def law_at(at: jax.Array) -> Law:
@@ -108,7 +122,7 @@ def _summarise(
             )
 
         def summarised(at: jax.Array) -> tuple[jax.Array, Summary]:
-            found = summary(law_at(at), argument, quick)
+            found = summary(law_at(at), argument, scheme)
             return found.values, found
 
         if not slopes:
@@ -126,6 +140,6 @@ def _summarise(
         Fault.MISSING: jnp.stack([jnp.isnan(point).any(1), jnp.isnan(argument), *gaps]).any(0),
         Fault.UNUSABLE: tile.faulty,
         Fault.INACCURATE: ~found.accurate,
-        Fault.IMPROPER: ~(abs(found.mass - 1) < (_QUICK_LOST_MASS if quick else _LOST_MASS)),
+        Fault.IMPROPER: ~(abs(found.mass - 1) < (_QUICK_LOST_MASS if reduction else _LOST_MASS)),
     }
     return Found(found.values, jnp.select(list(faults.values()), list(map(int, faults))), gradient)  # type: ignore[arg-type]

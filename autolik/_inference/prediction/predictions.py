@@ -23,6 +23,7 @@ from autolik._signatures import arguments
 from autolik._types import Floats, Ints, Shape
 
 _FARTHEST = 30.0  # a normal score
+_ROUGHLY = 0.02  # in normal scores: where the error of one is taken
 _ARGUMENT = "<argument>"
 
 
@@ -82,9 +83,9 @@ class Feature:
         def feature(**values: Any) -> jax.Array:
             law = response.law(likelihood, likelihood.layout.flatten(values), {**blank, **values})
             if of in ("cdf", "sf"):
-                return jnp.exp(Tails()(law, values[_ARGUMENT], False).values[int(of == "sf")])
+                return jnp.exp(Tails()(law, values[_ARGUMENT], "adaptive").values[int(of == "sf")])
             if isinstance(of, str):
-                first, second = Moments(1 + (of == "variance"))(law, values[_ARGUMENT], False).values
+                first, second = Moments(1 + (of == "variance"))(law, values[_ARGUMENT], "adaptive").values
                 return first + values[_ARGUMENT] if of == "mean" else second - first**2
             y = lax.stop_gradient(law.quantiles(jnp.array([of])).values[0])
             for _ in range(2):  # each of Newton's steps doubles the order of the derivatives that are right
@@ -204,7 +205,7 @@ def prediction_limits(rows: Rows, response: Response, z: float, shrinkage: Float
 @np.errstate(all="ignore")
 def _limits(rows: Rows, response: Response, z: float, shrinkage: Floats) -> tuple[Floats, Ints]:
     support, tails, targets = response.support, OfLaw(response, Tails()), np.tile([-z, z], (len(rows), 1)).T
-    fitted, faults = zip(*(quantiles(rows, response, target) for target in targets), strict=True)
+    fitted, faults = zip(*(quantiles(rows, response, target, near=_ROUGHLY) for target in targets), strict=True)
     ends = [scored(rows.evaluate(tails, np.minimum(y, support.high - support.discrete), True)) for y in fitted]
     (lower, upper), gradients = (z for z, _, _ in ends), [np.where(np.isinf(z)[:, None], 0, g) for z, _, g in ends]
     stretch = np.where((upper > lower)[:, None], (gradients[1] - gradients[0]) / (upper - lower)[:, None], 0.0)

@@ -4,7 +4,7 @@ import numpy as np
 from scipy.special import ndtri_exp
 
 from autolik._declaration.response import Response
-from autolik._inference.prediction.laws import Fault, Found, OfLaw
+from autolik._inference.prediction.laws import Fault, Found, OfLaw, has_tails
 from autolik._inference.prediction.rows import Rows
 from autolik._law.law import interior
 from autolik._law.summaries import Moments, Tails, is_listed
@@ -35,7 +35,9 @@ def scored(tails: Found) -> tuple[Floats, Floats, Floats]:
 
 
 @np.errstate(all="ignore")
-def quantiles(rows: Rows, response: Response, target: Floats, start: Floats | None = None) -> tuple[Floats, Ints]:
+def quantiles(
+    rows: Rows, response: Response, target: Floats, start: Floats | None = None, near: float = _NEAR
+) -> tuple[Floats, Ints]:
     """The least response whose normal score reaches each row's target, and any fault."""
     support, count, discrete = response.support, len(rows), response.support.discrete
     y, reach = _guess(rows, response, target) if start is None else (start.copy(), np.ones(count))
@@ -66,7 +68,7 @@ def quantiles(rows: Rows, response: Response, target: Floats, start: Floats | No
             longest = np.where(line.bounded, _LONGEST_LOG_STEP, np.inf)
             newton = line.move(at, np.clip(miss / slope / line.slope(at), -longest, longest))
             outward, middle = line.move(at, side * np.minimum(reach[left], longest)), (lower + upper) / 2
-            hit = abs(miss) < _NEAR
+            hit = abs(miss) < near
             done, answer = hit | (upper - lower <= 4 * np.spacing(abs(at))), np.where(hit & (slope > 0), newton, at)
         trusted = (lower < newton) & (newton < upper) & ((turn < _TRUSTED_ROUNDS) | (turn % 2 == 0))
         y[left] = np.where(done, answer, np.where(trusted, newton, np.where(open_ended, outward, middle)))
@@ -78,9 +80,9 @@ def quantiles(rows: Rows, response: Response, target: Floats, start: Floats | No
 
 def _guess(rows: Rows, response: Response, target: Floats) -> tuple[Floats, Floats]:
     """And a first step. A formula holds far out in its tails, where a quadrature would have to work hard."""
-    support, declaration = response.support, response.declaration
+    support = response.support
     guess, step = np.full(len(rows), interior(support)), np.ones(len(rows))
-    if declaration.logcdf or declaration.logsf or is_listed(support):
+    if has_tails(response) or is_listed(support):
         return guess, step
     mean, square = rows.attempt(OfLaw(response, Moments(2), rough=True), 0.0).values.T
     spread = np.sqrt(np.fmax(square - mean**2, 0))

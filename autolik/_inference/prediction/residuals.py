@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from autolik._declaration.response import Response
-from autolik._inference.prediction.laws import Fault, OfLaw
+from autolik._inference.prediction.laws import Fault, OfLaw, has_tails
 from autolik._inference.prediction.predictions import Feature
 from autolik._inference.prediction.quantiles import normal_score
 from autolik._inference.prediction.rows import Rows
@@ -51,14 +51,14 @@ def standardised(rows: Rows, response: Response, y: Floats, scaled: bool) -> tup
 
 @np.errstate(all="ignore")
 def _steps(rows: Rows, response: Response, low: Floats, high: Floats) -> Steps:
-    tails, discrete, declaration = OfLaw(response, Tails()), response.support.discrete, response.declaration
+    tails, discrete = OfLaw(response, Tails()), response.support.discrete
     found = rows.evaluate(tails, np.where(np.isnan(low), np.nan, high))
     start, stop, fault = found.values[:, :2].copy(), found.values[:, :2].copy(), found.fault.copy()
     if (wide := (low < high) | discrete).any():
         before = rows[wide].evaluate(tails, np.ceil(low[wide]) - 1 if discrete else low[wide])
         start[wide], fault[wide] = before.values[:, :2], np.maximum(fault[wide], before.fault)
     # A density may censor rows by a column of its own, of which its tails know nothing. It then equals one of them.
-    for side, whole in enumerate(([-np.inf, 0.0], [0.0, -np.inf]) if declaration.logcdf or declaration.logsf else ()):
+    for side, whole in enumerate(([-np.inf, 0.0], [0.0, -np.inf]) if has_tails(response) else ()):
         tail = found.values[:, side]
         if len(at := np.flatnonzero(~wide & (tail < 0) & (abs(found.values[:, 2] - tail) < -1e-9 * tail))):
             step = _STEP * np.maximum(abs(high[at]), _STEP)
