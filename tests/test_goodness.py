@@ -13,17 +13,11 @@ NORMAL, POISSON = al.models.normal(), al.models.poisson()
 
 @pytest.mark.parametrize(("ours", "theirs"), [("anderson", "ad"), ("kolmogorov", "ks")])
 def test_a_ragged_batch_has_scipys_pvalues(rng, ours, theirs):
-    xs = [rng.standard_t(5, n) for n in (20, 40, 60)]
-    found = NORMAL.fit_many(xs).goodness_of_fit(ours, replicates=2999, seed=0)
-    statistics = [
-        stats.goodness_of_fit(
-            stats.norm, x, known_params={"loc": x.mean(), "scale": x.std()}, statistic=theirs, n_mc_samples=1
-        ).statistic
-        for x in xs
-    ]
-    assert_allclose(found.statistic, statistics, rtol=1e-6)
-    expected = [stats.goodness_of_fit(stats.norm, x, statistic=theirs, rng=0).pvalue for x in xs]
-    assert_allclose(found.pvalue, expected, atol=0.04)
+    xs = [rng.gamma(1.2, size=n) for n in (20, 40, 60)]
+    found = al.models.exponential().fit_many(xs).goodness_of_fit(ours, replicates=2999, seed=0)
+    expected = [stats.goodness_of_fit(stats.expon, x, known_params={"loc": 0}, statistic=theirs, rng=0) for x in xs]
+    assert_allclose(found.statistic, [one.statistic for one in expected], rtol=1e-6)
+    assert_allclose(found.pvalue, [one.pvalue for one in expected], atol=0.03)
 
 
 def test_a_gev_has_scipys_pvalue():

@@ -21,25 +21,26 @@ from autolik._types import Floats
 from autolik._warning import warn, warn_of_nan
 
 _TIE = 1e-6  # relative, between statistics that differ only by where their searches stopped
-_ENOUGH = 19  # replicates, to show that a statistic never varies
 _MOST_FAILED = 0.1
 _HARMLESS = 0.005  # a share of failed replicates that passes without a word
 _MOST_ROWS = 2**24  # that frequencies are written out to
 
 
 @np.errstate(invalid="ignore")
-def simulated_pvalue(plan: Bootstrap, observed: Floats, statistic: Callable[[Problem, Estimates], Floats]) -> Floats:
+def simulated_pvalue(
+    plan: Bootstrap, observed: Floats, statistic: Callable[[Problem, Estimates], Floats], must_vary: bool = False
+) -> Floats:
     """Large values are extreme. `statistic` is given one replicate of all the datasets after another."""
     found = refits(plan, statistic)[0].reshape(len(observed), -1)
     failed = np.isnan(found).sum(1) * ~np.isnan(observed)
     if (failed > _HARMLESS * plan.replicates).any():
         warn(f"{failed.sum():,} of {found.size:,} simulated datasets gave no statistic. Over a tenth gives NaN")
-    least = np.where(np.isinf(observed), observed, observed - _TIE * np.fmin(1 + abs(observed), 1e300))
-    chance = (1 + (found >= least[:, None]).sum(1)) / (1 + plan.replicates - failed)
-    tied = ((abs(found - observed[:, None]) <= 100 * (observed - least)[:, None]) | np.isnan(found)).all(1)
-    constant = tied & (plan.replicates - failed >= _ENOUGH) & (abs(observed) > _TIE)
+    tie = np.where(np.isinf(observed), 0, _TIE * (1 + abs(observed)))[:, None]
+    chance = (1 + (found >= observed[:, None] - tie).sum(1)) / (1 + plan.replicates - failed)
+    chance[np.isnan(observed) | (failed > _MOST_FAILED * plan.replicates)] = np.nan
+    constant = must_vary & ~np.isnan(chance) & ~(abs(found - observed[:, None]) > 100 * tie).any(1)
     warn_of_nan("the p-value", {"the statistic is the same in every dataset, since the fit makes it so": constant})
-    return np.where(np.isnan(observed) | constant | (failed > _MOST_FAILED * plan.replicates), np.nan, chance)
+    return np.where(constant, np.nan, chance)
 
 
 def simulated_test(plan: Bootstrap, null: Null, method: str, side: int) -> tuple[Floats, Floats]:

@@ -57,10 +57,8 @@ def goodness_of_fit(plan: Bootstrap, statistic: str) -> tuple[Floats, Floats]:
         estimate=plan.estimates.evaluable, no_estimate=np.isnan(plan.estimates.last + observed[:, None])
     )
     plan = replace(plan, estimates=simulated)
-    whole = _is_quick(plan.problem) and statistic != "pearson"
-    return observed, simulated_pvalue(
-        plan, observed, partial(_of_replicates if whole else _statistic, statistic=statistic)
-    )
+    of_replicates = _of_replicates if _is_quick(plan.problem) and statistic != "pearson" else _statistic
+    return observed, simulated_pvalue(plan, observed, partial(of_replicates, statistic=statistic), must_vary=True)
 
 
 def _is_quick(problem: Problem) -> bool:
