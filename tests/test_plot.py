@@ -209,3 +209,18 @@ def test_the_profile_follows_a_sandwich(ax, rng):
     fit = al.Model(lambda x, mu: -((x - mu) ** 2) / 2, {"mu": al.real()}).fit(x).with_covariance("sandwich")
     mu, height = line(plot.profile(fit, ax=ax), "profile")
     assert_allclose(height, -20 * (mu - x.mean()) ** 2 / x.var(), atol=1e-8)
+
+
+def test_a_prediction_draws_its_bands_over_the_data(rng):
+    t = rng.uniform(size=40)
+    rows = {"t": t, "side": np.where(np.arange(40) < 25, "left", "right"), "y": t + rng.normal(size=40)}
+    fit = al.models.linear_regression().fit(rows, columns={"x": "~ t + side"})
+    ax = al.plot.prediction(fit, data=rows, at={"side": "right"})
+    (along, mean), (shown, _), (faint, _) = (line.get_data() for line in ax.lines)
+    assert_allclose(mean, fit.params["beta"] @ [along**0, along, along**0])
+    assert (shown.tolist(), faint.tolist()) == (t[25:].tolist(), t[:25].tolist())
+    low, high = fit.prediction_interval({"t": along, "side": ["right"] * len(along)})
+    band = ax.collections[0].get_paths()[0].vertices[:, 1]
+    assert_allclose([band.min(), band.max()], [low.min(), high.max()])
+    with pytest.raises(ValueError, match="give it as data="):
+        al.plot.prediction(fit)

@@ -159,7 +159,7 @@ def test_censored_rows_have_residuals_beyond_their_limit(rng):
         al.models.weibull_regression().fit({"y": y, "x": np.ones((80, 1)), "event": ended}),
     ]
     law = stats.weibull_min(fits[0].params["shape"], scale=fits[0].params["scale"])
-    shares = np.random.default_rng(1).uniform(size=80) * ~ended
+    shares = (1 - np.random.default_rng(1).uniform(size=80)) * ~ended
     for fit in fits:
         assert_allclose(stats.norm.cdf(fit.residuals(seed=1)), law.cdf(y) + shares * law.sf(y), rtol=1e-5)
     assert_allclose(fits[1].predict().value, law.mean(), rtol=1e-6)

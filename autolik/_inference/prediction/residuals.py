@@ -32,9 +32,9 @@ class Steps(NamedTuple):
         return rows.in_blocks(lambda rows, low, high: _steps(rows, response, low, high), low, high)
 
     def normal_scores(self, shares: Floats) -> Floats:
-        """At these shares of the way through each step: Dunn and Smyth's (1996) residuals, if they are uniform."""
+        """At these shares of the way down each step: Dunn and Smyth's (1996) residuals, if they are uniform."""
         with np.errstate(all="ignore"):
-            between = np.logaddexp(self.start + np.log1p(-shares)[:, None], self.stop + np.log(shares)[:, None])
+            between = np.logaddexp(self.stop + np.log1p(-shares)[:, None], self.start + np.log(shares)[:, None])
         return normal_score(*np.where(self.start == self.stop, self.stop, between).T)
 
 
