@@ -4,6 +4,8 @@ q is twice the fall of the profile likelihood at a value. Its laws need one more
 would give, if the parameter were on its bound. That is twice the least divergence of the profile from that model.
 """
 
+from typing import Any
+
 import numpy as np
 from scipy.optimize.elementwise import find_root
 from scipy.special import log_ndtr
@@ -81,8 +83,10 @@ def upper_limits(maximum: Maximum, name: str, level: float) -> Floats:
                 found[away] = excess(values.ravel()[away], datasets.ravel()[away].astype(int))
             return found.reshape(values.shape)
 
-        bracket, tolerances = (inside[closed], outside[closed]), {"xrtol": 1e-9, "fatol": 1e-5}
-        root = find_root(beyond_estimate, bracket, args=(np.flatnonzero(closed),), tolerances=tolerances)
+        bracket: Any = inside[closed], outside[closed]
+        root = find_root(
+            beyond_estimate, bracket, args=(np.flatnonzero(closed),), tolerances={"xrtol": 1e-9, "fatol": 1e-5}
+        )
         limit[closed] = np.where(root.success, root.x, np.nan)
     warn_of_nan("the upper limit", {**reasons, _NOT_FOUND: asked & np.isnan(limit)})
     return limit

@@ -58,4 +58,4 @@ def _spelled(text: str, terms: Collection[Factors]) -> Iterator[Factors]:
 
 def _of_column(text: str, terms: Collection[Factors]) -> Iterator[Factors]:
     """The main effects that are made from a column, as `C(site)` is from `site`."""
-    return (term for term in terms if len(term) == 1 and re.search(rf"\({re.escape(text)}\s*[,)]", *term))
+    return (term for term in terms if len(term) == 1 and re.search(rf"\({re.escape(text)}\s*[,)]", min(term)))

@@ -6,6 +6,7 @@ Each is by the model's own formula, or by listing a few outcomes, or else by the
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal, NamedTuple
 
 import jax.numpy as jnp
@@ -101,7 +102,7 @@ def _by_integral(law: Law, y: Array, scheme: Scheme) -> Summary:
         mean, sd, mass = _as_normal(law)
         return Summary(log_ndtr(jnp.stack([y - mean, mean - y]) / sd), mass, sd > 0)
     elif scheme == "trapezoid" and not law.outline.moving:
-        sums, both = vmap(lambda *ends: _by_trapezoid(law, *ends, lambda y: jnp.ones((1, len(y))), abs))(lows, highs)
+        sums, both = vmap(partial(_by_trapezoid, law, factors=lambda y: jnp.ones((1, len(y))), sizes=abs))(lows, highs)
         logs, accurate = jnp.log(sums[:, 0]), both.all()
     else:
         logs = vmap(law.log_mass)(lows, highs)

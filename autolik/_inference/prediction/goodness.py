@@ -95,7 +95,9 @@ def _log_below(tile: Tile, point: jax.Array, *, response: Response, longest: int
             return jax.vmap(of_row, (None, 0))(point, columns)
         law = response.law(tile.likelihood, point, {name: column[0] for name, column in columns.items()})
         scores = np.linspace(-_WIDEST_SCORE, _WIDEST_SCORE, _QUANTILES)
-        return log_ndtr(jnp.interp(columns[response.names[0]].ravel(), law.quantiles(ndtr(scores)).values, scores))
+        return log_ndtr(
+            jnp.interp(columns[response.names[0]].ravel(), law.quantiles(jnp.asarray(ndtr(scores))).values, scores)
+        )
 
     found = jnp.where(tile.rows.weights() > 0, jax.vmap(of_dataset)(point, tile.rows.each(dict)), np.nan)[:, :longest]
     return jnp.pad(found, [(0, 0), (0, longest - found.shape[1])], constant_values=np.nan)
@@ -124,7 +126,7 @@ def _statistic(problem: Problem, estimates: Estimates, statistic: str, report: b
 def _distances(steps: Steps, lengths: Ints, weighted: bool) -> Floats:
     exact, firsts, found = np.array_equal(steps.start, steps.stop, equal_nan=True), np.cumsum(lengths) - lengths, []
     for some in in_groups(np.arange(len(lengths)), _VALUES_AT_ONCE // int(lengths.max())):
-        positions = np.arange(max(lengths[some].max(), 1))
+        positions = np.arange(lengths[some].max(initial=1))
         at = np.minimum(firsts[some, None] + positions, len(steps.fault) - 1)
         counts = (positions < lengths[some, None]) & (steps.fault[at] == Fault.NONE)
         if exact:

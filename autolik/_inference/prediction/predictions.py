@@ -53,7 +53,7 @@ class Feature:
         return known.get(str(self.of), (self.response.support.low, self.response.support.high))
 
     @np.errstate(all="ignore")
-    def __call__(self, rows: Rows, y: Floats | float = 0.0, slopes: bool = False) -> Found:
+    def __call__(self, rows: Rows, y: Floats | float = 0.0, *, slopes: bool = False) -> Found:
         tails = OfLaw(self.response, Tails())
         if self.of in ("cdf", "sf"):
             found, at = rows.evaluate(tails, y, slopes), [int(self.of == "sf")]
@@ -92,7 +92,7 @@ class Feature:
                 y -= (jnp.exp(law.log_mass(law.support.low, y)) - of) / jnp.exp(law.logpdf(y))
             return y
 
-        blank = {name: float(column[0]) for name, column in rows.batch.shared.items()}
+        blank: dict[str, Any] = {name: float(column[0]) for name, column in rows.batch.shared.items()}
         centre = (
             y if of in ("cdf", "sf") else Feature(response, "mean")(rows).values[:, 0] if isinstance(of, str) else 0
         )
@@ -124,7 +124,7 @@ class OfColumns:
     def quantity(self, rows: Rows, y: Floats | float = 0.0) -> Quantity:
         return self._quantity(rows.cells)
 
-    def __call__(self, rows: Rows, y: Floats | float = 0.0, slopes: bool = False) -> Found:
+    def __call__(self, rows: Rows, y: Floats | float = 0.0, *, slopes: bool = False) -> Found:
         return rows.evaluate(_Evaluated(self._quantity, self.entries), 0.0, slopes)
 
     def _quantity(self, cells: Problem) -> Quantity:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Protocol, TypeVar
 
+import jax
 import numpy as np
 from scipy.special import logsumexp, roots_hermitenorm
 
@@ -223,7 +224,9 @@ class Rows:
                 pulls.append((span, gradient[member]))
         each = np.repeat(np.arange(len(self)), len(weights))
         flat = of_row(self.cells[each], points.reshape(len(each), -1), argument[each], slopes)
-        values, fault, gradient = (part.reshape(len(self), len(weights), *part.shape[1:]) for part in flat)
+        values, fault, gradient = jax.tree.map(
+            lambda part: part.reshape(len(self), len(weights), *part.shape[1:]), flat
+        )
         for span, pull in pulls if slopes else ():
             gradient[..., :size] += gradient[..., span] @ pull
             gradient[..., span] = 0
