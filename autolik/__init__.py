@@ -7,7 +7,7 @@ from autolik._estimate import estimate
 from autolik._expected_information import expected_information
 from autolik._fit import Fit
 from autolik._load import load
-from autolik._model import Model
+from autolik._model import Model, combine
 from autolik._parameters.domains import counts, covariance, integers, interval, ordered, positive, real, simplex, unit
 from autolik._storage.state import fitted_value as fitted_value  # pickles name it
 from autolik._study import study
@@ -17,6 +17,7 @@ __all__ = [
     "Fit",
     "FitWarning",
     "Model",
+    "combine",
     "compare",
     "counts",
     "covariance",

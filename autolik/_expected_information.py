@@ -24,7 +24,7 @@ from autolik._data.reading import match_columns
 from autolik._data.traced import read_traced
 from autolik._declaration.response import Response
 from autolik._model import Model
-from autolik._planning.covariates import blanks, wanted_covariates
+from autolik._planning.covariates import wanted_covariates
 from autolik._recent import recall
 from autolik._seeds import generator, random_keys
 from autolik._types import Row
@@ -47,6 +47,8 @@ def expected_information(
 
 def _expected_information(model: Model, params: Mapping[str, Any], n: Any, data: Any, seed: Any) -> jax.Array:
     declaration = model._declaration
+    if declaration.is_composite:
+        raise ValueError("al.expected_information is for a sum over independent rows. Use model.expected_information")
     response = Response.of(declaration, "expected information")
     wanted = wanted_covariates(response, n, data)
     columns, batch = ({}, Batch({}, {}, np.array([1]))) if data is None else read_traced(match_columns(data, wanted))
@@ -58,7 +60,7 @@ def _expected_information(model: Model, params: Mapping[str, Any], n: Any, data:
         raise ValueError(f"params[{wrong[0]!r}] has shape {values[wrong[0]].shape}. For a batch, use jax.vmap")
     point = layout.flatten({name: jnp.broadcast_to(values[name], domain.shape) for name, domain, _ in layout})
 
-    unknown: dict[str, Any] = blanks(response, layout, batch)
+    unknown: dict[str, Any] = response.blanks(layout, batch)
     arguments = declaration.columns(replace(batch, shared={**batch.shared, **unknown}))
     traced = declaration.trace(layout, arguments)
     if not any(node.op == "captured" for node in graph.walk([traced.logpdf.output])):

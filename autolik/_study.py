@@ -96,7 +96,7 @@ def study(
         low, high = intervals.wald(mle._estimates.shown, mle._estimates.errors, level)
         covered = ((low <= point) & (point <= high)).astype(float)  # a fit with no interval is a miss
         results = {"mle": mle._estimates.shown} | {name: _apply(one, mle) for name, one in (estimators or {}).items()}
-        count = int(problem.batch.lengths[0])
+        count = round(problem.batch.lengths.mean())
         for name, values in results.items():
             found[name, count] = dict(zip(layout.labels, values.T, strict=True))
             for i in np.flatnonzero(known.free & ((name == "mle") | ~np.isnan(values).all(0) | np.isnan(values).all())):
@@ -119,6 +119,8 @@ def _apply(estimator: Estimator | Callable[..., Any], mle: Fit) -> Floats:
 
 
 def _vectorise(function: Callable[..., Any], problem: Problem) -> Floats:
+    if problem.declaration.expected or problem.declaration.parts:
+        raise ValueError("an estimator that is a function needs one table of a fixed length, which this model lacks")
     batch, names = problem.batch, list(problem.batch.row_shapes)
     taken = list(arguments(function, "an estimator")[0])
 

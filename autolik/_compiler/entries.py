@@ -49,7 +49,7 @@ def write_out(outputs: Sequence[Node], params: Collection[Node]) -> list[Node]:
 
     def entries(node: Node) -> Entries:
         if node not in written:
-            written[node] = _split(node)
+            written[node] = split(node)
         return written[node]
 
     def rule(node: Node) -> Node:
@@ -72,12 +72,12 @@ def from_entries(scalars: list[Node], shape: tuple[int, ...]) -> Node:
     """The array with these entries. If they were all taken from one, it is that array itself, and needs no copy."""
     first = scalars[0]
     source = first.args[0].args[0] if first.op == "squeeze" and first.args[0].op == "slice" else None
-    if source and source.shape == shape and list(_split(source).ravel()) == scalars:
+    if source and source.shape == shape and list(split(source).ravel()) == scalars:
         return source
     return graph.call(lambda parts: jnp.stack(parts).reshape(shape), scalars)
 
 
-def _split(node: Node) -> Entries:
+def split(node: Node) -> Entries:
     def pick(array: jax.Array, index: tuple[int, ...]) -> jax.Array:
         return jax.lax.slice(array, index, [i + 1 for i in index]).squeeze()
 
@@ -146,7 +146,7 @@ def _look_up(node: Node, table: Entries) -> list[Node]:
     def choose(position: jax.Array, *cases: jax.Array) -> jax.Array:
         return jax.lax.select_n(jnp.nan_to_num(position, nan=len(cases)).astype(np.int32), *cases, jnp.array(np.nan))
 
-    return [graph.call(choose, position, *table.ravel()) for position in _split(positions).ravel()]
+    return [graph.call(choose, position, *table.ravel()) for position in split(positions).ravel()]
 
 
 def _cholesky(matrix: Entries) -> Entries:

@@ -1,8 +1,11 @@
 """A model's traced functions, in the coordinates of a search."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial, reduce
 from typing import Any
+
+import jax.numpy as jnp
 
 from autolik._backend.library import bodies, is_users
 from autolik._backend.settings import own_settings
@@ -12,6 +15,8 @@ from autolik._compiler.density import Density
 from autolik._compiler.entries import by_entries
 from autolik._compiler.latent import Hoisted, Latent
 from autolik._compiler.natural import ExponentialFamily, exponential_family
+from autolik._compiler.parts import in_rows_of
+from autolik._compiler.recursion import Recursion
 from autolik._compiler.reduction import Reduction, reduce_density
 from autolik._data.arrangement import Arrangement
 from autolik._parameters.layout import Layout
@@ -23,7 +28,8 @@ from autolik._recent import recall
 class Likelihood:
     """`logpdf` and `log_prior` are of the parameters' values, with whatever else they read as it was when traced.
 
-    `density` and `prior` are the same in the box of the layout. Make one in the precision of the trace.
+    `density` and `prior` are the same in the box of the layout, as `recursion`, `expected` and `parts` are of `steps`,
+    `mean_rows` and `summands`. Make one in the precision of the trace.
     """
 
     layout: Layout
@@ -35,14 +41,48 @@ class Likelihood:
     guard: bool = False  # against zeros and infinities in the data
     latent: Latent | None = None
     arrangement: Arrangement = field(default_factory=Arrangement)
+    steps: Recursion | None = None  # of a series, whose `logpdf` is then that of its first row
+    mean_rows: Density | None = None  # if their number is Poisson
+    summands: Mapping[str, "Likelihood"] = field(default_factory=dict)  # among which `logpdf` then chooses
+    lacking: tuple[str, ...] = ()  # arguments of the prior that were not given, so that it could not be traced
     _variants: dict[Any, "Likelihood"] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        density = self.logpdf.in_box(self.layout)
-        self.density = density.guarding_extremes() if self.guard else density
+        self.density = self._in_box(self.logpdf)
+        self.recursion = self.steps and self.steps.map(self._in_box)
+        self.expected = self.mean_rows and self.mean_rows.in_box(self.layout).guarding_extremes()
+        alike: Any = {"layout": self.layout, "tune": self.tune, "guard": self.guard}
+        self.parts = {name: replace(part, _variants={}, **alike) for name, part in self.summands.items()}
         self.prior = self.log_prior and self.log_prior.in_box(self.layout).guarding_extremes()
         self.compiled: dict[Any, Any] = {}  # here, to be freed with the model
         self._variants.setdefault((self.layout, self.drop_missing, self.arrangement), self)
+
+    def _in_box(self, density: Density) -> Density:
+        boxed = density.in_box(self.layout)
+        return boxed.guarding_extremes() if self.guard else boxed
+
+    def within(self, layout: Layout) -> "Likelihood":
+        """As a part of a model that has more parameters. Its prior is left to that one."""
+        params = {name: graph.named(name, domain.shape, self.logpdf.output.dtype) for name, domain, _ in layout}
+
+        def widened(density: Density) -> Density:
+            return replace(density, params={**params, **density.params})
+
+        steps, mean_rows = self.steps and self.steps.map(widened), self.mean_rows and widened(self.mean_rows)
+        return Likelihood(layout, widened(self.logpdf), steps=steps, mean_rows=mean_rows)
+
+    @property
+    def may_be_empty(self) -> bool:
+        return bool(self.expected) or any(part.may_be_empty for part in self.parts.values())
+
+    @cached_property
+    def extreme(self) -> graph.Node:
+        """Whether a row needs the `guarded` likelihood."""
+        tests = [one.extreme for one in (self.recursion.functions if self.recursion else [self.density])]
+        if self.parts:
+            parts = enumerate(self.parts.items())
+            tests = [in_rows_of(name, code, part.density, [part.extreme])[0] for code, (name, part) in parts]
+        return reduce(partial(graph.call, jnp.logical_or), dict.fromkeys(tests))
 
     def variant(self, layout: Layout, drop_missing: bool, arrangement: Arrangement) -> "Likelihood":
         """The same object each time, so that it finds its compiled code."""
@@ -105,9 +145,9 @@ class Likelihood:
     @property
     def functions(self) -> list[Density]:
         """All that the user wrote, as traced."""
-        return [
-            one for one in (self.logpdf, self.log_prior, *(self.latent.laws.values() if self.latent else ())) if one
-        ]
+        laws, steps = self.latent.laws.values() if self.latent else (), self.steps.functions if self.steps else ()
+        of_parts = [one for part in self.summands.values() for one in part.functions]
+        return [one for one in (self.logpdf, self.log_prior, self.mean_rows, *laws, *steps, *of_parts) if one]
 
     @cached_property
     def has_costly_rows(self) -> bool:
@@ -133,4 +173,5 @@ class Likelihood:
     @property
     def _is_tunable(self) -> bool:
         # The tuned path evaluates padding and then discards it, but on padding a loop might never end.
-        return self.tune and not (self.joint or self.latent) and not graph.has_open_loop(self.density.output)
+        by_rows = not (self.joint or self.latent or self.steps or self.summands)
+        return self.tune and by_rows and not graph.has_open_loop(self.density.output)

@@ -19,12 +19,17 @@ from autolik._snapshot import snapshot
 from autolik._types import Function
 
 
-def trace(function: Callable[..., Any], role: str, layout: Layout, arguments: Sequence[Argument] = ()) -> Density:
-    """Trace `function(**parameters, **data)`, with the present values of all that it reads. `role` is its name."""
+def trace(
+    function: Callable[..., Any], role: str, layout: Layout, arguments: Sequence[Argument] = (), vector: bool = False
+) -> Density:
+    """Trace `function(**parameters, **data)`, with the present values of all that it reads. `role` is its name.
+
+    It must return one number, unless it is a function of ours that gives a `vector`.
+    """
     dtype = jnp.result_type(float)
     params = {name: graph.named(name, domain.shape, dtype) for name, domain, _ in layout}
     data = {argument.name: graph.named(argument.name, argument.shape, dtype) for argument in arguments}
-    attempt = partial(_attempt, function, params, data)
+    attempt = partial(_attempt, function if vector else partial(_scalar, function), params, data)
     with snapshot(function).tracing():
         typed = partial(find_typing, attempt, role, arguments, layout.designs)
         output, typing = precision.without_narrowing(typed, role)
@@ -47,14 +52,15 @@ def trace(function: Callable[..., Any], role: str, layout: Layout, arguments: Se
     return Density(repaired, params, data, faults, arguments)
 
 
-def _attempt(function: Function, params: Mapping[str, Node], data: Mapping[str, Node], typing: Typing) -> Node:
-    def scalar(**values: jax.Array) -> jax.Array:
-        returned = function(**values)
-        if not isinstance(returned, jax.Array | np.ndarray | np.number | float | int):
-            raise NotScalarError(f"a {type(returned).__name__}")
-        if np.size(returned) != 1:
-            raise NotScalarError(f"an array of shape {np.shape(returned)}")
-        return jnp.asarray(returned, float).reshape(())
+def _scalar(function: Function, /, **values: jax.Array) -> jax.Array:
+    returned = function(**values)
+    if not isinstance(returned, jax.Array | np.ndarray | np.number | float | int):
+        raise NotScalarError(f"a {type(returned).__name__}")
+    if np.size(returned) != 1:
+        raise NotScalarError(f"an array of shape {np.shape(returned)}")
+    return jnp.asarray(returned, float).reshape(())
 
+
+def _attempt(function: Function, params: Mapping[str, Node], data: Mapping[str, Node], typing: Typing) -> Node:
     with returning_arrays() as note:
-        return graph.call(lambda values, row: typing.call(partial(scalar, **values), row), params, data, inspect=note)
+        return graph.call(lambda values, row: typing.call(partial(function, **values), row), params, data, inspect=note)

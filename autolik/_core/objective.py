@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from autolik._parameters.box import Box
@@ -87,6 +88,19 @@ def add(objective: Objective, other: Objective) -> Objective:
     def shortcut(dtype: Any) -> Evaluator:
         first, second = objective.evaluator(dtype), other.evaluator(dtype)
         return lambda point: jax.tree.map(lambda part, more: part + more * share, first(point), second(point))
+
+    return objective._replace(total=total, shortcut=shortcut)
+
+
+def only_where(counts: jax.Array, objective: Objective) -> Objective:
+    """Zero for the other datasets, whatever it would be."""
+
+    def total(function: Callable[..., Any], *args: Any) -> Any:
+        return jax.tree.map(lambda part: jnp.where(counts, part.T, 0.0).T, objective.total(function, *args))
+
+    def shortcut(dtype: Any) -> Evaluator:
+        evaluate = objective.evaluator(dtype)
+        return lambda point: jax.tree.map(lambda part: jnp.where(counts, part, 0.0), evaluate(point))
 
     return objective._replace(total=total, shortcut=shortcut)
 

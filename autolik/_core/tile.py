@@ -1,6 +1,6 @@
 """A likelihood on the few datasets that are worked on together. Every kernel is given one."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from copy import copy
 from dataclasses import replace
 from functools import partial, reduce
@@ -11,10 +11,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from autolik._compiler import graph
-from autolik._compiler.density import Density
 from autolik._compiler.likelihood import Likelihood
 from autolik._core.rows import Rows
 from autolik._data.batch import FREQUENCY, WEIGHTS
+from autolik._data.parts import PART, of_part
 from autolik._types import NumpyOrJax
 
 MISSING = "has a missing value (NaN)"
@@ -49,8 +49,9 @@ class Tile:
             rows = replace(rows, weight=weight, frequency=frequency, gaps=likelihood.drop_missing or bool(factors))
 
         self.n = rows.total(rows.frequency)
-        self.unit = rows.total(rows.weight) / self.n if WEIGHTS in factors else jnp.ones(rows.width)
+        self.unit = jnp.ones(rows.width)
         if WEIGHTS in factors:
+            self.unit = jnp.where(self.n > 0, rows.total(rows.weight) / self.n, 1.0)
             rows = replace(rows, weight=rows.weights() / self.unit[:, None])
         self.table = rows  # a row for each observation, even in a joint likelihood
         self.rows = rows.as_one_row() if likelihood.joint else rows
@@ -62,9 +63,9 @@ class Tile:
         self.faults = {message: bad if present is None else bad & present for message, bad in faults.items()}
         # One pass over the rows serves both tests, since unusable data need no guards.
         faulty = reduce(jnp.logical_or, self.faults.values())
-        worst = jnp.where(faulty, np.int8(2), _extremes(likelihood.density, self.rows).astype(np.int8)).max(1)
+        worst = jnp.where(faulty, np.int8(2), _extremes(likelihood, self.rows).astype(np.int8)).max(1)
         self.faulty, self.meets_extremes = worst == 2, worst == 1
-        self.valid = ~self.faulty & (self.n > 0)
+        self.valid = ~self.faulty if likelihood.may_be_empty else ~self.faulty & (self.n > 0)
 
     def in_plain_units(self) -> "Tile":
         """Without the common factor of frequencies that are all huge or all tiny, which moves no maximum."""
@@ -73,6 +74,23 @@ class Tile:
         unit, scaled = frequency_unit(self.rows.frequency), copy(self)
         scaled.rows, scaled.unit = replace(self.rows, weight=self.rows.weights() / unit[:, None]), self.unit * unit
         return scaled
+
+    def parts(self) -> Iterator[tuple[jax.Array, "Tile"]]:
+        """For each part of a combined model, where its rows begin, and a tile in which they come first."""
+        rows, positions = self.rows, jnp.arange(self.rows.height)
+        columns, first = rows.each(dict), jnp.zeros(rows.width, int)
+        present = True if rows.length is None else positions < rows.length[:, None]
+        for code, (name, likelihood) in enumerate(self.likelihood.parts.items()):
+            length, part = ((columns[PART] == code) & present).sum(1), copy(self)
+            moved = of_part(name, columns), rows.weights(), rows.weights() if rows.frequency is None else rows.frequency
+            own, *factors = jax.tree.map(partial(_from_row, first), moved) if code else moved
+            weight, frequency = (jnp.where(positions < length[:, None], factor, 0.0) for factor in factors)
+            part.rows = part.table = replace(
+                rows, own=own, shared={}, length=length, weight=weight, frequency=frequency
+            )
+            part.likelihood, part.n = likelihood, frequency.sum(1)
+            yield first, part
+            first = first + length
 
     def each_dataset(self, function: Callable[..., Any], *args: Any) -> Any:
         """Vectorise `function(tile, *args)`, written for a tile of one dataset and arguments without that axis."""
@@ -91,9 +109,15 @@ def frequency_unit(frequency: NumpyOrJax) -> NumpyOrJax:
     return xp.where(most > 0, unit, 1.0)
 
 
-def _extremes(density: Density, rows: Rows) -> jax.Array:
+def _from_row(first: jax.Array, column: jax.Array) -> jax.Array:
+    """Each dataset's rows from this one on, and then its last one again."""
+    at = first[:, None] + jnp.arange(column.shape[1])
+    return jnp.take_along_axis(column, jnp.expand_dims(at, range(2, column.ndim)), 1, mode="clip")
+
+
+def _extremes(likelihood: Likelihood, rows: Rows) -> jax.Array:
     """The rows that need the guarded likelihood."""
-    (extreme,) = _each([density.extreme], rows)(partial(density.of_data, [density.extreme]))
+    (extreme,) = _each([likelihood.extreme], rows)(partial(likelihood.density.of_data, [likelihood.extreme]))
     return extreme if rows.weight is None else extreme & (rows.weight > 0)
 
 

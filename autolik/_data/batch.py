@@ -16,6 +16,17 @@ from autolik._types import Ints, Mask, Shape
 
 # Row weights and cluster codes travel as columns, under names that no argument can have.
 FREQUENCY, WEIGHTS, CLUSTER = "<frequency>", "<weights>", "<cluster>"
+_GIVEN = "<given "
+_MOST_PADDING = 8  # times the mean length
+
+
+def given_column(name: str) -> str:
+    """For an argument of the prior. It is the same in all the rows of a dataset."""
+    return f"{_GIVEN}{name}>"
+
+
+def given_name(column: str) -> str | None:
+    return column[len(_GIVEN) : -1] if column.startswith(_GIVEN) else None
 
 
 @dataclass(frozen=True)
@@ -56,7 +67,8 @@ class Constant(Stacked):
         return super().cells(datasets, np.zeros_like(rows))
 
     def read(self, datasets: Ints, lengths: Ints) -> NDArray[Any]:
-        return np.broadcast_to(super().read(datasets, lengths), (len(datasets), int(lengths.max()), *self.row_shape))
+        shape = len(datasets), int(lengths.max(initial=1)), *self.row_shape  # even an empty dataset has its value
+        return np.broadcast_to(super().read(datasets, lengths), shape)
 
 
 @dataclass(frozen=True)
@@ -93,7 +105,7 @@ class Ragged:
 
 def end_to_end(rows: NDArray[Any], lengths: Ints) -> Stacked | Ragged:
     """The column of datasets of these lengths, whose rows follow one another."""
-    if (lengths == lengths[0]).all():
+    if lengths[0] and (lengths == lengths[0]).all():
         return Stacked(rows.reshape(len(lengths), lengths[0], *rows.shape[1:]))
     return Ragged(rows, np.cumsum(lengths) - lengths)
 
@@ -123,6 +135,7 @@ class Batch:
     codings: Mapping[str, Mapping[str, Coding]] = field(default_factory=dict)  # of the columns that formulas made
     key_labels: Mapping[str, NDArray[Any]] = field(default_factory=dict)  # in order, for each column of group labels
     arrangement: Arrangement = field(default_factory=Arrangement)
+    least_rows: int = 64  # to which ragged datasets are padded, so that they and any selection share compiled code
 
     def __len__(self) -> int:
         return len(self.lengths)
@@ -185,8 +198,21 @@ class Batch:
 
     def copies(self, count: int) -> "Batch":
         """A batch of one dataset, repeated, with its columns shared."""
-        shared = {name: self.column(name)[0, : self.lengths[0]] for name in self.row_shapes}
-        return replace(self[np.zeros(count, int)], own={}, shared=shared, single=self.single and count == 1)
+        repeated = replace(self[np.zeros(count, int)], single=self.single and count == 1)
+        if not self.lengths[0]:
+            return repeated
+        given = repeated.given
+        shared = {name: self.column(name)[0, : self.lengths[0]] for name in self.row_shapes if name not in given}
+        return replace(repeated, own=given, shared=shared)
+
+    @property
+    def given(self) -> dict[str, Stacked | Ragged]:
+        return {name: column for name, column in self.own.items() if given_name(name)}
+
+    def in_one_shape(self) -> "Batch":
+        """All datasets are padded alike, but for any that are far longer than most."""
+        usual = self.lengths[self.lengths <= _MOST_PADDING * self.lengths.sum() / max(len(self), 1)]
+        return replace(self, least_rows=int(usual.max(initial=self.least_rows)))
 
     def thinned(self, stride: int) -> "Batch":
         """Every so many rows of one dataset."""
@@ -206,6 +232,10 @@ class Batch:
         own: dict[str, Stacked | Ragged] = {}
         for name, values in columns.items():
             rows = values.reshape(-1, *values.shape[2:])
+            if len(rows) != self.lengths.sum():
+                raise ValueError(
+                    "this needs simulated datasets to keep their rows, but an extended model draws its own"
+                )
             ends = np.cumsum(self.lengths)
             shape = (len(self), -1, *rows.shape[1:])
             own[name] = Ragged(rows, ends - self.lengths) if self.ragged else Stacked(rows.reshape(shape))

@@ -48,6 +48,7 @@ class Conventions:
     encoding: Encoding = field(default_factory=Encoding)  # of the fit that their values came from
     like: Collection[str] | None = None  # the arguments whose entries label a parameter, if that is known
     keys: Sequence[str] = ()  # the columns of labels that parameters are `per`
+    may_be_empty: bool = False  # a dataset with no rows says something too
 
 
 NO_CONVENTIONS = Conventions()

@@ -206,7 +206,9 @@ def _read_clusters(inputs: Inputs, arrange: Callable[[Any], Any], count: int, cl
 
 def _finished(batch: Batch, inputs: Inputs, arrange_clusters: Callable[[Any], Any]) -> Batch:
     if not batch.lengths.any():
-        raise ValueError("data has no rows")
+        if not inputs.conventions.may_be_empty:
+            raise ValueError("data has no rows")
+        batch = batch.with_own({name: end_to_end(batch.rows(name), batch.lengths) for name in batch.row_shapes})
     for name in (FREQUENCY, WEIGHTS):
         if batch.row_shapes.get(name):
             raise ValueError(f"{called(name)} must have one number for each row")

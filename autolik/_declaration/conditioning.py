@@ -159,6 +159,8 @@ def _limit(declaration: Declaration, role: str, limit: object) -> Limit:
 
 
 def _scalar_response(declaration: Declaration, feature: str) -> tuple[str, Domain]:
+    if declaration.expected or declaration.parts:
+        raise ValueError(f"{feature} must come before {'combine()' if declaration.parts else 'extended()'}")
     declaration.require_rows(feature)
     if declaration.censoring:
         raise ValueError(f"{feature} must come before censoring. For two limits, write censored(below=..., at=...)")

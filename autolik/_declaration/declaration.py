@@ -1,9 +1,11 @@
 """A model's functions, checked, and bound to the shapes of some data."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from itertools import chain
 from typing import Any, NamedTuple
 
 import jax
@@ -13,11 +15,16 @@ import numpy as np
 from autolik._backend.settings import own_settings
 from autolik._compiler import tracing
 from autolik._compiler.columns import Argument
+from autolik._compiler.density import Density
 from autolik._compiler.likelihood import Likelihood
-from autolik._data.batch import Batch
-from autolik._data.inputs import Wanted
+from autolik._compiler.parts import by_part
+from autolik._data.batch import Batch, given_name
+from autolik._data.encoding import Encoding
+from autolik._data.inputs import Conventions, Wanted
+from autolik._data.parts import of_part, part_column
 from autolik._data.tables import is_option
 from autolik._declaration.groups import Groups
+from autolik._declaration.series import Stateful
 from autolik._law.law import Law
 from autolik._parameters.domains import Domain
 from autolik._parameters.layout import Layout
@@ -68,6 +75,9 @@ class Declaration:
     groups: Groups = field(default_factory=Groups)
     is_pooled: bool = False  # its levels' parameters are taken for common ones
     outdated: bool = False  # it is that of an earlier fit, and its functions would now give other values
+    state: Function | None = None  # gives the first state of a series
+    expected: Function | None = None  # gives the mean number of rows, which is then Poisson
+    parts: tuple[tuple[str, "Declaration"], ...] = ()  # by name. Their log-likelihoods are added
 
     def __post_init__(self) -> None:
         _check_domains(self.params, "params")
@@ -75,10 +85,13 @@ class Declaration:
             raise ValueError(f"params[{discrete[0]!r}] is discrete, but parameters must be continuous")
         _check_size(sum(math.prod(domain.shape) for domain in self.params.values()))
         self.groups.check(self.params)
-        if self.has_latent:
-            self.require_rows("per= or restricted=")
-        data = [*self.wanted.required, *self.wanted.optional]
-        if not data:
+        for part in self.leaves if self.has_latent else ():
+            part.require_rows("per= or restricted=")
+        if self.state:
+            self._check_state()
+        if self.expected:
+            by_name(self.expected, "expected", list(self.params))
+        if not (data := self.data_names):
             raise ValueError("logpdf takes no data: every one of its arguments is named in params")
         if self.response:
             _check_domains(self.response, "response")
@@ -86,21 +99,50 @@ class Declaration:
             if name not in data:
                 raise ValueError(f"{name!r} is not a data argument of logpdf, which has {', '.join(map(repr, data))}")
         if self.log_prior:
-            by_name(self.log_prior, "log_prior", self._searched)
+            by_name(self.log_prior, "log_prior", [*self._searched, *self.given])
         if callable(self.start):
             by_name(self.start, "start", data)
+
+    def _check_state(self) -> None:
+        assert self.state
+        if self.joint:
+            raise ValueError("with state= the density is of one row, so it cannot be joint=True")
+        if "state" in self.params or "state" in arguments(self.state, "state")[0]:
+            raise ValueError("with state=, neither a parameter nor a column can be called 'state'")
+        if "state" not in arguments(self.logpdf, "logpdf")[0]:
+            raise ValueError("with state=, logpdf must take 'state', and return the log-density and the next state")
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self.__dataclass_fields__}
 
     @cached_property
     def wanted(self) -> Wanted:
+        if self.parts:
+            named_by_part = [[[part_column(name, x) for x in xs] for xs in part.wanted] for name, part in self.parts]
+            return Wanted(*(list(chain(*names)) for names in zip(*named_by_part, strict=True)))
         named, takes_any = arguments(self.logpdf, "logpdf")
+        if self.state:
+            first = arguments(self.state, "state")[0]
+            named = {n: bool(named.get(n) or first.get(n)) for n in named | first if n != "state"}
         taken = named.keys() | self.groups.law_params - self.groups.random.keys()
+        if self.expected:
+            of_mean, mean_takes_any = arguments(self.expected, "expected")
+            taken, takes_any = taken | of_mean.keys(), takes_any or mean_takes_any
         if not takes_any and (unknown := [name for name in self.params if name not in taken]):
             raise ValueError(f"params names {unknown[0]!r}, but logpdf takes only {', '.join(map(repr, named))}")
         data = {name: required for name, required in named.items() if name not in self.params}
         return Wanted([name for name in data if data[name]], [name for name in data if not data[name]])
+
+    @property
+    def data_names(self) -> list[str]:
+        return [*self.wanted.required, *self.wanted.optional]
+
+    @cached_property
+    def given(self) -> dict[str, bool]:
+        """The prior's arguments that are not parameters, and whether each is required."""
+        named, takes_any = arguments(self.log_prior, "log_prior") if self.log_prior else ({}, False)
+        is_of_parameters = takes_any or not named.keys().isdisjoint(self.params)
+        return {name: required for name, required in named.items() if name not in self.params and is_of_parameters}
 
     @property
     def has_scalar_response(self) -> bool:
@@ -116,9 +158,57 @@ class Declaration:
         tails = {role: partial(at, function, role) for role in ("logcdf", "logsf") if (function := getattr(self, role))}
         return Law(support, partial(at, self.logpdf, "logpdf"), **tails)
 
-    def require_rows(self, feature: str) -> None:
+    # Kinds of likelihood
+
+    @property
+    def leaves(self) -> list["Declaration"]:
+        """Its parts, or else itself."""
+        return [part for _, part in self.parts] or [self]
+
+    @property
+    def is_composite(self) -> bool:
+        """Whether it is a series, extended or combined."""
+        return bool(self.state or self.expected or self.parts)
+
+    @property
+    def may_be_empty(self) -> bool:
+        return any(part.expected for part in self.leaves)
+
+    @property
+    def has_independent_rows(self) -> bool:
+        return not any(part.joint or part.state for part in self.leaves)
+
+    def require_row_scores(self, feature: str) -> None:
         if self.joint:
             raise ValueError(f"{feature} needs independent rows, which a model with joint=True does not have")
+
+    def require_independent_rows(self, feature: str, instead: str = "") -> None:
+        self.require_row_scores(feature)
+        if not self.has_independent_rows:
+            raise ValueError(f"{feature} needs independent rows, but with state= each depends on those before{instead}")
+
+    def require_one_density(self, feature: str) -> None:
+        self.require_independent_rows(feature)
+        if self.parts:
+            raise ValueError(f"{feature} needs one density for all rows, but a combined model has one for each part")
+
+    def require_rows(self, feature: str) -> None:
+        """That the log-likelihood is a sum of one density over so many independent rows."""
+        self.require_one_density(feature)
+        if self.expected:
+            raise ValueError(f"{feature} needs a fixed number of rows, but that of an extended model is random")
+
+    @cached_property
+    def without_prior(self) -> "Declaration":
+        return replace(self, log_prior=None) if self.log_prior else self
+
+    @cached_property
+    def given_state(self) -> "Declaration":
+        """The rows of a series as those of an ordinary model, with the state as a column."""
+        assert self.state
+        stateful, roles = Stateful(self.logpdf, self.state, self.response), ("logpdf", "sample", "logcdf", "logsf")
+        functions: Any = {r: stateful.given_column(f, r, list(self.params)) for r in roles if (f := getattr(self, r))}
+        return replace(self, state=None, start=None, log_prior=None, **functions)
 
     # Groups
 
@@ -181,6 +271,17 @@ class Declaration:
 
     # Binding to data
 
+    def conventions(self, encoding: Encoding) -> Conventions:
+        like = [domain.like for domain in self.params.values() if domain.like]
+        return Conventions(encoding, like, self.keys, self.may_be_empty)
+
+    @property
+    def row_ranks(self) -> dict[str, int]:
+        """How many axes each argument's row is known to have, the response's first."""
+        ranks = {name: len(domain.shape) for name, domain in self.response.items()}
+        ranks |= {name: 0 for name in self.data_names if name not in ranks}
+        return ranks | {domain.like: 1 for domain in self.params.values() if domain.like}
+
     @cached_property
     def _laid_out(self) -> dict[str, Domain]:
         common = {name: domain for name, domain in self.params.items() if not domain.per}
@@ -196,16 +297,20 @@ class Declaration:
         domains = _with_shapes(self._laid_out, batch.row_shapes)
         labels = {name: batch.labels[d.like] for name, d in domains.items() if d.like and d.like in batch.labels}
         _check_size(sum(math.prod(domain.shape) for domain in domains.values()))
+        for part, declared in self.parts:
+            _check_designs(part, declared.params, domains, labels, batch)
         return Layout(tuple(domains), tuple(domains.values()), column_labels=labels, encoding=batch.encoding)
 
     def columns(self, batch: Batch) -> Columns:
         """What the density is traced for."""
         whole = (int(batch.lengths[0]),) if self.joint else ()
-        return tuple(
+        shapes = sorted(batch.row_shapes.items())
+        data = [
             Argument(name, whole + shape, batch.dtype(name).kind == "b", name in batch.scalars, self.response.get(name))
-            for name, shape in sorted(batch.row_shapes.items())
+            for name, shape in shapes
             if not is_option(name)
-        )
+        ]
+        return *data, *(Argument(name, shape) for name, shape in shapes if given_name(name))
 
     def likelihood(self, layout: Layout, columns: Columns) -> Likelihood:
         """With the present values of all that the functions read."""
@@ -222,7 +327,8 @@ class Declaration:
     @property
     def functions(self) -> list[Function | None]:
         """Those that make the likelihood."""
-        return [self.logpdf, self.log_prior, *self.groups.laws.values()]
+        of_parts = [function for _, part in self.parts for function in part.functions]
+        return [self.logpdf, self.log_prior, self.state, self.expected, *self.groups.laws.values(), *of_parts]
 
     @cached_property
     def _traces(self) -> dict[Any, dict[Snapshot, Likelihood]]:
@@ -230,21 +336,52 @@ class Declaration:
 
     def trace(self, layout: Layout, columns: Columns) -> Likelihood:
         """In JAX's present precision."""
-        logpdf, shapes = self.logpdf, {column.name: column.shape for column in columns}
-        if self.groups.random:
-            logpdf = by_name(logpdf, "logpdf", [*self.params, *shapes])
+        given = {name: column for column in columns if (name := given_name(column.name))}
+        data = tuple(column for column in columns if not given_name(column.name))
+        shapes = {column.name: column.shape for column in data}
         per_level = _with_shapes({name: d for name, d in self.params.items() if name not in layout.names}, shapes)
         whole = replace(layout, names=(*layout.names, *per_level), domains=(*layout.domains, *per_level.values()))
-        density = tracing.trace(logpdf, "logpdf", whole, columns)
+        parts = {name: part._trace_as_part(name, layout, data) for name, part in self.parts}
+        steps = Stateful(self.logpdf, self.state, self.response).trace(layout, data) if self.state else None
+        if parts:
+            density = by_part({name: part.logpdf for name, part in parts.items()})
+        else:
+            density = steps.opening if steps else self._trace_density(whole, data)
+        lacking = tuple(name for name, required in self.given.items() if required and name not in given)
+        prior = None if lacking else self._trace_prior(layout, given)
+        if self.has_latent:
+            latent = self.groups.latent(whole, density)
+            return Likelihood(layout, latent.of_z(density), prior, latent=latent, lacking=lacking)
+        mean = self.expected and tracing.trace(by_name(self.expected, "expected", layout.names), "expected", layout)
+        return Likelihood(
+            layout, density, prior, self.joint, steps=steps, mean_rows=mean, summands=parts, lacking=lacking
+        )
+
+    def _trace_as_part(self, name: str, whole: Layout, columns: Columns) -> Likelihood:
+        own = of_part(name, {column.name: column for column in columns})
+        data = tuple(column._replace(name=x, support=self.response.get(x)) for x, column in own.items())
+        domains = _with_shapes(self.params, {column.name: column.shape for column in data})
+        with naming(name):
+            return self.trace(Layout(tuple(domains), tuple(domains.values())), data).within(whole)
+
+    def _trace_prior(self, layout: Layout, given: Mapping[str, Argument]) -> Density | None:
+        if not self.log_prior:
+            return None
+        log_prior = by_name(self.log_prior, "log_prior", [*layout.names, *given])
+        prior = tracing.trace(log_prior, "log_prior", layout, [one._replace(name=name) for name, one in given.items()])
+        return replace(prior, data={given[name].name: node for name, node in prior.data.items()})
+
+    def _trace_density(self, layout: Layout, columns: Columns) -> Density:
+        logpdf = self.logpdf
+        if self.groups.random or self.expected:
+            logpdf = by_name(logpdf, "logpdf", [*self.params, *(column.name for column in columns)])
+        density = tracing.trace(logpdf, "logpdf", layout, columns)
         if self.censored:
             density = density.refusing("'low' is above 'high'", lambda row: row["low"] > row["high"])
         if censoring := self.censoring:
             crossed = "the limit below= is not under the limit at="
             density = density.refusing(crossed, lambda row: jnp.greater_equal(*censoring.limits(row)))
-        log_prior = self.log_prior and by_name(self.log_prior, "log_prior", layout.names)
-        prior = tracing.trace(log_prior, "log_prior", layout) if log_prior else None
-        latent = self.groups.latent(whole, density) if self.has_latent else None
-        return Likelihood(layout, latent.of_z(density) if latent else density, prior, self.joint, latent=latent)
+        return density
 
     def is_still(self, traced: Likelihood, columns: Columns) -> bool:
         try:
@@ -260,6 +397,26 @@ class Declaration:
                 f"{feature} needs the model as it was, but values that its functions read have changed since the fit. "
                 "Fit again, or put them back"
             )
+
+
+@contextmanager
+def naming(part: str) -> Iterator[None]:
+    """Says which part of a combined model an error concerns."""
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(f"in {part}: {error}") from error
+
+
+def _check_designs(
+    part: str, own: Mapping[str, Domain], whole: Mapping[str, Domain], labels: Mapping[str, Any], batch: Batch
+) -> None:
+    """Parts that share coefficients must have the same columns for them."""
+    with naming(part):
+        for name, domain in _with_shapes(own, of_part(part, batch.row_shapes)).items():
+            mine = domain.like and of_part(part, batch.labels).get(domain.like)
+            if domain.shape != whole[name].shape or (mine and list(mine) != list(labels.get(name, mine))):
+                raise ValueError(f"{domain.like!r} must have the same columns as {whole[name].like!r}, to share {name}")
 
 
 def _with_shapes(domains: Mapping[str, Domain], rows: Mapping[str, Shape]) -> dict[str, Domain]:

@@ -1,7 +1,7 @@
 """Which data are random, and how they are drawn."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -13,13 +13,14 @@ from autolik._backend.settings import own_settings
 from autolik._compiler.columns import Argument, call_on
 from autolik._compiler.likelihood import Likelihood
 from autolik._data.batch import Batch
-from autolik._declaration.declaration import Declaration
-from autolik._law.law import Law
+from autolik._data.parts import part_column
+from autolik._declaration.declaration import Declaration, naming
+from autolik._law.law import Law, interior
 from autolik._parameters.domains import Domain
 from autolik._parameters.layout import Layout
 from autolik._signatures import arguments, call_by_name
 from autolik._snapshot import Snapshot, snapshot
-from autolik._types import Function, Row, Shape
+from autolik._types import Floats, Function, Row, Shape
 
 
 @dataclass(frozen=True)
@@ -31,9 +32,11 @@ class Response:
     @classmethod
     def of(cls, declaration: Declaration, feature: str) -> "Response":
         """`feature` is what needs it, for the message if there is none."""
-        declaration.require_rows(feature)
+        declaration.require_independent_rows(feature)
         declaration.require_no_latent(feature)
         declaration.require_present(feature)
+        if declaration.parts:
+            return Responses.of_whole(declaration, feature)
         if declaration.censored:
             raise ValueError(f"{feature} needs to know how data come to be censored: use censored(at=..., below=...)")
         names = tuple(declaration.response)
@@ -107,7 +110,15 @@ class Response:
             raise ValueError(f"sample must return a dict with a value for each of {', '.join(self.names)}")
         return {name: self.as_recorded(jnp.asarray(value, float), row) for name, value in drawn.items()}
 
-    def shapes(self, layout: Layout, covariates: Batch) -> dict[str, Shape]:
+    def blanks(self, layout: Layout, covariates: Batch) -> dict[str, Floats]:
+        """Columns that stand in for it."""
+        declared, rows = self.declaration.response, int(covariates.lengths.max())
+        # A count of 0 has mass, so it must bring the guards that it needs. A lone real number has none.
+        inside = {name: np.clip(0, d.low, d.high) if d.discrete else interior(d) for name, d in declared.items()}
+        shapes = self._shapes(layout, covariates)
+        return {name: np.broadcast_to(float(inside.get(name, 0)), (rows, *shape)) for name, shape in shapes.items()}
+
+    def _shapes(self, layout: Layout, covariates: Batch) -> dict[str, Shape]:
         if self.is_scalar:
             return {self.names[0]: ()}
         row: Any = {name: np.zeros(shape) for name, shape in covariates.row_shapes.items()}
@@ -115,3 +126,25 @@ class Response:
             draw = partial(self.draw, columns=self.declaration.columns(covariates))
             drawn = jax.eval_shape(draw, jax.random.key(0), layout.unflatten(layout.centre), row)
         return {name: value.shape for name, value in drawn.items()}
+
+
+@dataclass(frozen=True)
+class Responses(Response):
+    """Those of a model whose datasets are drawn as a whole. Whatever asks for the law of one row is refused."""
+
+    feature: str = field(compare=False)
+
+    @classmethod
+    def of_whole(cls, declaration: Declaration, feature: str) -> "Responses":
+        names: list[str] = []
+        for name, part in declaration.parts:
+            with naming(name):
+                names += [part_column(name, column) for column in cls.of_whole(part, feature).names]
+        if not declaration.parts:
+            names += Response.of(declaration.given_state if declaration.state else declaration, feature).names
+        return cls(declaration, tuple(names), snapshot(), feature)
+
+    @property
+    def is_scalar(self) -> bool:
+        self.declaration.require_rows(self.feature)
+        return False

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from autolik._data.batch import Batch
+from autolik._fitting.given import GivenValues
 from autolik._types import Ints, Mask
 
 
@@ -16,16 +17,19 @@ class Remote:
     blocks: Sequence[Any]  # delayed batches
     places: Sequence[Ints]  # the positions of each one's datasets
     read_whole: Callable[[], Batch]
+    given: GivenValues
 
     @cached_property
     def whole(self) -> Batch:
-        return self.read_whole()
+        return self.given.columns_for(self.read_whole())
 
     def fetch(self, datasets: Ints) -> Batch:
         """Only one block comes if it holds all these datasets, as it does for `fits[i]`."""
         for block, place in zip(self.blocks, self.places, strict=True):
             if "whole" not in vars(self) and np.isin(datasets, place).all():
-                batch = replace(block.compute(), origin=place, read_clusters=self._read_clusters)
+                batch = replace(
+                    self.given.columns_for(block.compute(), place), origin=place, read_clusters=self._read_clusters
+                )
                 return batch[np.argsort(place)[np.searchsorted(np.sort(place), datasets)]]
         return self.whole[datasets]
 

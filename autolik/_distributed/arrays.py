@@ -54,7 +54,7 @@ class ChunkedGrid:
         self._grid = replace(grid, inputs=replace(grid.inputs, recipes=inputs.recipes))
         problem = Problem.of(declaration, outline(inputs), missing)
         self._batches = [delayed(read_many)(block) for block in blocks_of(inputs)]
-        self._job = Job.of(problem, options.along(self.axes), self.axes.size, self._batches[:1])
+        self._job = Job.of(problem, options, self.axes, self._batches[:1])
 
     def fit(self) -> Fit:
         return self._job.gather(compute(*self._tasks(_fit)), self._batches, self._grid.read, self.axes)

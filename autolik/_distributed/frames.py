@@ -60,7 +60,7 @@ class PartitionedFrame:
         common, read = sent_once(inputs), delayed(_read, nout=3)
         self._parts = [read(common, part, self._by, index) for part in parts]
         self._batches = [batch for batch, _, _ in self._parts]
-        self._job = Job.of(problem, options.along(self.axes), None if index is None else self.axes.size, self._batches)
+        self._job = Job.of(problem, options, self.axes, self._batches)
 
     def fit(self) -> Fit:
         job, task = sent_once(self._job), delayed(_fit)

@@ -14,7 +14,7 @@ from dask.delayed import delayed
 
 from autolik._arrays import join, take
 from autolik._data.axes import Axes
-from autolik._data.batch import Batch
+from autolik._data.batch import Batch, given_name
 from autolik._data.designs import designs
 from autolik._data.formulas import Design
 from autolik._data.inputs import Inputs
@@ -24,6 +24,7 @@ from autolik._distributed.fingerprint import Fingerprint
 from autolik._fit import Fit
 from autolik._fitting.estimates import Estimates
 from autolik._fitting.fit import Options, fit
+from autolik._fitting.given import GivenValues
 from autolik._fitting.groups.levels import Levels, levels_of
 from autolik._fitting.groups.start import for_all_levels
 from autolik._fitting.starts.initial import Initial
@@ -71,10 +72,17 @@ class Job:
     drop_missing: bool
     template: Fit  # of no datasets
     fingerprint: Fingerprint | None  # the client's, if any of the code is the user's
+    given: GivenValues
 
     @classmethod
-    def of(cls, outline: Problem, options: Options, count: int | None, blocks: Sequence[Any]) -> "Job":
-        """The options are checked here, once, on a sample with no data. `blocks` are some delayed batches."""
+    def of(cls, outline: Problem, options: Options, axes: Axes, blocks: Sequence[Any]) -> "Job":
+        """The options are checked here, once, on a sample with no data. `blocks` are some delayed batches.
+
+        The axes are empty if they are not known yet.
+        """
+        options, count = options.along(axes), axes.size if axes.labels else None
+        given = GivenValues.read(outline, options.given, axes)
+        outline = given.added_to(outline)
         if options.trace:
             raise ValueError("trace=True does not work on Dask collections: trace a part of the data in memory")
         initial = options.checked(outline, count)
@@ -95,10 +103,12 @@ class Job:
             outline.drop_missing,
             replace(template, _source=None),
             _fingerprint(outline, initial.sources, blocks),
+            given,
         )
 
     def fit(self, batch: Batch, datasets: Ints, lazy: bool) -> Fitted:
         """On a worker. `datasets` are the block's positions in the whole batch. A lazy fit needs no digest."""
+        batch = self.given.columns_for(batch, datasets)
         problem = Problem.of(self.model.value, batch, "drop" if self.drop_missing else "raise")
         if problem.layout != self.template._layout:
             raise ValueError("a column of lists has no shape that Dask knows: give its entries as columns=[...]")
@@ -136,7 +146,7 @@ class Job:
         filled, order = [part for part in parts if len(part[0])], np.argsort(np.concatenate(places))
         whole, stored = take(join(*(part[1:3] for part in filled)), order)
         levels = {name: Levels.joined([part[3][name] for part in filled])[order] for name in filled[0][3]}
-        batch = cast(Batch, Absent(Remote(blocks, places, read), np.arange(len(whole.status))))
+        batch = cast(Batch, Absent(Remote(blocks, places, read, self.given), np.arange(len(whole.status))))
         problem = Problem(self.model.value, self.template._layout, batch, self.drop_missing)
         if self.fingerprint:  # so that the fit keeps the values that it was made with
             columns = self.fingerprint.columns
@@ -156,7 +166,10 @@ def _fingerprint(outline: Problem, starts: Sequence[Any], blocks: Sequence[Any])
     found = [columns for columns in compute(*(delayed(_columns)(sent, block) for block in blocks)) if columns]
     if not found:
         raise ValueError("data has no rows")
-    return Fingerprint.of(model, starts, layout, max(found, key=lambda columns: columns[0].shape))
+    given = [
+        column for column in model.columns(replace(outline.batch, lengths=np.ones(1, int))) if given_name(column.name)
+    ]
+    return Fingerprint.of(model, starts, layout, (*max(found, key=lambda columns: columns[0].shape), *given))
 
 
 def _columns(model: PerProcess, batch: Batch | None) -> Columns | None:

@@ -9,6 +9,7 @@ import numpy as np
 
 from autolik._core.groups.summary import ByLevel
 from autolik._core.newton import Solution, Stop
+from autolik._core.row_sums import given_to_prior
 from autolik._core.tile import Tile
 from autolik._matrices import blanked, diagonal
 from autolik._problem.problem import Problem
@@ -187,4 +188,4 @@ def finished(problem: Problem, found: Estimates, unit: Floats) -> Estimates:
 
 def _log_prior(tile: Tile, point: jax.Array) -> jax.Array:
     assert tile.likelihood.prior
-    return jax.vmap(tile.likelihood.prior)(point, {})
+    return jax.vmap(tile.likelihood.prior)(point, given_to_prior(tile))

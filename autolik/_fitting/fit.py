@@ -20,6 +20,7 @@ from autolik._fitting.groups.fit import fit_latent
 from autolik._fitting.groups.start import for_all_levels, starts, with_given_levels
 from autolik._fitting.maximise import maximise
 from autolik._fitting.optimizers import Optimizer, other_curvature, scoring, single_precision
+from autolik._fitting.parts import from_parts
 from autolik._fitting.path import Trace, evaluate_path
 from autolik._fitting.starts.initial import Initial
 from autolik._problem.problem import Problem
@@ -44,11 +45,12 @@ class Options:
     restarts: int = 0
     firth: bool = False
     trace: bool = False
+    given: Any = None
 
     @property
     def has_arrays(self) -> bool:
         """Whether any value might be one for each dataset."""
-        mappings = [values for values in (self.start, self.fixed) if isinstance(values, Mapping)]
+        mappings = [values for values in (self.start, self.fixed, self.given) if isinstance(values, Mapping)]
         return any(np.ndim(value) for values in mappings for value in values.values())
 
     def along(self, axes: Axes) -> "Options":
@@ -101,6 +103,8 @@ def fit(problem: Problem, options: Options, initial: Initial | None = None) -> t
         if problem.declaration.has_latent:
             return fit_from(*starts(problem, initial), free, options.firth, **search)
         start, open_start = initial.start(problem)
+        if open_start and problem.declaration.parts:
+            start = from_parts(problem, start, open_start.guessed, free)
         return fit_from(problem, start, free, options.firth, open_start=open_start, **search)
 
     problem = with_given_levels(problem, options.start) if problem.declaration.groupings else problem
@@ -113,8 +117,9 @@ def _in_portions(solve: Callable[[Problem, Initial], Estimates], problem: Proble
     batch, portions, whole = problem.batch, _portions(problem), None
     with progress(len(batch)) if len(portions) > 1 else nullcontext(id) as advance:
         for portion in portions:
-            blank = (batch[portion] if len(portions) > 1 else batch).blank()
-            filled = portion if problem.declaration.has_latent else portion[~blank]  # they too have levels to report
+            filled = portion
+            if not (problem.declaration.has_latent or problem.declaration.may_be_empty):  # even these have results
+                filled = portion[~(batch[portion] if len(portions) > 1 else batch).blank()]
             if len(filled) == len(batch):
                 return solve(problem, initial)
             whole = whole or Estimates.unfitted(len(batch), initial.free[: problem.layout.size])
@@ -161,6 +166,7 @@ def _choose_optimizer(options: Options, problem: Problem) -> Optimizer | None:
         case "float32":
             return single_precision
         case "scoring":
+            problem.declaration.require_rows("optimizer='scoring'")
             return partial(scoring, Response.of(problem.declaration, "optimizer='scoring'"))
         case "bhhh":
             problem.declaration.require_rows("optimizer='bhhh'")

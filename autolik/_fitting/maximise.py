@@ -16,6 +16,7 @@ from autolik._fitting.diagnosis import thresholds as limit
 from autolik._fitting.estimates import Estimates, Status, finished
 from autolik._fitting.optimizers import Optimizer, Record, iterate, optimize
 from autolik._fitting.rescue import rescue, restart
+from autolik._fitting.starts import series
 from autolik._fitting.starts.exploration import (
     Candidate,
     OpenStart,
@@ -65,8 +66,13 @@ def _search(
     rugged = open_start is not None and is_rugged(problem)
     # A neutral start on a rugged likelihood is only evaluated: a search from it would be wasted.
     blind = bool(open_start and rugged and not open_start.informed and open_start.guessed.any(1).all())
+    others = None
+    if open_start and not rugged and problem.declaration.state:
+        start, others = series.starts(problem, start, open_start.guessed)
     solution = problem.solve(begin(start), 0) if blind else optimize(problem, start, optimizer, record)
     attempts = _Attempts(problem, start, optimizer, record, solution)
+    if others is not None and (higher := series.higher_starts(problem, solution, others)):
+        attempts.again(*higher)
     if open_start and not rugged and (solution.stop == Stop.NOT_FINITE).any():
         attempts.leave_neutral_start(open_start.guessed)
     if not (restarts or rugged) and (solution.stop == Stop.CONVERGED).all():

@@ -39,7 +39,7 @@ def iterate(
     problem: Problem, search: Search, steps: int = _MOST_STEPS, record: Record | None = None, **rules: Any
 ) -> Solution:
     """Each tile leaves its slowest few datasets behind. Those then go on together, until few are left."""
-    work = float(problem.batch.lengths.max()) * search.point.shape[1] ** 2
+    work = float(problem.batch.lengths.max(initial=1)) * search.point.shape[1] ** 2
     stride = 1 if record else min(max(int(_WORK_PER_CALL / work), 6), steps)
     last = search.steps + steps
 

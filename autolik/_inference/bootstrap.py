@@ -2,12 +2,15 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import cycle
 from typing import TypeVar
 
 import numpy as np
 
 from autolik._arrays import in_groups, join, take
 from autolik._data.batch import CLUSTER, FREQUENCY, WEIGHTS, Batch
+from autolik._data.parts import part_lengths
 from autolik._declaration.response import Response
 from autolik._fitting.estimates import Estimates, Status
 from autolik._fitting.fit import fit_from
@@ -17,7 +20,9 @@ from autolik._inference.by_group import Units
 from autolik._inference.digest import Digest, digest
 from autolik._inference.method import Method
 from autolik._inference.premises import AT_EDGE, at_edge
-from autolik._planning.simulation import draw, draw_groups
+from autolik._planning.draws import draw
+from autolik._planning.replicas import replicas
+from autolik._planning.simulation import draw_groups
 from autolik._problem.problem import Problem
 from autolik._types import Floats, Ints
 from autolik._warning import warn_of_nan
@@ -38,7 +43,10 @@ class Bootstrap:
     rng: np.random.Generator
 
     def __post_init__(self) -> None:
-        self.problem.declaration.require_rows("the bootstrap")
+        self.problem.declaration.require_row_scores("the bootstrap")
+        if self.kind != "parametric":
+            self.problem.declaration.require_independent_rows("resampling", ". Use kind='parametric'")
+            covariance.require_spread(self.problem, "resampling")
         if not isinstance(self.replicates, int | np.integer) or self.replicates < 1:
             raise ValueError(f"replicates must be a positive whole number, not {self.replicates!r}")
 
@@ -63,10 +71,11 @@ def refits(plan: Bootstrap, kept: Callable[[Problem, Estimates], T]) -> tuple[T,
     """What is kept of each dataset's replicates, one dataset after another, and how many units each draws from."""
     problem, estimates, rng, parametric = plan.problem, plan.estimates, plan.rng, plan.kind == "parametric"
     batch, grouped = problem.batch, bool(problem.declaration.groupings)
+    if parametric and problem.declaration.is_composite:
+        return _refitted(plan, kept, partial(_replicas, plan)), np.full(len(batch), np.inf)
     cells = batch.cells()
     if not len(cells):
         raise ValueError("the data have no rows to resample")
-    start = np.where((estimates.status < Status.NOT_CONVERGED)[:, None], estimates.last, np.nan)
     counts, datasets = _counts(cells), np.repeat(np.arange(len(batch)), batch.lengths)
     units = np.bincount(datasets, counts, len(batch))
     if parametric:
@@ -88,8 +97,6 @@ def refits(plan: Bootstrap, kept: Callable[[Problem, Estimates], T]) -> tuple[T,
             "the bootstrap draws whole observations, but frequency= has fractions. Give sampling weights as weights="
         )
 
-    room = min(_VALUES_AT_ONCE // len(cells), _MATRIX_ENTRIES // (len(batch) * problem.layout.size**2))
-
     def repeated(size: int) -> Batch:
         return replace(
             batch.copies(size) if len(batch) == 1 else batch[np.tile(np.arange(len(batch)), size)], single=False
@@ -105,18 +112,33 @@ def refits(plan: Bootstrap, kept: Callable[[Problem, Estimates], T]) -> tuple[T,
         columns = {name: values.swapaxes(0, 1) for name, values in columns.items()}
         return columns | ({} if counts.all() else {FREQUENCY: np.tile(counts, (size, 1))})
 
-    parts = []
-    for size in map(len, in_groups(np.arange(plan.replicates), room)):
+    def drawn(size: int) -> Batch:
         if grouped and not parametric:
-            resampled = replace(problem, batch=groups.drawn(size, rng))
-        else:
-            columns = simulated(size) if parametric else {FREQUENCY: _resample(cells, counts, batch, size, rng)}
-            resampled = replace(problem, batch=repeated(size).with_rows(columns))
+            return groups.drawn(size, rng)
+        columns = simulated(size) if parametric else {FREQUENCY: _resample(cells, counts, problem, size, rng)}
+        return repeated(size).with_rows(columns)
+
+    return _refitted(plan, kept, drawn), units
+
+
+def _replicas(plan: Bootstrap, size: int) -> Batch:
+    plan.problem.declaration.require_present("the parametric bootstrap")
+    found = replicas(plan.problem, plan.estimates.shown, size, plan.rng, plan.estimates.free[0])
+    return found[np.arange(len(found)).reshape(-1, size).T.ravel()]
+
+
+def _refitted(plan: Bootstrap, kept: Callable[[Problem, Estimates], T], drawn: Callable[[int], Batch]) -> T:
+    """`drawn` gives so many replicates, one of all the datasets after another."""
+    problem, estimates, batch, parts = plan.problem, plan.estimates, plan.problem.batch, []
+    start = np.where((estimates.status < Status.NOT_CONVERGED)[:, None], estimates.last, np.nan)
+    room = min(_VALUES_AT_ONCE // max(batch.lengths.sum(), 1), _MATRIX_ENTRIES // (len(batch) * problem.layout.size**2))
+    for size in map(len, in_groups(np.arange(plan.replicates), int(room))):
+        resampled = replace(problem, batch=drawn(size))
         found = fit_from(resampled, np.tile(start, (size, 1)), estimates.free[0], plan.method.estimator == "Firth")
         found = cox_snell(resampled, found)[0] if plan.method.estimator == "Cox-Snell" else found
         parts.append(kept(resampled, found.without_levels))
     order = np.arange(plan.replicates * len(batch)).reshape(plan.replicates, -1).T.ravel()
-    return take(join(*parts), order), units
+    return take(join(*parts), order)
 
 
 def _counts(cells: Batch) -> Floats:
@@ -127,21 +149,29 @@ def _counts(cells: Batch) -> Floats:
     return counts * usable * (columns[WEIGHTS][:, 0] > 0 if WEIGHTS in columns else 1)
 
 
-def _resample(cells: Batch, counts: Floats, batch: Batch, size: int, rng: np.random.Generator) -> Floats:
-    """(replicates, all rows)."""
+def _resample(cells: Batch, counts: Floats, problem: Problem, size: int, rng: np.random.Generator) -> Floats:
+    """(replicates, all rows). Each part of a combined model is drawn from its own rows."""
+    parts, batch = problem.declaration.leaves, problem.batch
+    lengths = part_lengths(batch, len(parts)).ravel() if problem.declaration.parts else batch.lengths
     clusters = cells.column(CLUSTER)[:, 0] if CLUSTER in cells.own else None
     frequency = np.zeros((size, len(counts)))
-    for end, length in zip(np.cumsum(batch.lengths), batch.lengths, strict=True):
+    for end, length, part in zip(np.cumsum(lengths), lengths, cycle(parts)):
+        redraw = _redraw_any_number if part.expected else _redraw
         rows = end - length + np.flatnonzero(counts[end - length : end])
         if not len(rows):
             continue
         if clusters is None:
-            frequency[:, rows if len(rows) < length else slice(end - length, end)] = _redraw(counts[rows], size, rng)
+            frequency[:, rows if len(rows) < length else slice(end - length, end)] = redraw(counts[rows], size, rng)
         else:
             labels, member = np.unique(clusters[rows], return_inverse=True)
-            drawn = _redraw(np.ones(len(labels)), size, rng)
+            drawn = redraw(np.ones(len(labels)), size, rng)
             frequency[:, rows] = drawn[:, member] * counts[rows]
     return frequency
+
+
+def _redraw_any_number(counts: Floats, size: int, rng: np.random.Generator) -> Ints:
+    """As `_redraw`, but a Poisson number of times."""
+    return rng.poisson(counts, (size, len(counts)))
 
 
 def _redraw(counts: Floats, size: int, rng: np.random.Generator) -> Ints:

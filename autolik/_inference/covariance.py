@@ -6,14 +6,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from autolik._core.row_scores import row_scores
 from autolik._core.tile import Tile
 from autolik._data.batch import CLUSTER
-from autolik._declaration.response import Response
+from autolik._data.parts import part_lengths
 from autolik._fitting.estimates import Estimates, Status
 from autolik._fitting.groups.levels import as_fitted, levels_of
 from autolik._inference import by_group
 from autolik._matrices import ROUNDING, blanked, diagonal, eigh, pairs, whiten
 from autolik._parameters.domains import Simplex
+from autolik._planning.composite import fitted_information
 from autolik._problem.information import Information, information
 from autolik._problem.problem import Problem
 from autolik._types import Floats, Mask
@@ -44,9 +46,9 @@ def of_kind(problem: Problem, observed: Estimates, kind: str, alone: bool) -> Es
         case "expected":
             return _expected(problem, observed, alone)
         case "opg":
-            problem.declaration.require_rows("the outer-product covariance")
+            require_spread(problem, "the outer-product covariance")
             problem.declaration.require_no_latent("the outer-product covariance", ". Use 'observed' or 'sandwich'")
-            inverse = _information(problem, observed, None).inverse
+            inverse = _information(problem, observed, expected=False).inverse
             return observed._replace(covariance=inverse, inverse_information=observed.bound)
         case "sandwich":
             found = _sandwich(problem, observed)
@@ -55,8 +57,20 @@ def of_kind(problem: Problem, observed: Estimates, kind: str, alone: bool) -> Es
     raise ValueError(f"kind must be 'observed', 'expected', 'opg' or 'sandwich', not {kind!r}")
 
 
+def require_spread(problem: Problem, feature: str) -> None:
+    """For what learns from the spread of the rows how the estimates vary."""
+    problem.declaration.require_row_scores(feature)
+    if parts := problem.declaration.parts:
+        for (name, part), lengths in zip(parts, part_lengths(problem.batch, len(parts)).T, strict=True):
+            if not part.expected and (lengths == 1).any():
+                raise ValueError(
+                    f"{feature} needs the spread of each part's rows, but {name} has only one. Use the 'observed' "
+                    "covariance, or the parametric bootstrap"
+                )
+
+
 def _expected(problem: Problem, estimates: Estimates, alone: bool) -> Estimates:
-    found = _information(problem, estimates, Response.of(problem.declaration, "expected information"))
+    found = _information(problem, estimates, expected=True)
     objections = np.where(estimates.status < Status.NOT_CONVERGED, found.objection, "")
     refuse_or_warn(objections, "the expected information does not apply", alone)
     refused = (objections != "")[:, None]
@@ -64,13 +78,14 @@ def _expected(problem: Problem, estimates: Estimates, alone: bool) -> Estimates:
     return estimates._replace(covariance=found.inverse, information=matrix, no_error=estimates.no_error | refused)
 
 
-def _information(problem: Problem, estimates: Estimates, response: Response | None) -> Information:
+def _information(problem: Problem, estimates: Estimates, expected: bool) -> Information:
     if not problem.is_plain:
         raise ValueError("with weights or a log_prior, the covariance can only be 'observed' or 'sandwich'")
     # A kink with curvature of its own has no error to show, but the others' errors allow for it.
     known = ~(diagonal(estimates.bound) > 0)
     held = estimates.no_error & ~estimates.no_estimate & known
-    found = information(problem, estimates.evaluable, estimates.free & ~held, response)
+    point, free = estimates.evaluable, estimates.free & ~held
+    found = fitted_information(problem, point, free) if expected else information(problem, point, free, None)
     lacking = found.singular & ~estimates.no_estimate.any(1)
     return found._replace(root=np.where(lacking[:, None, None], np.nan, found.root))
 
@@ -94,7 +109,7 @@ def _sandwich(problem: Problem, estimates: Estimates) -> Estimates:
 
     It is NaN for entries whose spread the data cannot show.
     """
-    problem.declaration.require_rows("the sandwich covariance")
+    require_spread(problem, "the sandwich covariance")
     bread, point = np.nan_to_num(estimates.covariance), estimates.evaluable
     if problem.declaration.has_latent:
         return estimates._replace(
@@ -155,8 +170,7 @@ def _influence(tile: Tile, point: jax.Array, bread: jax.Array) -> tuple[jax.Arra
 
     It is formed before it is squared, which keeps the digits that bread @ meat @ bread loses.
     """
-    rows, density = tile.rows, tile.likelihood.density
-    scores = jax.vmap(density.row_scores)(point, rows.each(dict))
+    rows, scores = tile.rows, row_scores(tile, point)
     weight = (rows.weights() * tile.unit[:, None])[..., None]
     influence = jnp.where((weight > 0) & (bread != 0).any(2)[:, None], scores * weight, 0.0) @ bread
     return influence, jnp.where(weight > 0, 1.0 if rows.frequency is None else rows.frequency[..., None], 1.0)

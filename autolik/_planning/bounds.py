@@ -9,6 +9,7 @@ from autolik._declaration.response import Response
 from autolik._matrices import delta_variance, diagonal
 from autolik._parameters.layout import Layout
 from autolik._parameters.values import read_params, read_values
+from autolik._planning.composite import planned_information
 from autolik._planning.covariates import repeat_design
 from autolik._planning.groups import simulated_information, with_own_values
 from autolik._problem.information import Information, information
@@ -71,7 +72,9 @@ class Bounds(NamedTuple):
         count, batched = truth.cases(n), truth.batched or bool(np.ndim(n))
         shape = (count, truth.layout.size)
         point, free = np.broadcast_to(truth.point, shape), np.broadcast_to(truth.free, shape)
-        if truth.design.declaration.groupings:
+        if truth.design.declaration.is_composite:
+            found = planned_information(truth.design, np.broadcast_to(n, count) if np.ndim(n) else n, point, free, seed)
+        elif truth.design.declaration.groupings:
             found = simulated_information(truth.design, truth.response, point, free, seed)
         else:
             problem = truth.design if len(truth.design) > 1 else repeat_design(truth.design, n, count)

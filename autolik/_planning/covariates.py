@@ -12,10 +12,7 @@ from autolik._data.reading import match_columns, read_one
 from autolik._data.source import Source
 from autolik._data.tables import column_names, is_listed, pick
 from autolik._declaration.response import Response
-from autolik._law.law import interior
-from autolik._parameters.layout import Layout
 from autolik._problem.problem import Problem
-from autolik._types import Floats
 
 
 def wanted_covariates(response: Response, n: Any, data: Any) -> Wanted:
@@ -26,15 +23,6 @@ def wanted_covariates(response: Response, n: Any, data: Any) -> Wanted:
             f"give data= with the covariates {', '.join(required)}" if required else "give either n= or data="
         )
     return Wanted(required, [*response.names, *optional])
-
-
-def blanks(response: Response, layout: Layout, covariates: Batch) -> dict[str, Floats]:
-    """Columns that stand in for the response."""
-    declared, rows = response.declaration.response, int(covariates.lengths.max())
-    # A count of 0 has mass, so it must bring the guards that it needs. A lone real number has none.
-    inside = {name: np.clip(0, d.low, d.high) if d.discrete else interior(d) for name, d in declared.items()}
-    shapes = response.shapes(layout, covariates)
-    return {name: np.broadcast_to(float(inside.get(name, 0)), (rows, *shape)) for name, shape in shapes.items()}
 
 
 def one_design(response: Response, n: Any, data: Any, columns: Any, conventions: Conventions) -> Problem:
@@ -91,7 +79,7 @@ def _batch(response: Response, n: Any, own: Any, shared: Any, columns: Any, conv
 
 def without_response(response: Response, batch: Batch) -> Problem:
     layout = response.declaration.layout(batch)
-    unknown = blanks(response, layout, batch)
+    unknown = response.blanks(layout, batch)
     if gaps := [name for name in batch.row_shapes if name not in unknown and np.isnan(batch.column(name)).any()]:
         raise ValueError(f"the covariate {gaps[0].strip('<>')!r} has a missing value")
     own = {name: column for name, column in batch.own.items() if name not in unknown}

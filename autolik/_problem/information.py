@@ -1,6 +1,6 @@
 """Fisher's information I = Σ E[s s'] over the rows' scores s, its inverse, and the checks that ∫ f = 1 and E[s] = 0."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -9,8 +9,11 @@ import numpy as np
 
 from autolik._core.fisher import Scheme, schemes
 from autolik._core.moments import Local, Moments, MonteCarlo, Observed, free_axes
+from autolik._core.row_scores import expected_rows, score_moments
+from autolik._core.tile import Tile
+from autolik._declaration.declaration import naming
 from autolik._declaration.response import Response
-from autolik._matrices import NULL, diagonal, inverse_root, whiten
+from autolik._matrices import NULL, ROUNDING, diagonal, inverse_root, whiten
 from autolik._parameters.layout import Layout
 from autolik._problem.expectation import average, expect
 from autolik._problem.problem import Problem
@@ -30,6 +33,15 @@ class Information(NamedTuple):
     objection: Any  # why the Cramér-Rao bound does not apply, or ""
     scheme: Ints  # the position of the one that each dataset took
 
+    @classmethod
+    def of(cls, matrix: Floats, free: Mask, error: Floats, objection: Any) -> "Information":
+        white = whiten(np.nan_to_num(matrix), ~free)
+        kept = white.eigenvalues > ROUNDING
+        root = np.where(
+            np.isnan(matrix).any((1, 2), keepdims=True), np.nan, white.basis * kept[:, None] * free[..., None]
+        )
+        return cls(matrix, root, ~kept.all(1), error, objection, np.zeros(len(matrix), int))
+
     @property
     def inverse(self) -> Floats:
         return np.einsum("dik,djk->dij", self.root, self.root, optimize=self.root.shape[1] > 6)
@@ -38,6 +50,53 @@ class Information(NamedTuple):
 @np.errstate(all="ignore")
 def information(problem: Problem, point: Floats, free: Mask, response: Response | None, seed: Any = 0) -> Information:
     """The sum over rows of the score's second moment: under the model, or as observed if there is no response."""
+    declaration = problem.declaration
+    if not declaration.is_composite:
+        return _of_rows(problem, point, free, response, seed)
+    if not response:
+        square = problem.flat.run(score_moments, point, free)[1]
+        return Information.of(square, free, np.zeros(point.shape), np.full(len(point), ""))
+    if declaration.expected:
+        return _with_count(problem, point, free, response, seed)
+
+    def of_part(name: str, part: Problem, point: Floats, free: Mask) -> Information:
+        return information(part, point, free, Response.of(part.declaration, "expected information"), seed)
+
+    return summed(problem, point, free, of_part)
+
+
+@np.errstate(all="ignore")
+def summed(
+    problem: Problem, point: Floats, free: Mask, of_part: Callable[[str, Problem, Floats, Mask], Information]
+) -> Information:
+    """Over the parts of a combined model."""
+    matrix, error = np.zeros((*point.shape, point.shape[1])), np.zeros(point.shape)
+    objection: Any = np.full(len(point), "")
+    for name, part, at in problem.parts():
+        with naming(name):
+            found = of_part(name, part, point[:, at], free[:, at])
+        matrix[:, at[:, None], at] += found.matrix
+        error[:, at] += np.nan_to_num(found.error * diagonal(found.matrix))
+        objection = np.where(found.objection == "", objection, f"in {name}, " + found.objection)
+    return Information.of(matrix, free, error / diagonal(matrix), objection)
+
+
+def _with_count(problem: Problem, point: Floats, free: Mask, response: Response, seed: Any) -> Information:
+    """ν I + ∇ν ∇ν' / ν, for a Poisson number of rows with the mean ν and the information I of one."""
+    rows = problem if problem.covariates(response) else problem.blank(response)
+    found = _of_rows(rows, point, free, response, seed)
+    count, mean, slope = rows.flat.run(_counts, point)
+    slope = np.where(free, slope, 0.0)
+    matrix = found.matrix * (mean / count)[:, None, None] + slope[:, None] * slope[..., None] / mean[:, None, None]
+    objection = np.where(mean > 0, found.objection, "the expected number of rows is not positive")
+    return Information.of(matrix, free, found.error, objection)
+
+
+def _counts(tile: Tile, point: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
+    return tile.n * tile.unit, *expected_rows(tile, point)
+
+
+def _of_rows(problem: Problem, point: Floats, free: Mask, response: Response | None, seed: Any) -> Information:
     tried: Sequence[Scheme] = schemes(response, problem.flat.likelihood) if response else [Observed()]
     sampled = tried[0] if isinstance(tried[0], MonteCarlo) else None
     seed = generator(seed).integers(2**32)

@@ -1,6 +1,6 @@
 """A model together with a batch of data."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, TypeVar
@@ -21,7 +21,10 @@ from autolik._core.wrappers import Wrapper, objective_of
 from autolik._data.arrangement import LEVEL_START, NODES
 from autolik._data.batch import FREQUENCY, WEIGHTS, Batch, Constant
 from autolik._data.levels import Labels, unarranged
+from autolik._data.parts import PART, unstacked
+from autolik._data.tables import is_option
 from autolik._declaration.declaration import Columns, Declaration
+from autolik._declaration.response import Response
 from autolik._parameters.box import Box
 from autolik._parameters.domains import Domain
 from autolik._parameters.layout import Layout
@@ -56,12 +59,12 @@ class Problem:
     def of(cls, declaration: Declaration, batch: Batch, missing: str = "raise") -> "Problem":
         if missing not in ("raise", "drop"):
             raise ValueError(f"missing must be 'raise' or 'drop', not {missing!r}")
-        batch = with_levels(declaration, batch)
+        batch = batch.in_one_shape() if declaration.is_composite else with_levels(declaration, batch)
         problem = cls(declaration, declaration.layout(batch), batch, missing == "drop", checksums=Checksums(batch))
         counted, drops = FREQUENCY in batch.row_shapes, problem.drop_missing
         asked = {"frequency": counted, "weights": problem.weighted, "missing='drop'": drops}
         for feature in filter(asked.get, asked):
-            declaration.require_rows(feature)
+            declaration.require_independent_rows(feature)
         if problem.weighted:
             declaration.require_no_latent("weights=", ". If they count repeated rows, give them as frequency=")
         return problem
@@ -115,6 +118,24 @@ class Problem:
     def _pooled(self) -> "Problem":
         declaration, batch = self.declaration.pooled, unarranged(self.batch)
         return Problem(declaration, declaration.layout(batch), batch, self.drop_missing)
+
+    def parts(self) -> Iterator[tuple[str, "Problem", Ints]]:
+        """Each of a combined model's, with the positions of its flat entries."""
+        spans = {name: np.arange(span.start, span.stop) for name, _, span in self.layout}
+        for code, (name, declared) in enumerate(self.declaration.parts):
+            batch = unstacked(self.batch, name, code).in_one_shape()
+            declared = declared.without_prior
+            declared = replace(declared, outdated=True) if self.declaration.outdated else declared
+            part = Problem(declared, declared.layout(batch), batch, self.drop_missing)
+            yield name, part, np.concatenate([spans[param] for param in part.layout.names])
+
+    def covariates(self, response: Response) -> list[str]:
+        return [name for name in self.batch.row_shapes if name not in response.names and not is_option(name)]
+
+    def blank(self, response: Response) -> "Problem":
+        """One row for each dataset, of a model with no covariates. Its response is yet to be drawn."""
+        empty = Batch({}, {}, np.ones(len(self), int), self.batch.single)
+        return Problem(self.declaration, self.layout, replace(empty, shared=response.blanks(self.layout, empty)))
 
     @cached_property
     def restricted(self) -> Mask:
@@ -211,10 +232,17 @@ class Problem:
         found, valid = self[np.array([dataset])].run(_first_faults)
         for message, (row,) in sorted(found.items(), key=lambda item: not item[0].endswith(MISSING)):
             if row >= 0:
-                droppable = message.endswith(MISSING) and not self.declaration.joint
+                droppable = message.endswith(MISSING) and self.declaration.has_independent_rows
+                droppable &= not message.startswith("'given ")
                 cure = ". Mend it, or pass missing='drop' to leave such rows out" if droppable else ""
-                return f"{message}, first in row {row}{cure}"
+                return f"{message}, first in row {self._within_part(dataset, row)}{cure}"
         return None if valid[0] else "it has no rows that count"
+
+    def _within_part(self, dataset: int, row: int) -> int:
+        if not self.declaration.parts:
+            return row
+        codes = self.batch[np.array([dataset])].rows(PART)
+        return int(row - np.argmax(codes == codes[row]))
 
     def solve(
         self,
@@ -235,7 +263,7 @@ class Problem:
 
     @property
     def is_tall(self) -> bool:
-        return tall.applies(self.likelihood, self.batch, self.wrappers)
+        return not self.declaration.is_composite and tall.applies(self.likelihood, self.batch, self.wrappers)
 
     def derivatives(self, point: Floats) -> Derivatives:
         """Of the objective, by the solver's own kernel."""

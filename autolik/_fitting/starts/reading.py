@@ -31,6 +31,8 @@ _READ: WeakKeyDictionary[Likelihood, Roles] = WeakKeyDictionary()
 def roles_of(likelihood: Likelihood) -> Roles:
     if (roles := _READ.get(likelihood)) is None:
         with own_settings():
+            if likelihood.parts:  # each has roles of its own
+                return Roles(likelihood.density, {}, None, False, False, ())
             roles = _READ.setdefault(likelihood, _read(likelihood.density, likelihood.layout, likelihood.joint))
     return roles
 
