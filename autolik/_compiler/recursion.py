@@ -20,6 +20,7 @@ from autolik._compiler.density import Density
 from autolik._compiler.entries import split, write_out
 from autolik._compiler.graph import Node
 from autolik._compiler.speedups import speed_up
+from autolik._compiler.tuned import second_order
 from autolik._types import Row
 
 STATE = "<state>"  # as one vector. It is a last parameter of what takes it
@@ -28,7 +29,7 @@ _MOST_CARRIED = 64  # numbers. Beyond these, writing each one out takes too long
 
 
 class Jets(NamedTuple):
-    """One step of a recursion, in scalars. Each list runs through all values, then all first slopes, and so on."""
+    """One step of a recursion, in scalars. The jets of a state's entries lie end to end."""
 
     point: list[Node]
     state: list[Node]
@@ -78,19 +79,19 @@ class Recursion:
         spans, length = self.first.spans(), self._state.shape[0]
         size = max(span.stop for span in spans.values())
         outputs = [one.output for one in self.functions]
-        too_many = (length + 1) * (size + 1) * (size + 2) // 2 > _MOST_CARRIED
+        entries = (size + 1) * (size + 2) // 2
+        too_many = (length + 1) * entries > _MOST_CARRIED
         if too_many or self.is_reverse_only or any(map(graph.has_open_loop, outputs)):
             return None
-        point, shifts = ([graph.variable() for _ in range(size)] for _ in range(2))
-        terms = _taylor_terms(shifts)
-        state = [graph.variable() for _ in range(len(terms) * length)]
-        shifted = [at + shift for at, shift in zip(point, shifts, strict=True)]
-        entries = {node: shifted[span] for node, span in spans.items()}
-        entries[self._state] = [reduce(add, map(Node.__mul__, terms, state[i::length])) for i in range(length)]
-        first, density, following = _in_scalars(outputs, entries, shifts)
-        opening, moving = _jets(first, shifts), _jets([*density, *following], shifts)
-        fast = speed_up(moving, [*point, *state])
-        return Jets(point, state, opening, fast[:: length + 1], [x for i, x in enumerate(fast) if i % (length + 1)])
+        point = [graph.variable() for _ in range(size)]
+        state = [[graph.variable() for _ in range(entries)] for _ in range(length)]
+        values = [jet[0] for jet in state]
+        scalars = {node: point[span] for node, span in spans.items()} | {self._state: values}
+        first, density, following = _in_scalars(outputs, scalars, [*point, *values])
+        opening = [node for output in first for node in _jet(output, point, [])]
+        moving = [node for output in (*density, *following) for node in _jet(output, point, state)]
+        fast = speed_up(moving, [*point, *chain(*state)])
+        return Jets(point, list(chain(*state)), opening, fast[:entries], fast[entries:])
 
     @property
     def _state(self) -> Node:
@@ -102,20 +103,23 @@ class Recursion:
         return guard_branches(outputs, self.density.params.values()) if self.is_reverse_only else outputs
 
 
-def _taylor_terms(shifts: Sequence[Node]) -> list[Node]:
-    """What multiplies each member of a jet, in its series to second order."""
-    half, one = graph.constant(0.5), graph.constant(1)
-    pairs = [a * b * (half if a is b else one) for i, a in enumerate(shifts) for b in shifts[: i + 1]]
-    return [one, *shifts, *pairs]
-
-
 def _in_scalars(outputs: Sequence[Node], entries: Mapping[Node, list[Node]], live: Sequence[Node]) -> list[list[Node]]:
     """The entries of each output, with these in place of the inputs'."""
     given = {node: graph.call(jnp.stack, parts) if node.shape else parts[0] for node, parts in entries.items()}
     return [write_out(list(split(output).ravel()), live) for output in graph.substitute(outputs, given)]
 
 
-def _jets(outputs: Sequence[Node], shifts: Sequence[Node]) -> list[Node]:
-    slopes = [graph.differentiate(outputs, shift) for shift in shifts]
-    bends = [graph.differentiate(list(chain(*slopes[: i + 1])), shift) for i, shift in enumerate(shifts)]
-    return graph.substitute(list(chain(outputs, *slopes, *bends)), dict.fromkeys(shifts, graph.constant(0)))
+def _jet(output: Node, point: Sequence[Node], state: Sequence[Sequence[Node]]) -> list[Node]:
+    """By the chain rule, from its derivatives in the point and in the state, whose entries have these jets."""
+    size, count = len(point), len(point) + len(state)
+    slopes, lower = second_order(output, [*point, *(jet[0] for jet in state)])
+    bends = [[lower[max(a, b)][min(a, b)] for b in range(count)] for a in range(count)]
+    moves = [[*(graph.constant(a == i) for a in range(size)), *(jet[1 + i] for jet in state)] for i in range(size)]
+    turns = [[_dot(line, move) for line in bends] for move in moves]
+    pairs = enumerate(((i, j) for i in range(size) for j in range(i + 1)), 1 + size)
+    hessian = [_dot(turns[i], moves[j]) + _dot(slopes[size:], [jet[at] for jet in state]) for at, (i, j) in pairs]
+    return [output, *(_dot(slopes, move) for move in moves), *hessian]
+
+
+def _dot(left: Sequence[Node], right: Sequence[Node]) -> Node:
+    return reduce(add, map(Node.__mul__, left, right), graph.constant(0))

@@ -115,7 +115,7 @@ def series_sum(tile: Tile) -> Objective:
 
 
 def _by_jets(tile: Tile, recursion: Recursion, jets: Jets) -> Evaluator:
-    """All that is carried is a vector over the datasets, and one loop computes all of it for a row."""
+    """What is carried are vectors over the datasets. A row takes one loop for the sums and one for the state."""
     rows, data = tile.rows, recursion.density.data
     columns = {data[name]: once(column.swapaxes(0, 1)) for name, column in rows.each(dict).items() if name in data}
     length = jnp.full(rows.width, rows.height) if rows.length is None else rows.length
@@ -133,14 +133,20 @@ def _by_jets(tile: Tile, recursion: Recursion, jets: Jets) -> Evaluator:
         row = {node: column[position] for node, column in columns.items()}
         found = across(moving, known | row | dict(zip(jets.state, state, strict=True)))
         sums = [total + jnp.where(position < length, term, 0.0) for total, term in zip(sums, found, strict=False)]
-        new = list(together([*sums, *found[len(sums) :]]))
-        return new[: len(sums)], new[len(sums) :]
+        return list(together(sums)), list(together(found[len(sums) :]))
+
+    def advance_twice(known: dict[Node, jax.Array], turn: jax.Array, carried: Any) -> Any:
+        """The second step writes where the first has read. After only one, XLA would copy all that is carried."""
+        return advance(known, 2 * turn + 1, advance(known, 2 * turn, carried))
 
     def evaluate(point: jax.Array) -> Derivatives:
         given = dict(zip(jets.point, point, strict=True)) | {node: column[0] for node, column in columns.items()}
         known = dict(zip(steady, once(across(steady, given)), strict=True))
         begun = [jnp.zeros(rows.width)] * len(jets.density), across(jets.first, given)
-        sums, size = jnp.stack(lax.fori_loop(0, length.max(), partial(advance, known), begun)[0]), len(point)
+        sums, size = (
+            jnp.stack(lax.fori_loop(0, (length.max() + 1) // 2, partial(advance_twice, known), begun)[0]),
+            len(point),
+        )
         high, low = np.sort(np.indices((size, size)), 0)[::-1]
         return Derivatives(sums[0], sums[1 : size + 1], -sums[size + 1 + high * (high + 1) // 2 + low])
 

@@ -46,6 +46,9 @@ class Stacked:
     def take(self, datasets: Ints) -> "Stacked":
         return type(self)(self.values, self.positions(datasets))
 
+    def as_ragged(self, count: int) -> "Ragged":
+        return Ragged(self.values.reshape(-1, *self.row_shape), self.positions(np.arange(count)) * self.values.shape[1])
+
     def cells(self, datasets: Ints, rows: Ints) -> "Stacked":
         return Stacked(self.values[self.positions(datasets), rows][:, None])
 
@@ -210,9 +213,13 @@ class Batch:
         return {name: column for name, column in self.own.items() if given_name(name)}
 
     def in_one_shape(self) -> "Batch":
-        """All datasets are padded alike, but for any that are far longer than most."""
+        """All datasets are padded alike, even if they are equally long, but for any that are far longer than most."""
         usual = self.lengths[self.lengths <= _MOST_PADDING * self.lengths.sum() / max(len(self), 1)]
-        return replace(self, least_rows=int(usual.max(initial=self.least_rows)))
+        batch = replace(self, least_rows=1 << (int(usual.max(initial=self.least_rows)) - 1).bit_length())
+        if self.single or not {type(column) for column in self.own.values()} <= {Stacked, Constant}:
+            return batch
+        stacked = {name: column for name, column in self.own.items() if type(column) is Stacked}
+        return batch.with_own({name: column.as_ragged(len(self)) for name, column in stacked.items()})
 
     def thinned(self, stride: int) -> "Batch":
         """Every so many rows of one dataset."""

@@ -78,6 +78,8 @@ def _search(
     if not (restarts or rugged) and (solution.stop == Stop.CONVERGED).all():
         return Estimates.of(problem, solution), solution.unit
     usable = attempts.usable
+    if open_start and others is not None:  # a series that drifts has had its other starts
+        open_start = open_start._replace(guessed=open_start.guessed & (solution.stop != Stop.DRIFTING)[:, None])
     fallback = attempts.explore(open_start.guessed, blind=blind) if open_start else None
     if (lost := attempts.lost).any():
         attempts.again(lost, propose(problem[lost], start[lost], 1)[0])

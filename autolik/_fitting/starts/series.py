@@ -30,11 +30,7 @@ def starts(problem: Problem, base: Floats, guessed: Mask) -> tuple[Floats, Float
     box, count = problem.box, len(problem)
     settings = _settings(problem, base, guessed)
     points = settings.reshape(-1, base.shape[1])
-    lengths = (
-        np.minimum(problem.batch.lengths, _FIRST_ROWS)
-        if problem.batch.ragged or problem.batch.single
-        else problem.batch.lengths
-    )
+    lengths = np.minimum(problem.batch.lengths, _FIRST_ROWS) if problem.batch.ragged else problem.batch.lengths
     short = replace(problem, batch=replace(problem.batch, lengths=lengths), checksums=None).repeated(len(settings))
     ours = np.tile(guessed, (len(settings), 1))
     short = short.holding(~ours | np.isfinite(box.high - box.low))
