@@ -22,7 +22,7 @@ from autolik._core.tile import Tile
 from autolik._data.batch import Batch
 from autolik._data.reading import match_columns
 from autolik._data.traced import read_traced
-from autolik._declaration.response import Response
+from autolik._declaration.response import Response, blanks
 from autolik._model import Model
 from autolik._planning.covariates import wanted_covariates
 from autolik._recent import recall
@@ -60,7 +60,7 @@ def _expected_information(model: Model, params: Mapping[str, Any], n: Any, data:
         raise ValueError(f"params[{wrong[0]!r}] has shape {values[wrong[0]].shape}. For a batch, use jax.vmap")
     point = layout.flatten({name: jnp.broadcast_to(values[name], domain.shape) for name, domain, _ in layout})
 
-    unknown: dict[str, Any] = response.blanks(layout, batch)
+    unknown: dict[str, Any] = blanks(response, layout, batch)
     arguments = declaration.columns(replace(batch, shared={**batch.shared, **unknown}))
     traced = declaration.trace(layout, arguments)
     if not any(node.op == "captured" for node in graph.walk([traced.logpdf.output])):

@@ -1,46 +1,64 @@
-"""Which genes respond to a treatment? A negative-binomial regression and a likelihood-ratio test for each of 5,000.
+"""Which of 20,000 genes respond to a treatment, with only 12 samples? Plain maximum likelihood is not enough.
 
-The read counts are simulated.
+It finds each gene's dispersion too small and then takes it as known. Integrating the coefficients out removes the
+bias, and a prior around the trend of all the genes steadies the estimate. The read counts are simulated.
 """
 
+import warnings
+from functools import partial
+
+import jax.numpy as jnp
 import matplotlib.pyplot as plt
 import numpy as np
+from jax.scipy.stats import norm
+from scipy import special, stats
 
 import autolik as al
 
-GENES, SAMPLES, FALSE_DISCOVERY_RATE = 5000, 60, 0.05
+GENES, SAMPLES, FALSE_DISCOVERY_RATE = 20_000, 12, 0.05
 rng = np.random.default_rng(0)
 treated = np.arange(SAMPLES) % 2
 samples = {"x": np.column_stack([np.ones(SAMPLES), treated]), "offset": rng.normal(0, 0.3, SAMPLES)}  # log depth
 responds = rng.random(GENES) < 0.1
 baseline, effect = rng.normal(4, 1.2, GENES), responds * rng.normal(0, 0.8, GENES)
-dispersion = (0.1 + 2 / np.exp(baseline))[:, None]
+dispersion = ((0.1 + 2 / np.exp(baseline)) * rng.lognormal(0, 0.3, GENES))[:, None]
 means = np.exp(baseline[:, None] + effect[:, None] * treated + samples["offset"])
-reads = rng.negative_binomial(1 / dispersion, 1 / (1 + dispersion * means))
+reads = {"y": rng.negative_binomial(1 / dispersion, 1 / (1 + dispersion * means))}
 
-# A gene that varies no more than a Poisson would get the status "boundary", and is still tested.
-fits = al.models.negative_binomial_regression().fit_many({"y": reads}, shared=samples)
-test = fits.test({"beta[1]": 0}, method="lr")
-called = test.adjusted() < FALSE_DISCOVERY_RATE
-log2_fold = fits.params["beta"][:, 1] / np.log(2)
+warnings.simplefilter("ignore", al.FitWarning)  # some genes vary no more than a Poisson, and a few are all but silent
+model = al.models.negative_binomial_regression()
+plain = model.fit_many(reads, shared=samples)
 
-print(f"Simulated counts of {GENES:,} genes in {SAMPLES} samples. {responds.sum()} genes truly respond.\n")
-print(fits)
-print(f"\n{called.sum()} genes are called at a false discovery rate of {FALSE_DISCOVERY_RATE:.0%}.")
-print(f"{(called & ~responds).sum()} of them ({(~responds[called]).mean():.1%}) are false.")
-print(f"Of the genes that do not respond, {(test.pvalue[~responds] < 0.05).mean():.1%} have p < 0.05.")
-print("The chi-squared law is a large-sample one, and is a little liberal with a dispersion estimated for each gene.")
-print(f"\n{'gene':>5}{'log2 fold':>11}{'truth':>8}{'p-value':>10}")
-for gene in np.argsort(test.pvalue)[:5]:
-    print(f"{gene:>5}{log2_fold[gene]:>11.2f}{effect[gene] / np.log(2):>8.2f}{test.pvalue[gene]:>10.1e}")
+moderated = model.with_prior(lambda dispersion, trend, spread: norm.logpdf(jnp.log(dispersion / trend), 0, spread))
+fit_around = partial(moderated.fit_many, reads, shared=samples, restricted=["beta"])
 
-figure, (volcano, histogram) = plt.subplots(1, 2, figsize=(10, 4), layout="constrained")
-for chosen, color, label in [(~called, "grey", "not called"), (called, "C3", "called")]:
-    volcano.scatter(log2_fold[chosen], -np.log10(test.pvalue[chosen]), 5, color, label=label)
+# A vague prior leaves each gene to itself. The trend is then a line in 1 / mean, and the second prior's variance is
+# what the scatter around that has beyond sampling error.
+alone = fit_around(given={"trend": 0.1, "spread": 10}).params["dispersion"]
+size = np.maximum((reads["y"] / np.exp(samples["offset"])).mean(1), 1)
+usable = np.isfinite(alone) & (size > 5)
+trend = np.polyval(np.polyfit(1 / size[usable], alone[usable], 1), 1 / size)
+scatter = stats.median_abs_deviation(np.log(alone / trend)[usable & (size > 50)], scale="normal")
+spread = np.sqrt(max(scatter**2 - special.polygamma(1, (SAMPLES - 2) / 2), 0.05))
+fits = fit_around(given={"trend": trend, "spread": spread})
+
+print(f"Simulated counts of {GENES:,} genes in {SAMPLES} samples. {responds.sum():,} genes truly respond.\n\n{fits}\n")
+print(f"At a nominal false discovery rate of {FALSE_DISCOVERY_RATE:.0%}:")
+for name, each in [("plain maximum likelihood", plain), ("restricted, with a prior", fits)]:
+    test = each.test({"beta[1]": 0})
+    called = test.adjusted() < FALSE_DISCOVERY_RATE
+    print(f"  {name}: {called.sum():,} genes are called, and {(~responds[called]).mean():.1%} of those are false")
+
+figure, (shrinkage, volcano) = plt.subplots(1, 2, figsize=(10, 4), layout="constrained")
+for values, color, label in [
+    (alone, "grey", "alone"),
+    (fits.params["dispersion"], "C0", "moderated"),
+    (trend, "C3", "trend"),
+]:
+    shrinkage.scatter(size, values, 1, color, label=label)
+shrinkage.set(xlabel="mean count", ylabel="dispersion", xscale="log", yscale="log", ylim=(1e-3, 10))
+shrinkage.legend(markerscale=5)
+volcano.scatter(fits.params["beta"][:, 1] / np.log(2), -np.log10(test.pvalue), 3, np.where(called, "C3", "grey"))
 volcano.set(xlabel="log2 fold change", ylabel="-log10 p")
-volcano.legend()
-histogram.hist([test.pvalue[~responds], test.pvalue[responds]], 20, stacked=True, label=["no response", "a response"])
-histogram.set(xlabel="p-value", ylabel="genes")
-histogram.legend(title="truth")
 figure.suptitle("Differential expression in simulated counts")
 figure.savefig("differential_expression.png")

@@ -34,7 +34,7 @@ def censored(declaration: Declaration) -> Declaration:
         raise ValueError(f"censored() gives the response as 'low' and 'high', but the model already uses {taken[0]!r}")
     logpdf = _signed(partial(_censored_logpdf, declaration), declaration, "censored", add=("low", "high"), drop=name)
     start = partial(_censored_start, declaration) if callable(declaration.start) else declaration.start
-    kept: Any = {"log_prior": declaration.log_prior, "groups": declaration.groups}
+    kept: Any = {"log_prior": declaration.log_prior, "groups": declaration.groups, "expected": declaration.expected}
     return Declaration(logpdf, declaration.params, start, censored=True, **kept)
 
 
@@ -52,6 +52,8 @@ def censored_at(declaration: Declaration, below: Limit, at: Limit) -> Declaratio
 def truncated(declaration: Declaration, low: Limit = -math.inf, high: Limit = math.inf) -> Declaration:
     """Condition on the response lying from `low` to `high`, ends included."""
     name, support = _scalar_response(declaration, "truncated()")
+    if declaration.expected:
+        raise ValueError("truncated() must come before extended(), whose mean is that of the rows that are seen")
     limits = (_limit(declaration, "low", low), _limit(declaration, "high", high))
     known = (-math.inf if isinstance(low, str) else low, math.inf if isinstance(high, str) else high)
     first, last = within(support, *known)
@@ -159,8 +161,8 @@ def _limit(declaration: Declaration, role: str, limit: object) -> Limit:
 
 
 def _scalar_response(declaration: Declaration, feature: str) -> tuple[str, Domain]:
-    if declaration.expected or declaration.parts:
-        raise ValueError(f"{feature} must come before {'combine()' if declaration.parts else 'extended()'}")
+    if declaration.parts:
+        raise ValueError(f"{feature} must come before combine()")
     declaration.require_rows(feature)
     if declaration.censoring:
         raise ValueError(f"{feature} must come before censoring. For two limits, write censored(below=..., at=...)")

@@ -86,7 +86,7 @@ class Declaration:
         _check_size(sum(math.prod(domain.shape) for domain in self.params.values()))
         self.groups.check(self.params)
         for part in self.leaves if self.has_latent else ():
-            part.require_rows("per= or restricted=")
+            part.require_fixed_rows("per= or restricted=")
         if self.state:
             self._check_state()
         if self.expected:
@@ -187,14 +187,14 @@ class Declaration:
         if not self.has_independent_rows:
             raise ValueError(f"{feature} needs independent rows, but with state= each depends on those before{instead}")
 
-    def require_one_density(self, feature: str) -> None:
+    def require_rows(self, feature: str) -> None:
+        """That the rows are independent, and have one density."""
         self.require_independent_rows(feature)
         if self.parts:
             raise ValueError(f"{feature} needs one density for all rows, but a combined model has one for each part")
 
-    def require_rows(self, feature: str) -> None:
-        """That the log-likelihood is a sum of one density over so many independent rows."""
-        self.require_one_density(feature)
+    def require_fixed_rows(self, feature: str) -> None:
+        self.require_rows(feature)
         if self.expected:
             raise ValueError(f"{feature} needs a fixed number of rows, but that of an extended model is random")
 

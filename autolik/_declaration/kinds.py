@@ -7,20 +7,22 @@ from functools import partial
 from typing import Any
 
 from autolik._data.parts import part_column
+from autolik._declaration import conditioning
 from autolik._declaration.declaration import Declaration
+from autolik._declaration.uncensored import uncensored
 from autolik._parameters.domains import Domain
 from autolik._signatures import REQUIRED, arguments, call_by_name, with_signature
 from autolik._types import Function
 
 
 def with_prior(declaration: Declaration, log_prior: Function) -> Declaration:
-    arguments(log_prior, "log_prior")
+    arguments(log_prior, "log_prior")  # which refuses what is not a function
     alone = replace(declaration, log_prior=log_prior)
     return replace(declaration, log_prior=_summed([*_priors(declaration), *_priors(alone)]))
 
 
 def extended(declaration: Declaration, expected: Function, params: Mapping[str, Domain] | None) -> Declaration:
-    declaration.require_rows("extended()")
+    declaration.require_fixed_rows("extended()")
     declaration.require_no_latent("extended()")
     if not isinstance(params := {} if params is None else params, Mapping):
         raise ValueError("params must map names to domains, as in {'events': al.positive()}")
@@ -29,7 +31,11 @@ def extended(declaration: Declaration, expected: Function, params: Mapping[str, 
     named, takes_any = arguments(expected, "expected")
     if not takes_any and (unused := [name for name in params if name not in named]):
         raise ValueError(f"params names {unused[0]!r}, but expected takes only {', '.join(map(repr, named))}")
-    return replace(declaration, params={**declaration.params, **params}, expected=expected)
+    if (plain := uncensored(declaration)) is declaration:
+        return replace(declaration, params={**declaration.params, **params}, expected=expected)
+    # The model before censoring must have the new parameters too.
+    plain, scheme = extended(replace(plain, log_prior=declaration.log_prior), expected, params), declaration.censoring
+    return conditioning.censored_at(plain, scheme.below, scheme.at) if scheme else conditioning.censored(plain)
 
 
 def combined(parts: Mapping[str, Declaration]) -> Declaration:
@@ -54,7 +60,9 @@ def combined(parts: Mapping[str, Declaration]) -> Declaration:
                 "rename it"
             )
     prior = _summed([one for part in parts.values() for one in _priors(part)])
-    return Declaration(_no_density, params, log_prior=prior, parts=tuple(parts.items()))
+    response = {part_column(name, x): domain for name, part in parts.items() for x, domain in part.response.items()}
+    response = response if all(part.response for part in parts.values()) else {}
+    return Declaration(_no_density, params, response=response, log_prior=prior, parts=tuple(parts.items()))
 
 
 def _no_density(**values: Any) -> Any:

@@ -110,15 +110,7 @@ class Response:
             raise ValueError(f"sample must return a dict with a value for each of {', '.join(self.names)}")
         return {name: self.as_recorded(jnp.asarray(value, float), row) for name, value in drawn.items()}
 
-    def blanks(self, layout: Layout, covariates: Batch) -> dict[str, Floats]:
-        """Columns that stand in for it."""
-        declared, rows = self.declaration.response, int(covariates.lengths.max())
-        # A count of 0 has mass, so it must bring the guards that it needs. A lone real number has none.
-        inside = {name: np.clip(0, d.low, d.high) if d.discrete else interior(d) for name, d in declared.items()}
-        shapes = self._shapes(layout, covariates)
-        return {name: np.broadcast_to(float(inside.get(name, 0)), (rows, *shape)) for name, shape in shapes.items()}
-
-    def _shapes(self, layout: Layout, covariates: Batch) -> dict[str, Shape]:
+    def shapes(self, layout: Layout, covariates: Batch) -> dict[str, Shape]:
         if self.is_scalar:
             return {self.names[0]: ()}
         row: Any = {name: np.zeros(shape) for name, shape in covariates.row_shapes.items()}
@@ -146,5 +138,14 @@ class Responses(Response):
 
     @property
     def is_scalar(self) -> bool:
-        self.declaration.require_rows(self.feature)
+        self.declaration.require_fixed_rows(self.feature)
         return False
+
+
+def blanks(response: Response, layout: Layout, covariates: Batch) -> dict[str, Floats]:
+    """Columns that stand in for the response."""
+    declared, rows = response.declaration.response, int(covariates.lengths.max())
+    # A count of 0 has mass, so it must bring the guards that it needs. A lone real number has none.
+    inside = {name: np.clip(0, d.low, d.high) if d.discrete else interior(d) for name, d in declared.items()}
+    shapes = response.shapes(layout, covariates)
+    return {name: np.broadcast_to(float(inside.get(name, 0)), (rows, *shape)) for name, shape in shapes.items()}

@@ -23,7 +23,7 @@ from autolik._types import Floats, Ints, Mask
 
 
 def response_for(problem: Problem, feature: str) -> Response:
-    problem.declaration.require_rows(feature)
+    problem.declaration.require_fixed_rows(feature)
     if not problem.is_plain:
         raise ValueError(f"{feature} is for plain maximum likelihood, with no weights and no log_prior")
     return Response.of(problem.declaration, feature)

@@ -166,10 +166,10 @@ def _choose_optimizer(options: Options, problem: Problem) -> Optimizer | None:
         case "float32":
             return single_precision
         case "scoring":
-            problem.declaration.require_rows("optimizer='scoring'")
+            problem.declaration.require_fixed_rows("optimizer='scoring'")
             return partial(scoring, Response.of(problem.declaration, "optimizer='scoring'"))
         case "bhhh":
-            problem.declaration.require_rows("optimizer='bhhh'")
+            problem.declaration.require_fixed_rows("optimizer='bhhh'")
             problem.declaration.require_no_latent("optimizer='bhhh'")
             return partial(other_curvature, outer_product)
     raise ValueError(

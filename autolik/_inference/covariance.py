@@ -6,7 +6,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from autolik._core.newton import begin
+from autolik._core.objective import Term
 from autolik._core.row_scores import row_scores
+from autolik._core.row_sums import given_to_prior, penalty
 from autolik._core.tile import Tile
 from autolik._data.batch import CLUSTER
 from autolik._data.parts import part_lengths
@@ -93,15 +96,30 @@ def _information(problem: Problem, estimates: Estimates, expected: bool) -> Info
 def _without_prior(problem: Problem, estimates: Estimates) -> Estimates:
     """With the inverse of the likelihood's own information, which is NaN where only the prior holds an entry."""
     root, used = _root(estimates.covariance), estimates.free & ~estimates.no_error
-    information = np.where(
-        pairs(problem.restricted[None]), estimates.information, problem.evaluate(estimates.evaluable, 2)
-    )
+    own = _information_without_prior(problem, estimates.evaluable)
+    information = np.where(pairs(problem.restricted[None]), estimates.information, own)
     information = np.where(pairs(used), information, 0.0)
     shares, vectors = eigh(root.mT @ information @ root)
     informed = shares > ROUNDING * abs(shares).max(1, keepdims=True)
     root = root @ vectors
     inverse = root / np.where(informed, shares, np.inf)[:, None] @ root.mT
     return estimates._replace(inverse_information=blanked(inverse, _concerned(root * ~informed[:, None], root)))
+
+
+def _information_without_prior(problem: Problem, point: Floats) -> Floats:
+    """With latent parameters it is taken from the solver's kernel, since another would take as long to compile."""
+    if not problem.declaration.has_latent:
+        return problem.evaluate(point, 2)
+    whole = problem.flat.solve(begin(point), 0)
+    return whole.derivatives.curvature * whole.unit[:, None, None] - problem.flat.run(_curvature_of_prior, point)
+
+
+def _curvature_of_prior(tile: Tile, point: jax.Array) -> jax.Array:
+    assert tile.likelihood.prior
+    found: jax.Array = (
+        penalty(tile, tile.likelihood.prior, given_to_prior(tile)).total(Term.derivatives, point).curvature
+    )
+    return found
 
 
 def _sandwich(problem: Problem, estimates: Estimates) -> Estimates:

@@ -145,7 +145,7 @@ class Planning(Declared):
         robust
             The leading axis of `params` lists plausible values, over which the criterion's logarithm is averaged.
         """
-        self._declaration.require_rows("a design")
+        self._declaration.require_fixed_rows("a design")
         self._declaration.require_no_latent("a design", ". Compare plans by crlb or power")
         taken = [name for names in self._declaration.wanted for name in names if name not in self._declaration.response]
         region = read_region(over, None if columns else taken)

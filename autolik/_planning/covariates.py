@@ -12,6 +12,7 @@ from autolik._data.reading import match_columns, read_one
 from autolik._data.source import Source
 from autolik._data.tables import column_names, is_listed, pick
 from autolik._declaration.response import Response
+from autolik._declaration.response import blanks as blanks
 from autolik._problem.problem import Problem
 
 
@@ -79,7 +80,7 @@ def _batch(response: Response, n: Any, own: Any, shared: Any, columns: Any, conv
 
 def without_response(response: Response, batch: Batch) -> Problem:
     layout = response.declaration.layout(batch)
-    unknown = response.blanks(layout, batch)
+    unknown = blanks(response, layout, batch)
     if gaps := [name for name in batch.row_shapes if name not in unknown and np.isnan(batch.column(name)).any()]:
         raise ValueError(f"the covariate {gaps[0].strip('<>')!r} has a missing value")
     own = {name: column for name, column in batch.own.items() if name not in unknown}

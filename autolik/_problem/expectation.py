@@ -8,7 +8,7 @@ import numpy as np
 
 from autolik._arrays import put
 from autolik._core.fisher import ClosedForm, Fisher, Quick, Scheme, fisher
-from autolik._core.moments import RUNS, Features, Listing, Moments, MonteCarlo, moments
+from autolik._core.moments import RUNS, Features, Listing, Moments, MonteCarlo, Observed, moments
 from autolik._core.probes import Probes, probe
 from autolik._core.tile import Tile
 from autolik._problem.problem import Problem
@@ -46,6 +46,8 @@ def average(
     problem: Problem, point: Floats, basis: Floats, scheme: Listing, features: Features, seed: Any = 0
 ) -> Moments:
     """The moments of any features."""
+    if isinstance(scheme, Observed):
+        problem.declaration.require_fixed_rows("this")
     found: Moments = _in_runs(moments, problem, point, basis, scheme, seed, features=features)[0]
     return found
 

@@ -24,7 +24,7 @@ from autolik._data.levels import Labels, unarranged
 from autolik._data.parts import PART, unstacked
 from autolik._data.tables import is_option
 from autolik._declaration.declaration import Columns, Declaration
-from autolik._declaration.response import Response
+from autolik._declaration.response import Response, blanks
 from autolik._parameters.box import Box
 from autolik._parameters.domains import Domain
 from autolik._parameters.layout import Layout
@@ -135,7 +135,7 @@ class Problem:
     def blank(self, response: Response) -> "Problem":
         """One row for each dataset, of a model with no covariates. Its response is yet to be drawn."""
         empty = Batch({}, {}, np.ones(len(self), int), self.batch.single)
-        return Problem(self.declaration, self.layout, replace(empty, shared=response.blanks(self.layout, empty)))
+        return Problem(self.declaration, self.layout, replace(empty, shared=blanks(response, self.layout, empty)))
 
     @cached_property
     def restricted(self) -> Mask:
