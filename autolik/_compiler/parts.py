@@ -14,7 +14,7 @@ from autolik._data.parts import PART, part_column
 
 def by_part(parts: Mapping[str, Density]) -> Density:
     """They must have the same parameters."""
-    data, terms, faults, arguments = {PART: _codes(next(iter(parts.values())))}, [], {}, []
+    data, terms, faults, arguments = {PART: _codes(next(iter(parts.values())))}, [], dict[str, Node](), []
     for code, (part, density) in enumerate(parts.items()):
         data |= {part_column(part, name): _renamed(part, name, node) for name, node in density.data.items()}
         output, *found = in_rows_of(part, code, density, [density.output, *density.faults.values()])

@@ -37,7 +37,7 @@ class Stateful(NamedTuple):
 
     def given_column(self, function: Function, role: str, also: Sequence[str]) -> Function:
         """With `FILTERED` in place of `state`, and taking these arguments too. Without it, a row is a first row."""
-        defaults = {}
+        defaults: dict[str, Any] = {}
         for one, skipped in [(function, ()), (self.first, self.response if role == "sample" else ())]:
             declared = inspect.signature(one).parameters
             for name in arguments(one, role)[0]:
@@ -88,8 +88,9 @@ class Stateful(NamedTuple):
         floats = [flat[span].reshape(leaf.shape) for leaf, span in zip(leaves, spans, strict=True)]
 
         def attempt(parts: Sequence[jax.Array]) -> tuple[Any, Any]:
-            state = structure.unflatten(parts)
-            return call_by_name(function, role, state=structure.unflatten(parts), **values), state
+            # The function has a tree of its own, which it may change in place.
+            given, state = (jax.tree.unflatten(structure, parts) for _ in range(2))
+            return call_by_name(function, role, state=given, **values), state
 
         if all(leaf.dtype.kind == "f" for leaf in leaves):
             return attempt(floats)

@@ -131,8 +131,10 @@ def _refitted(plan: Bootstrap, kept: Callable[[Problem, Estimates], T], drawn: C
     """`drawn` gives so many replicates, one of all the datasets after another."""
     problem, estimates, batch, parts = plan.problem, plan.estimates, plan.problem.batch, []
     start = np.where((estimates.status < Status.NOT_CONVERGED)[:, None], estimates.last, np.nan)
-    room = min(_VALUES_AT_ONCE // max(batch.lengths.sum(), 1), _MATRIX_ENTRIES // (len(batch) * problem.layout.size**2))
-    for size in map(len, in_groups(np.arange(plan.replicates), int(room))):
+    room = min(
+        _VALUES_AT_ONCE // (int(batch.lengths.sum()) or 1), _MATRIX_ENTRIES // (len(batch) * problem.layout.size**2)
+    )
+    for size in map(len, in_groups(np.arange(plan.replicates), room)):
         resampled = replace(problem, batch=drawn(size))
         found = fit_from(resampled, np.tile(start, (size, 1)), estimates.free[0], plan.method.estimator == "Firth")
         found = cox_snell(resampled, found)[0] if plan.method.estimator == "Cox-Snell" else found

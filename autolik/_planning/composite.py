@@ -29,15 +29,12 @@ def composite_design(
     declaration: Declaration, feature: str, n: Any, data: Any, columns: Any, conventions: Conventions
 ) -> Problem:
     if declaration.parts:
-        sizes = n[0] if isinstance(n, list | tuple) and n else n
-        options = {
-            role: by_part(declaration, x, role) for role, x in [("n", sizes), ("data", data), ("columns", columns)]
-        }
-        parts = {}
+        sizes = by_part(declaration, n[0] if isinstance(n, list | tuple) and n else n, "n")
+        tables, sources, parts = by_part(declaration, data, "data"), by_part(declaration, columns, "columns"), {}
         for name, part in declaration.parts:
             with naming(name):
-                own = (option[name] for option in options.values())
-                parts[name] = composite_design(part, feature, *own, conventions_of(name, part, conventions)).batch
+                rules = conventions_of(name, part, conventions)
+                parts[name] = composite_design(part, feature, sizes[name], tables[name], sources[name], rules).batch
         batch = stacked({name: replace(one, single=True) for name, one in parts.items()})
         return Problem(declaration, declaration.layout(batch), batch)
     response = Response.of(declaration.given_state if declaration.state else declaration, feature)
