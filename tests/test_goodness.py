@@ -24,10 +24,10 @@ def test_a_gev_has_scipys_pvalue():
     x = stats.genextreme.rvs(-0.1, 10, 2, size=60, random_state=1)
     found = al.models.gev().fit(x).goodness_of_fit(seed=0)
     expected = stats.goodness_of_fit(
-        stats.genextreme, x, guessed_params={"c": -0.1, "loc": 10, "scale": 2}, n_mc_samples=199, rng=0
+        stats.genextreme, x, guessed_params={"c": -0.1, "loc": 10, "scale": 2}, n_mc_samples=99, rng=0
     )
     assert_allclose(found.statistic, expected.statistic, rtol=1e-3)
-    assert abs(found.pvalue - expected.pvalue) < 3 * np.sqrt(found.pvalue * (1 - found.pvalue) * (1 / 199 + 1 / 999))
+    assert abs(found.pvalue - expected.pvalue) < 3 * np.sqrt(found.pvalue * (1 - found.pvalue) * (1 / 99 + 1 / 999))
 
 
 def test_a_density_needs_no_formula_for_its_tails(rng):

@@ -147,6 +147,27 @@ def test_upper_limits_are_those_of_pyhf():
     assert_allclose(found, 0.05, rtol=2e-3)
 
 
+def test_a_limit_with_nonlinear_rates_and_a_prior_is_that_of_pyhf():
+    pyhf = pytest.importorskip("pyhf")
+    samples = [
+        {"name": "signal", "data": [5], "modifiers": [{"name": "mu", "type": "normfactor", "data": None}]},
+        {
+            "name": "rest",
+            "data": [12],
+            "modifiers": [{"name": "a", "type": "normsys", "data": {"hi": 1.25, "lo": 0.8}}],
+        },
+    ]
+    theirs = pyhf.Model({"channels": [{"name": "counts", "samples": samples}]})
+    model = al.Model(
+        lambda n, coupling, a: poisson.logpmf(n, 5 * coupling**2 + 12 * 1.25**a),
+        {"coupling": al.positive(), "a": al.real()},
+        response={"n": al.counts()},
+        log_prior=lambda a: -(a**2) / 2,
+    )
+    limit = model.fit([15]).upper_limit("coupling", 0.9)
+    assert_allclose(pyhf.infer.hypotest(limit**2, [15, 0], theirs, test_stat="qtilde"), 0.1, rtol=1e-3)
+
+
 def test_an_upper_limit_needs_a_lower_bound(fit):
     with pytest.raises(ValueError, match="lower bound"):
         fit.upper_limit("beta[age]")

@@ -162,8 +162,7 @@ def test_censored_rows_have_residuals_beyond_their_limit(rng):
     shares = (1 - np.random.default_rng(1).uniform(size=80)) * ~ended
     for fit in fits:
         assert_allclose(stats.norm.cdf(fit.residuals(seed=1)), law.cdf(y) + shares * law.sf(y), rtol=1e-5)
-    assert_allclose(fits[1].predict().value, law.mean(), rtol=1e-6)
-    assert_array_equal(np.isnan(fits[0].residuals("response")), ~ended)
+    assert_allclose(fits[1].residuals("response"), np.where(ended, y - law.mean(), np.nan), atol=1e-5)
 
 
 def test_a_known_level_uses_its_effect_and_a_new_one_averages(rng):
@@ -183,9 +182,10 @@ def test_a_known_level_uses_its_effect_and_a_new_one_averages(rng):
 
 def test_predictions_have_the_intervals_of_derived_quantities(rng):
     fit = al.models.exponential().fit(rng.exponential(size=30))
-    median, exact = fit.predict([1.0, 2.0], 0.5), fit.derive(lambda rate: np.log(2) / rate)
-    for options in ({"method": "profile"}, {"method": "bootstrap", "seed": 0, "replicates": 199}):
-        assert_allclose(np.transpose(median.ci(**options)), [exact.ci(**options)] * 2, rtol=1e-5)
+    found, exact = fit.predict([1.0, 2.0], "sf"), fit.derive(lambda rate: jnp.exp(-rate * jnp.array([1, 2])))
+    assert_allclose(found.ci(method="profile"), np.exp(-np.outer(fit.ci(method="profile")["rate"][::-1], [1, 2])), 1e-5)
+    options = {"method": "bootstrap", "seed": 0, "replicates": 199}
+    assert_allclose(found.ci(**options), exact.ci(**options))
 
 
 def test_what_cannot_be_predicted_is_named(table, new, unequal):

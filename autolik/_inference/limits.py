@@ -1,7 +1,7 @@
 """Upper limits by CLs (Read, 2002), with the asymptotic laws of q̃ (Cowan, Cranmer, Gross and Vitells, 2011).
 
-q is twice the fall of the profile likelihood at a value. Its laws need one more number: the q that the expected data
-would give, if the parameter were on its bound. That is twice the least divergence of the profile from that model.
+q is twice the fall of the profile likelihood at a value. Its laws need one more number: the q of the data that are
+expected if the parameter is on its bound, and the others at their maximum there.
 """
 
 from typing import Any
@@ -10,27 +10,21 @@ import numpy as np
 from scipy.optimize.elementwise import find_root
 from scipy.special import log_ndtr
 
-from autolik._core.newton import begin
-from autolik._declaration.response import Response
+from autolik._arrays import take
 from autolik._fitting.estimates import Status
+from autolik._inference.asimov import asimov
 from autolik._inference.intervals import normal_quantile
 from autolik._inference.maximum import Maximum
 from autolik._inference.nulls import Held
 from autolik._inference.premises import AT_EDGE
-from autolik._matrices import whiten
 from autolik._parameters.domains import Domain
 from autolik._parameters.values import Values
-from autolik._problem.information import information
-from autolik._problem.problem import Problem
 from autolik._types import Floats, Ints, Mask
 from autolik._warning import warn_of_nan
 
 _MOST_DOUBLINGS = 60
-_MOST_STEPS = 30
-_SETTLED = 1e-3  # in standard errors. The divergence is then right to the square of this
-_NODES = 12  # along the line from the model on the bound
 _NO_BACKGROUND = "on the bound, another parameter has no effect or no estimate. Hold it with fixed="
-_NOT_FOUND = "the likelihood could not be maximised, or its expected information does not apply"
+_NOT_FOUND = "the likelihood could not be maximised, or the density does not integrate to 1"
 
 
 @np.errstate(all="ignore")
@@ -38,7 +32,6 @@ def upper_limits(maximum: Maximum, name: str, level: float) -> Floats:
     problem, fits = maximum.problem, maximum.estimates
     entry, given = _entry(maximum, name, level)
     low, high = problem.layout.bounds.low[entry], problem.layout.bounds.high[entry]
-    response = Response.of(problem.declaration, "an upper limit")
 
     def held_at(values: Floats) -> Held:
         return Held(Values(values[:, None] * given, given, batched=True))
@@ -46,15 +39,17 @@ def upper_limits(maximum: Maximum, name: str, level: float) -> Floats:
     background = held_at(np.full(1, low)).fit(maximum)
     impossible = ~(background.value > -np.inf)  # as any count is with no background
     origin = np.where(given, low, np.where(impossible[:, None], fits.last, background.evaluable))
-    moving = fits.free & ~given & ~np.where(impossible[:, None], fits.no_error, background.no_error)
     estimate = np.where(fits.no_estimate[:, entry], fits.last[:, entry], fits.estimate[:, entry])
+    expected = Maximum(asimov(problem, origin, fits.free[0]), fits._replace(last=origin))
+    peak = held_at(np.full(1, low)).fit(expected).objective
 
     def excess(values: Floats, datasets: Ints) -> Floats:
         """The log of CLs over that at the limit."""
-        held = held_at(values).fit(some := maximum[datasets])
-        observed = 2 * (some.estimates.objective - np.where(held.value == -np.inf, -np.inf, held.objective))
-        expected = _expected_statistic(some.problem, response, origin[datasets], entry, values, moving[datasets])
-        return np.maximum(_log_cls(np.maximum(observed, 0), expected) - np.log1p(-level), -1e3)
+        falls = []
+        for whole, top in [(maximum, fits.objective), (expected, peak)]:
+            held = held_at(values).fit(Maximum(whole.problem[datasets], take(whole.estimates, datasets)))
+            falls.append(np.maximum(top[datasets] - np.where(held.value == -np.inf, -np.inf, held.objective), 0))
+        return np.maximum(_log_cls(2 * falls[0], 2 * falls[1]) - np.log1p(-level), -1e3)
 
     fitted = np.isfinite(fits.objective)
     reasons = {
@@ -116,44 +111,3 @@ def _log_cls(observed: Floats, expected: Floats) -> Floats:
     root = np.sqrt(np.maximum(expected, 1e-30))
     shift = np.where(observed <= expected, np.sqrt(observed) - root, (observed - expected) / (2 * root))
     return np.where(observed == np.inf, -np.inf, log_ndtr(-shift - root) - log_ndtr(-shift))
-
-
-def _expected_statistic(
-    problem: Problem, response: Response, origin: Floats, entry: int, values: Floats, moving: Mask
-) -> Floats:
-    """Twice the divergence from the origin is 2 ∫ t d' I(origin + t d) d dt, and its gradient is 2 I(origin + d) d.
-
-    Both are exact where rates, probabilities and normal means are linear in the parameters, and asymptotic otherwise.
-    """
-    layout, free, point = problem.layout, moving.copy(), origin.copy()
-    free[:, entry], point[:, entry] = True, values
-    left = np.flatnonzero(moving.any(1))
-    for _ in range(_MOST_STEPS):
-        if not len(left):
-            break
-        matrix = _information(problem[left], response, point[left], free[left])
-        basis = whiten(matrix, ~moving[left]).basis * moving[left, :, None]
-        slope = np.einsum("dij,dj,dik->dk", matrix, (point - origin)[left], basis)
-        step = np.einsum("dik,dk->di", basis, slope)
-        for _ in range(_MOST_STEPS):
-            step[(~layout.contains(point[left] - 2 * step, strictly=True) & (step != 0)).any(1)] /= 2
-        point[left] -= step
-        left = left[np.linalg.norm(slope, axis=1) > _SETTLED]
-
-    nodes, weights = np.polynomial.legendre.leggauss(_NODES)
-    shares = ((nodes + 1) / 2) ** 3  # they crowd toward the origin, where a small background makes the information vary
-    weights = weights * 3 * shares ** (5 / 3)
-    line, gap = np.tile(np.arange(len(point)), _NODES), point - origin
-    along = origin[line] + np.repeat(shares, len(point))[:, None] * gap[line]
-    matrices = _information(problem[line], response, along, free[line])
-    return weights @ np.einsum("di,dij,dj->d", gap[line], matrices, gap[line]).reshape(_NODES, -1)
-
-
-def _information(problem: Problem, response: Response, point: Floats, free: Mask) -> Floats:
-    """A prior stands for a measurement, and adds its curvature."""
-    found = information(problem, point, free, response)
-    matrix = np.where((found.objection == "")[:, None, None], found.matrix, np.nan)
-    if not problem.declaration.log_prior:
-        return matrix
-    whole = problem.flat.solve(begin(point), 0)
-    return matrix + whole.derivatives.curvature * whole.unit[:, None, None] - problem.evaluate(point, 2)
