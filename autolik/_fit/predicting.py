@@ -133,7 +133,7 @@ class Predicting(Fitted):
             raise ValueError(
                 f"{feature} needs the model, which a stored fit does not keep: al.load(path, model, columns)"
             )
-        declaration.require_one_density(feature)
+        declaration.require_rows(feature)
         declaration.require_present(feature)
         return declaration
 
