@@ -64,6 +64,7 @@ def test_formulas_for_the_mean_and_the_scale_give_weighted_least_squares(table, 
     wls = smf.wls("y" + COLUMNS["x"], table, weights=scale(None).value ** -2).fit()
     mean, spread = wls.predict(new), scale(new)
     assert_allclose(unequal.predict(new).value, mean, rtol=1e-6)
+    assert_allclose(unequal.predict({"age": 45, "site": "a"}).value, [mean["bo"]], rtol=1e-6)
     assert_allclose(unequal.residuals(), wls.wresid, atol=1e-6)
     variance, upper = unequal.predict(new, "variance"), unequal.predict(new, 0.9)
     assert_allclose([variance.value, variance.se], [spread.value**2, 2 * spread.value * spread.se], rtol=1e-6)

@@ -86,7 +86,7 @@ def new_rows(
     predictor: Predictor, axes: Axes, data: Any, wanted: Wanted, columns: Mapping[str, Any], ranks: Mapping[str, int]
 ) -> Asked:
     """Rows for all the datasets, or for each its own: by its keys, its coordinates or a leading axis."""
-    data = in_memory(data)
+    data = _as_rows(in_memory(data))
     tables = isinstance(data, list | tuple) and bool(data) and column_names(data[0]) is not None
     names = column_names(data[0] if tables else data) or []
     keys = [key for key in predictor.declaration.keys if columns.get(key, key) in names]
@@ -119,6 +119,13 @@ def new_rows(
         found = Asked.of(_for_all(read_one(data, wanted, None, None, columns, conventions), axes), axes, index)
     _require_fitted_columns(predictor, found.batch)
     return found
+
+
+def _as_rows(data: Any) -> Any:
+    """Single values make one row."""
+    if isinstance(data, Mapping) and all(map(np.isscalar, data.values())):
+        return {name: np.array([value]) for name, value in data.items()}
+    return np.array([data]) if np.isscalar(data) else data
 
 
 def _for_all(batch: Batch, axes: Axes) -> Batch:
