@@ -1,8 +1,8 @@
 """Finds the rows that are asked about, with the dataset of each, and the axes on which the answers are shown."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -24,8 +24,7 @@ from autolik._types import Floats, Ints
 _ROW = "row"
 
 
-@dataclass(frozen=True)
-class Asked:
+class Asked(NamedTuple):
     """A batch whose rows, end to end, are taken in some order."""
 
     batch: Batch
