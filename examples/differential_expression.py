@@ -10,6 +10,7 @@ from functools import partial
 import jax.numpy as jnp
 import matplotlib.pyplot as plt
 import numpy as np
+from jax.scipy.special import gammaln
 from jax.scipy.stats import norm
 from scipy import special, stats
 
@@ -20,23 +21,30 @@ rng = np.random.default_rng(0)
 treated = np.arange(SAMPLES) % 2
 samples = {"x": np.column_stack([np.ones(SAMPLES), treated]), "offset": rng.normal(0, 0.3, SAMPLES)}  # log depth
 responds = rng.random(GENES) < 0.1
-baseline, effect = rng.normal(4, 1.2, GENES), responds * rng.normal(0, 0.8, GENES)
+baseline = stats.truncnorm(-1.5, np.inf, 4, 1.2).rvs(GENES, rng)  # the faintest genes have been left out
+effect = responds * rng.normal(0, 0.8, GENES)
 dispersion = ((0.1 + 2 / np.exp(baseline)) * rng.lognormal(0, 0.3, GENES))[:, None]
 means = np.exp(baseline[:, None] + effect[:, None] * treated + samples["offset"])
 reads = {"y": rng.negative_binomial(1 / dispersion, 1 / (1 + dispersion * means))}
 
-warnings.simplefilter("ignore", al.FitWarning)  # some genes vary no more than a Poisson, and a few are all but silent
-model = al.models.negative_binomial_regression()
-plain = model.fit_many(reads, shared=samples)
+warnings.simplefilter("ignore", al.FitWarning)  # some genes vary no more than a Poisson
+plain = al.models.negative_binomial_regression().fit_many(reads, shared=samples)
 
+
+def counts(y, x, offset, beta, dispersion):
+    """The ready model would do too. It takes longer to compile, for its accuracy at a dispersion of zero."""
+    size, odds = 1 / dispersion, x @ beta + offset + jnp.log(dispersion)
+    return gammaln(y + size) - gammaln(size) - gammaln(y + 1) + y * odds - (y + size) * jnp.log1p(jnp.exp(odds))
+
+
+model = al.Model(counts, {"beta": al.real(like="x"), "dispersion": al.positive()})
 moderated = model.with_prior(lambda dispersion, trend, spread: norm.logpdf(jnp.log(dispersion / trend), 0, spread))
 fit_around = partial(moderated.fit_many, reads, shared=samples, restricted=["beta"])
 
 # A vague prior leaves each gene to itself. The trend is then a line in 1 / mean, and the second prior's variance is
 # what the scatter around that has beyond sampling error.
-alone = fit_around(given={"trend": 0.1, "spread": 10}).params["dispersion"]
-size = np.maximum((reads["y"] / np.exp(samples["offset"])).mean(1), 1)
-usable = np.isfinite(alone) & (size > 5)
+alone = fit_around(given={"trend": 0.1, "spread": 3}).params["dispersion"]
+size, usable = (reads["y"] / np.exp(samples["offset"])).mean(1), np.isfinite(alone)
 trend = np.polyval(np.polyfit(1 / size[usable], alone[usable], 1), 1 / size)
 scatter = stats.median_abs_deviation(np.log(alone / trend)[usable & (size > 50)], scale="normal")
 spread = np.sqrt(max(scatter**2 - special.polygamma(1, (SAMPLES - 2) / 2), 0.05))

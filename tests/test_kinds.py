@@ -1,5 +1,6 @@
-"""Combined and extended likelihoods, and priors with given values: against closed forms, iminuit and pyhf."""
+"""Combined and extended likelihoods, and priors with given values, against closed forms."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
@@ -9,11 +10,26 @@ from scipy import stats
 
 import autolik as al
 
-WAITS = al.Model(lambda x, rate: jnp.log(rate) - rate * x, {"rate": al.positive()}, response={"x": al.positive()})
-COUNTS = al.Model(lambda k, rate, t=1.0: poisson.logpmf(k, rate * t), WAITS.params, response={"k": al.counts()})
+WAITS = al.Model(
+    lambda x, rate: jnp.log(rate) - rate * x,
+    {"rate": al.positive()},
+    response={"x": al.positive()},
+    sample=lambda key, rate: jax.random.exponential(key) / rate,
+)
+COUNTS = al.Model(
+    lambda k, rate, t=1.0: poisson.logpmf(k, rate * t),
+    WAITS.params,
+    response={"k": al.counts()},
+    sample=lambda key, rate, t=1.0: (jax.random.exponential(key, (40,)).cumsum() < rate * t).sum(),
+)
+MEAN = al.Model(
+    lambda y, mu: norm.logpdf(y, mu),
+    {"mu": al.real()},
+    response={"y": al.real()},
+    sample=lambda key, mu: mu + jax.random.normal(key),
+)
 BOTH = al.combine(waits=WAITS, counts=COUNTS)
 EVENTS = WAITS.extended(lambda size: size, params={"size": al.positive()})
-MEAN = al.Model(lambda y, mu: norm.logpdf(y, mu), {"mu": al.real()}, response={"y": al.real()})
 SHRUNK = MEAN.with_prior(lambda mu, centre, sd=1.0: norm.logpdf(mu, centre, sd))
 
 
@@ -100,6 +116,7 @@ def test_the_number_of_rows_is_poisson(rng):
     assert EVENTS.fit(x, frequency=np.full(40, 1000)).params["size"] == pytest.approx(40_000)
     weighted = EVENTS.fit(x, weights=x)
     assert (weighted.params["size"], weighted.se["size"]) == pytest.approx((x.sum(), np.linalg.norm(x)))
+    np.testing.assert_allclose(fit.residuals(), stats.norm.ppf(stats.expon.cdf(x, 0, x.mean())), atol=1e-6)
     for kind in ("rows", "parametric"):
         refits = fit.bootstrap(1000, kind, seed=0)
         np.testing.assert_allclose(refits.params["size"], refits.n, rtol=1e-6)
@@ -170,7 +187,7 @@ def test_priors_add_up_and_one_that_parts_share_counts_once():
         (lambda: SHRUNK.fit_many(np.ones((3, 2)), given={"centre": [1, 2]}), "must return one number"),
         (lambda: MEAN.fit([1, 2], given={"centre": 1}), "has none"),
         (lambda: MEAN.with_prior(lambda nu: nu), "takes 'nu'"),
-        (lambda: al.study(SHRUNK, {"mu": 0}, n=5, replicates=5), "Only fit and fit_many"),
+        (lambda: al.estimate(SHRUNK, np.ones(2), {"mu": 0}), "Only fit and fit_many"),
         (lambda: al.combine(a=MEAN, b=al.Model(MEAN.logpdf, {"mu": al.unit()})), "another domain"),
         (lambda: al.combine(a=MEAN, b=al.Model(lambda mu, x: x * mu, {"x": al.real()})), "but data in"),
         (lambda: al.combine(a=BOTH), "itself combined"),

@@ -22,6 +22,7 @@ _MOST_ROWS = 2**28  # of all the datasets that an extended model is asked for
 def replicas(problem: Problem, point: Floats, each: int, rng: np.random.Generator, free: Mask, n: Any = None) -> Batch:
     """So many for each dataset in turn, at its flat point. They keep its covariates, or have `n` rows and none."""
     declaration, datasets = problem.declaration, np.repeat(np.arange(len(problem)), each)
+    problem = replace(problem, batch=replace(problem.batch, single=False))
     if declaration.parts:
         parts = {}
         for name, part, at in problem.parts():
@@ -35,7 +36,7 @@ def replicas(problem: Problem, point: Floats, each: int, rng: np.random.Generato
     else:
         batch = _with_covariates(problem, point, each, rng, free)
     given = {name: Constant(problem.batch.column(name)[:, :1], datasets) for name in problem.batch.given}
-    return replace(batch.with_own(given), single=False, origin=None).in_one_shape()
+    return replace(batch.with_own(given), origin=None).in_one_shape()
 
 
 def with_rows(design: Problem, n: Any) -> Problem:
