@@ -14,7 +14,7 @@ PAGES = [
     ROOT / "README.md",
     *(
         ROOT / "docs" / f"{name}.md"
-        for name in ("groups", "planning", "inference", "checks", "statuses", "saving", "architecture")
+        for name in ("groups", "planning", "inference", "checks", "likelihoods", "statuses", "saving", "architecture")
     ),
 ]
 

@@ -2,13 +2,15 @@
 
 import pickle
 
+import arch
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
 from jax.scipy.special import logsumexp
 from jax.scipy.stats import norm, poisson
-from scipy import stats
+from scipy import signal, stats
 
 import autolik as al
 
@@ -41,7 +43,6 @@ def returns(rng, lengths):
 
 
 def test_garch_and_its_robust_errors_match_arch_at_any_length_and_in_any_units(rng):
-    arch = pytest.importorskip("arch")
     series, units = returns(rng, [1100, 1350, 1700, 2300, 3000, 4000]), np.array([1, 0.01, 100, 1, 1e-4, 1])
     backcasts = [np.full(len(y), y.var() * unit**2) for y, unit in zip(series, units, strict=True)]
     fits = GARCH.fit_many({"y": [y * unit for y, unit in zip(series, units, strict=True)], "backcast": backcasts})
@@ -89,6 +90,24 @@ def test_an_autoregression_is_least_squares_with_whites_errors(rng):
     assert pickle.loads(pickle.dumps(fit)).params == fit.params
     with jax.enable_x64(True):
         assert al.estimate(AR, y, {"phi": 0.0})["phi"] == pytest.approx(phi)
+
+
+def test_residuals_are_archs_standardised_ones_in_the_order_of_the_table(rng):
+    series = returns(rng, [700, 900])
+    table = pd.concat(pd.DataFrame({"y": y, "backcast": y.var(), "share": at}) for at, y in enumerate(series))
+    table = table.sort_index(kind="stable")  # day by day
+    fits = GARCH.fit_many(table, by="share")
+    table["quantile"], table["pearson"] = fits.residuals(), fits.residuals("pearson")
+    for y, (_, rows) in zip(series, table.groupby("share"), strict=True):
+        theirs = arch.arch_model(y, mean="Zero").fit(disp="off", backcast=y.var(), tol=1e-12).std_resid
+        np.testing.assert_allclose(rows[["quantile", "pearson"]].T, [theirs, theirs], rtol=2e-4)
+
+
+def test_the_goodness_of_fit_of_a_series_sees_heavy_tails(rng):
+    shocks = np.vstack([rng.normal(size=(40, 150)), rng.standard_t(2, (2, 150))])
+    pvalue = AR.fit_many(signal.lfilter([1], [1, -0.6], shocks)).goodness_of_fit(replicates=99, seed=0).pvalue
+    assert stats.kstest(pvalue[:40], "uniform").pvalue > 0.01
+    assert (pvalue[40:] == 0.01).all()
 
 
 def test_the_bound_and_the_bootstrap_of_an_autoregression():

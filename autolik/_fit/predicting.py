@@ -21,6 +21,7 @@ from autolik._inference.prediction.residuals import KINDS, Steps, standardised
 from autolik._inference.prediction.rows import Predictor
 from autolik._inference.profile import quantity_limits
 from autolik._problem.problem import Problem
+from autolik._problem.series import filtered
 from autolik._results import Derived, Test
 from autolik._seeds import generator
 from autolik._signatures import arguments
@@ -87,11 +88,11 @@ class Predicting(Fitted):
 
         ``"quantile"`` is Φ⁻¹(F(y)), which is standard normal if the model is right. For a count or a censored response,
         `seed` places it within its step of F. ``"response"`` is y less its mean, and ``"pearson"`` divides that by its
-        standard deviation.
+        standard deviation. In a series, each row's law is the one given its past.
         """
         if kind not in KINDS:
             raise ValueError(f"kind must be 'quantile', 'pearson' or 'response', not {kind!r}")
-        asked, predictor = fitted_rows(self._problem.batch, self._axes), self._predictor("a residual")
+        asked, predictor = self._fitted_laws()
         response, rows = predictor.response("a residual"), asked.rows(predictor)
         if kind == "quantile":
             steps = Steps.of(rows, response, *self._ranges(asked))
@@ -166,12 +167,21 @@ class Predicting(Fitted):
             raise ValueError(f"of takes {absent[0]!r}, which the density does not: give the rows again as data=")
         return asked
 
+    def _fitted_laws(self) -> tuple[Asked, Predictor]:
+        """The law of a series' row is the one given its past."""
+        problem, estimates = self._problem, self._estimates
+        asked = fitted_rows(problem.batch, self._axes)
+        if not problem.declaration.state:
+            return asked, self._predictor("a residual")
+        problem = filtered(problem, estimates.evaluable)
+        return asked._replace(batch=problem.batch), Predictor.of(problem.declaration, self._layout, estimates, {})
+
     def _steps(self) -> Steps:
-        asked, predictor = fitted_rows(self._problem.batch, self._axes), self._predictor("a residual")
+        asked, predictor = self._fitted_laws()
         return Steps.of(asked.rows(predictor), predictor.response("a residual"), *self._ranges(asked))
 
     def _ranges(self, asked: Asked) -> tuple[Floats, Floats]:
-        low, high = recorded_ranges(self._declaration("this"), asked.batch)
+        low, high = recorded_ranges(self._problem.declaration, asked.batch)
         return low[asked.order], high[asked.order]
 
     def _exact(self, asked: Asked) -> Floats:

@@ -29,6 +29,7 @@ from autolik._inference.prediction.residuals import Steps, standardised
 from autolik._inference.prediction.rows import Predictor
 from autolik._law.summaries import Tails
 from autolik._problem.problem import Problem
+from autolik._problem.series import filtered
 from autolik._types import Floats, Ints, Mask, Row
 from autolik.special._normal import log_ndtr
 
@@ -44,6 +45,8 @@ _NODES = 4  # between two corners of D
 def goodness_of_fit(plan: Bootstrap, statistic: str) -> tuple[Floats, Floats]:
     """The statistic and its p-value."""
     declaration, plan = plan.problem.declaration, replace(plan, problem=written_out(plan.problem))
+    if declaration.parts:
+        declaration.require_rows(_FEATURE)
     if declaration.groupings:
         raise ValueError(
             f"{_FEATURE} takes the rows to be independent, and with per= they are not. Look at residuals() and effects"
@@ -63,6 +66,8 @@ def goodness_of_fit(plan: Bootstrap, statistic: str) -> tuple[Floats, Floats]:
 
 def _is_quick(problem: Problem) -> bool:
     declaration = problem.declaration
+    if declaration.state:
+        return False
     response = Response.of(declaration.pooled, _FEATURE)
     has_covariates = problem.pooled.likelihood.density.data.keys() > {*response.names}
     return not (response.support.discrete or declaration.censoring) and (has_tails(response) or not has_covariates)
@@ -104,6 +109,7 @@ def _log_below(tile: Tile, point: jax.Array, *, response: Response, longest: int
 
 
 def _statistic(problem: Problem, estimates: Estimates, statistic: str, report: bool = False) -> Floats:
+    problem = filtered(problem, estimates.evaluable)
     predictor, batch = Predictor.of(problem.declaration, problem.layout, estimates, {}), problem.batch
     response, rows = predictor.response(_FEATURE), Asked(batch, np.arange(len(batch)), Axes()).rows(predictor)
     low, high = recorded_ranges(problem.declaration, batch)
