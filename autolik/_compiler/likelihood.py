@@ -113,6 +113,12 @@ class Likelihood:
         return tuned.tune(self.summary[0] if self.summary else self._by_entries) if self._is_tunable else None
 
     @cached_property
+    def bend_in_predictor(self) -> tuple[graph.Node, graph.Node] | None:
+        with own_settings():
+            is_one_sum = self._is_tunable and not (self.prior or self.expected)
+            return tuned.bend_in_predictor(self._by_entries) if is_one_sum else None
+
+    @cached_property
     def reduction(self) -> Reduction | None:
         with own_settings():
             return reduce_density(self.logpdf.in_box(self.layout), self.guard)

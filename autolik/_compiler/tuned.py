@@ -60,6 +60,14 @@ def in_scalars(density: Density, apart: Collection[Node] = ()) -> tuple[list[Sca
     return found or _in_scalars(density, [], most=size)
 
 
+def bend_in_predictor(density: Density) -> tuple[Node, Node] | None:
+    """If the parameters enter through one scalar alone: that, and the second derivative in it."""
+    if density.is_reverse_only or not (found := _in_scalars(density, find_predictors(density), most=1)):
+        return None
+    (scalar,), output = found
+    return scalar.input, second_order(output, [scalar.input])[1][0][0]
+
+
 def _in_scalars(density: Density, predictors: list[Predictor], most: int) -> tuple[list[Scalar], Node] | None:
     spans = density.spans()
     scalars = [Scalar(graph.variable(), found.positions, found.design) for found in predictors]

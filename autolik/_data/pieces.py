@@ -11,6 +11,8 @@ from autolik._data.batch import FREQUENCY, Batch, Constant, Stacked
 from autolik._data.levels import Numbering, rounded
 from autolik._types import Ints, Mask
 
+_STAGGER = 2  # slots, so that a piece's arrays fall into different sets of the cache
+
 
 class _Cut(NamedTuple):
     slots: int  # of a piece
@@ -21,7 +23,7 @@ class _Cut(NamedTuple):
     @classmethod
     def of(cls, levels: Ints, depth: int, rows: int) -> "_Cut":
         needs = -(-np.bincount(levels) // depth)
-        slots, starts = rounded(max(rows // depth, 2 * int(needs.max()) - 1)), starts_of(needs)
+        slots, starts = rounded(max(rows // depth, 2 * int(needs.max()) - 1)) + _STAGGER, starts_of(needs)
         pieces = starts // (slots - needs.max() + 1)  # which leaves room for a level that starts at the very end
         numbering = Numbering(levels, pieces, np.bincount(pieces))
         moves = pieces * slots + numbering.within(starts) - starts

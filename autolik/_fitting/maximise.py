@@ -88,7 +88,7 @@ def _search(
     failed = np.flatnonzero(usable & (estimates.status != Status.CONVERGED))
     poles_stand = fallback is not None and not _has_idle_poles(problem)
     for some in in_groups(failed, _PURSUED_ENTRIES // start.shape[1] ** 2):
-        found = rescue(problem[some], start[some], estimates.last[some], poles_stand=poles_stand)
+        found = rescue(problem[some], start[some], take(solution, some), poles_stand=poles_stand)
         put(estimates, some, found._replace(steps=found.steps + estimates.steps[some]))
     if fallback:
         _fall_back(problem, estimates, *fallback)

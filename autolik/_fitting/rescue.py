@@ -6,7 +6,10 @@ from functools import partial
 import numpy as np
 
 from autolik._arrays import in_groups, join, put, take
+from autolik._core.newton import Solution
+from autolik._fitting.diagnosis.concavity import is_concave
 from autolik._fitting.diagnosis.examination import examine
+from autolik._fitting.diagnosis.leaps import leap
 from autolik._fitting.diagnosis.pursuit import MOST_ROUNDS, pursue
 from autolik._fitting.estimates import Estimates, Status
 from autolik._fitting.starts.proposals import propose
@@ -23,10 +26,14 @@ _TIE = 1e-6
 _CLEARLY = 0.01  # a search that only wandered far along a level ridge is no pole
 
 
-def rescue(problem: Problem, start: Floats, stopped: Floats, *, poles_stand: bool = False) -> Estimates:
+def rescue(problem: Problem, start: Floats, stopped: Solution, *, poles_stand: bool = False) -> Estimates:
     """With `poles_stand`, no lower maximum is sought in place of a pole."""
-    estimates = pursue(problem, stopped, _ROUNDS_ALONE)
+    estimates = leap(problem, stopped)
+    if (left := estimates.status == Status.NOT_CONVERGED).any():
+        put(estimates, left, pursue(problem[left], estimates.last[left], _ROUNDS_ALONE))
     settled = estimates.is_maximum | (estimates.unbounded & poles_stand)
+    if (drifted := (estimates.status == Status.NO_MAXIMUM) & ~estimates.unbounded).any():
+        settled[drifted] = is_concave(problem[drifted])
     for some in in_groups(np.flatnonzero(~settled), _TRIED_ENTRIES // start.shape[1] ** 2):
         put(estimates, some, _try_elsewhere(problem[some], start[some], take(estimates, some)))
         # A maximum that only another start led to is often one of several.

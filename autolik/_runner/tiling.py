@@ -45,6 +45,7 @@ ACCELERATOR = Budget(chunk=2**22, width=2**15, tile=2**23, block=0, array=2**27)
 _MOST_IN_BLOCK = 4096
 _FEW_COLUMNS = 4
 _LEAST_CHUNK = 16
+_STAGGER = 24  # rows: see `_staggered`
 _WIDTHS_APART = 16  # on an accelerator, where idle lanes cost little and each width takes seconds to compile
 _COSTLY_CHUNK = 16  # rows, where one of mere padding would cost as much as a whole chunk of others
 _LONE_ROWS = 2048  # all shorter single datasets share one compilation
@@ -64,7 +65,9 @@ def plan(batch: Batch, likelihood: Likelihood, costly: bool) -> Iterator[tuple[T
         most = widest if budget is CPU else min(widest, _round_up(max(count, 2), _WIDTHS_APART))
         size, summarised = likelihood.layout.size, bool(likelihood.summary)
         tiling = _tiling(budget, columns, size, joint, summarised, most, longest, rows, exact)
-        return _for_groups(tiling, batch, budget, rows) if likelihood.latent else tiling
+        if likelihood.latent:
+            return _for_groups(tiling, batch, budget, rows)
+        return _staggered(tiling, 1 if summarised else tiling.chunk) if budget is CPU else tiling
 
     if batch.pieces:
         # On a CPU they are laid out again at every step, so fewer and larger calls pay.
@@ -87,21 +90,29 @@ def plan(batch: Batch, likelihood: Likelihood, costly: bool) -> Iterator[tuple[T
 
 def _for_groups(tiling: Tiling, batch: Batch, budget: Budget, rows: int) -> Tiling:
     """Such datasets are worked on whole, each with its dense border."""
-    border = sum(grouping.room for grouping in batch.arrangement.groupings[1:])
+    groupings, depth, slots, *_ = batch.arrangement
+    border = sum(grouping.room for grouping in groupings[1:])
     width = min(tiling.width, _round_down(budget.chunk // max(rows, border**2 // 16)))
-    return tiling._replace(width=width, tiles=tiling.tiles * tiling.width // width if budget is CPU else 1)
+    if budget is not CPU:
+        return tiling._replace(width=width, tiles=1)
+    places = depth * (slots or groupings[0].room) if groupings else rows
+    return _staggered(tiling._replace(width=width, tiles=tiling.tiles * tiling.width // width), places)
+
+
+def _staggered(tiling: Tiling, rows: int) -> Tiling:
+    """A little wider, if a loop's arrays would otherwise fall into the same few sets of the cache.
+
+    XLA lays them end to end. Where their size is a multiple of 1 kB, a loop that writes many takes three times as long.
+    """
+    widths = [tiling.width + more for more in (0, 4, 2, 1) if more <= -(-(tiling.width - 1) // 16)]
+    return tiling._replace(width=min(widths, key=lambda width: max(math.gcd(width * rows, 512), 64)))
 
 
 def piece_rows(batch: Batch) -> int:
     """The length into which to cut a tall dataset."""
     columns = sum(map(math.prod, batch.row_shapes.values()))
-    return _round_up(
-        max(
-            (CPU.chunk * 4 if device_budget() is CPU else device_budget().tile // 64) // max(columns, _FEW_COLUMNS),
-            1024,
-        ),
-        2,
-    )
+    values = CPU.chunk * 4 if device_budget() is CPU else device_budget().tile // 64
+    return _round_up(max(values // max(columns, _FEW_COLUMNS), 1024), 2) - _STAGGER
 
 
 def device_budget() -> Budget:

@@ -42,6 +42,12 @@ RESTLESS_STEP = 0.02  # nor has a coordinate with such a log step left
 UNCORRELATED = 0.01  # a coordinate that nears its bound as part of a runaway has a correlation near 1 with it
 FIRM = 1e-3  # of the curvature of an ordering's firmest entry; one with less may be running away
 
+# A plain drift, which is followed in leaps
+
+STRIDING = 0.3  # the least log step of one that is towards a bound or away from it: that of a cube
+FOLDS = 4  # the least factors of e by which the gain falls over the second leap, if that is to test anything
+FORETOLD = 0.7  # in logs: how far the slope and the gain after it may be from what the first landing foretold
+
 # Eigenvalues of the scaled curvature
 
 ACROSS = 1e-3  # a direction that is certainly no ridge
