@@ -188,6 +188,33 @@ def test_random_densities(seed, tile, kind):
     check_random_case(seed, kind, **TILES[tile])
 
 
+def level(v, shift=0):
+    return (6 * v["k"] + shift).astype(int)
+
+
+def indicators(v):
+    return jnp.append(jax.nn.one_hot(level(v), 38), v["x"][:2] * (v["x"][:2] > 0))
+
+
+SPARSE = {  # with the number of lookups
+    "one lookup": (lambda v: jnp.sin(v["beta"][level(v)] * v["s"] + v["y"]), 1),
+    "two, with a constant": (lambda v: jnp.sin(jnp.append(2, v["beta"])[level(v)] - v["beta"][level(v, -3)] ** 2), 2),
+    "beside a predictor": (lambda v: jnp.sin(v["beta"][level(v)] * (v["beta"][:WIDTH] @ v["x"]) + v["s"]), 1),
+    "indicators": (lambda v: jnp.sin(v["beta"] @ indicators(v) + v["s"] * v["y"]), 0),
+    "too few zeros": (lambda v: jnp.sin(v["beta"] @ (indicators(v) + (v["y"] > 1)) / 40 + v["s"]), 0),
+}
+
+
+@pytest.mark.parametrize("name", SPARSE)
+@pytest.mark.parametrize("tile", list(TILES)[1:])
+def test_designs_with_few_entries_in_a_row(name, tile, rng):
+    options = {"shared": (), "padded": False, "gaps": False} | TILES[tile]
+    (function, lookups), point = SPARSE[name], rng.uniform(0.2, 1.2, (DATASETS, 41))
+    params = {"s": al.real(), "beta": al.real(40)}
+    tuned = check_paths(function, params, *random_tile(rng, **options), point, options["gaps"]).tuned
+    assert sum(scalar.is_lookup for scalar in tuned.scalars) == lookups
+
+
 def check_on_columns(function, params, point, **columns):
     rows = len(next(iter(columns.values())))
     tile = Rows({name: np.array([column], float) for name, column in columns.items()}, {}, 1, rows, rows)

@@ -18,7 +18,8 @@ from autolik._compiler.graph import Node
 
 _LINEAR = graph.MOVES | graph.SUMS
 _CHOICES = graph.MOVES | graph.LOOKUPS | {"neg", "select_n"}
-_MOST_LOOKUP_ENTRIES = 64  # a lookup's design is a dense row of zeros and a one
+_LEAST_LOOKED_UP = 17  # entries; with fewer, a dense design is as quick
+_MOST_LOOKUP_ENTRIES = 64  # for one that is part of a predictor, whose design is then a dense row
 
 
 class Predictor(NamedTuple):
@@ -28,6 +29,36 @@ class Predictor(NamedTuple):
     positions: list[int]
     design: Node
     offset: Node
+
+
+class Lookup(NamedTuple):
+    """node = offset + point[positions][place - 1], or just the offset where the place is 0."""
+
+    node: Node
+    positions: list[int]
+    place: Node
+    offset: Node
+
+
+def find_lookups(density: Density) -> list[Lookup]:
+    """The entries that the data pick from long arrays of parameters, as they stand."""
+    found, nodes = [], list(graph.walk([density.output]))
+    for param, span in density.spans().items():
+        arrays = {param} if span.stop - span.start >= _LEAST_LOOKED_UP else set()
+        for node in nodes if arrays else ():
+            varying = [arg for arg in node.args if arg.depends_on(density.params.values())]
+            if varying and arrays.issuperset(varying) and node.op in _CHOICES - {"neg"} and node.dtype == np.float64:
+                if node.shape:
+                    arrays.add(node)
+                elif node.depends_on(density.data.values()):
+                    found.append(_as_lookup(node, param, list(range(span.start, span.stop))))
+    return found
+
+
+def _as_lookup(node: Node, param: Node, positions: list[int]) -> Lookup:
+    numbers = np.arange(1.0, len(positions) + 1).reshape(param.shape)
+    offset, numbered = (graph.substitute([node], {param: graph.constant(x)})[0] for x in (0 * numbers, numbers))
+    return Lookup(node, positions, numbered - offset, offset)
 
 
 def find_predictors(density: Density, apart: Collection[Node] = ()) -> list[Predictor]:

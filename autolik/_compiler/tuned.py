@@ -1,7 +1,7 @@
 """The tuned path, first half: differentiate one observation in a few scalars."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import jax
@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from autolik._compiler import graph
 from autolik._compiler.density import Density
 from autolik._compiler.graph import Node
-from autolik._compiler.predictors import Predictor, find_predictors
+from autolik._compiler.predictors import Predictor, find_lookups, find_predictors
 from autolik._compiler.speedups import speed_up
 
 _MOST_SCALARS = 10  # compile time grows with the square
@@ -24,6 +24,7 @@ class Scalar(NamedTuple):
     input: Node
     positions: list[int]
     design: Node | None = None
+    is_lookup: bool = False  # the design is then the `place` of a `Lookup`
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +40,7 @@ def tune(density: Density) -> Tuned | None:
     """The tuned form of a density, if it has one."""
     if density.is_reverse_only:
         return None
-    if not (found := in_scalars(density)):
+    if not (found := _with_lookups(density) or in_scalars(density)):
         return None
     scalars, output = found
     slopes, bends = second_order(output, inputs := [scalar.input for scalar in scalars])
@@ -58,6 +59,21 @@ def in_scalars(density: Density, apart: Collection[Node] = ()) -> tuple[list[Sca
     size = max(span.stop for span in density.spans().values())
     found = _in_scalars(density, find_predictors(density, apart), most=size - 1) if size > _FEW_SCALARS else None
     return found or _in_scalars(density, [], most=size)
+
+
+def _with_lookups(density: Density) -> tuple[list[Scalar], Node] | None:
+    """Each entry that is looked up in a long array stands as a parameter of its own."""
+    if not (lookups := find_lookups(density)):
+        return None
+    entries = {f"<lookup {i}>": graph.variable() for i in range(len(lookups))}
+    picked = dict(zip(entries.values(), lookups, strict=True))
+    (output,) = graph.substitute([density.output], {one.node: entry + one.offset for entry, one in picked.items()})
+    wider = replace(density, output=output, params={**density.params, **entries})
+    if not (found := in_scalars(wider, picked)):
+        return None
+    at = {wider.spans()[entry].start: (one.positions, one.place, True) for entry, one in picked.items()}
+    scalars = [Scalar(one.input, *at.get(one.positions[0], one[1:])) for one in found[0]]
+    return sorted(scalars, key=lambda scalar: scalar.positions[0]), found[1]
 
 
 def bend_in_predictor(density: Density) -> tuple[Node, Node] | None:

@@ -14,8 +14,10 @@ from autolik._compiler.graph import Node
 from autolik._compiler.precision import cast
 from autolik._compiler.speedups import speed_up
 from autolik._compiler.tuned import Scalar, Tuned
+from autolik._core.linalg import identity
 from autolik._core.objective import Derivatives, Evaluator
 from autolik._core.rows import Rows, Take
+from autolik._core.sparse import Design, Sparse
 from autolik._core.sums import Sheet, weighted
 
 Sum = jax.Array | None  # with the dataset axis last; None where every term is zero
@@ -38,7 +40,7 @@ def bind(tuned: Tuned, rows: Rows, dtype: Any) -> Evaluator:
     terms: list[_Contribution] = jax.tree.leaves(blocks)
     outputs, own = list(dict.fromkeys(term.node for term in terms)), {data[name] for name in data if name in rows.own}
     inputs, designs = [s.input for s in scalars], [s.design for s in scalars if s.design]
-    own_design = any(design.depends_on(own) for design in designs)
+    own_design = any(s.design.depends_on(own) for s in scalars if s.design and not s.is_lookup)
     whole = Sheet("tn" if own_design or 1 < rows.width < _LEAST_VECTOR else "nt", rows.height, rows.width)
     sheet, row_axis = whole._replace(rows=rows.chunk, dtype=dtype), whole.order.index("n")
 
@@ -47,21 +49,27 @@ def bind(tuned: Tuned, rows: Rows, dtype: Any) -> Evaluator:
     needed = graph.frontier(outputs, inputs)
     hoisted = {node: cast(dtype, x) for node, x in whole.evaluate([*needed, *designs], columns, {}, own).items()}
     weight = None if rows.weight is None else whole.arrange(rows.weight).astype(dtype)
-    matrices = {node: hoisted[node].mT for node in designs}
-    # An infinity in a row that does not count, or does not use this predictor, meets a derivative of zero.
-    finite: dict[Node | None, jax.Array] = {
-        node: x
-        if node in data.values() and not (rows.gaps or tuned.density.guarded)
-        else jnp.where(jnp.isfinite(x), x, 0.0)
-        for node, x in matrices.items()
-    }
+
+    def matrix(scalar: Scalar, found: jax.Array) -> Design:
+        if scalar.is_lookup:
+            return Sparse.of_lookup(whole.arrange(found) if found.ndim == 2 else found, len(scalar.positions))
+        return found.mT
+
+    def tamed(node: Node, x: Design) -> Design:
+        """An infinity in a row that does not count, or does not use this predictor, meets a derivative of zero."""
+        if isinstance(x, Sparse) or (node in data.values() and not (rows.gaps or tuned.density.guarded)):
+            return x
+        return jnp.where(jnp.isfinite(x), x, 0.0)
+
+    matrices = {s.design: matrix(s, hoisted[s.design]) for s in scalars if s.design}
+    finite: dict[Node | None, Design] = {node: tamed(node, x) for node, x in matrices.items()}
     summers = {
         sides: sheet.summer(*map(finite.get, sides)) for sides in dict.fromkeys((t.left, t.right) for t in terms)
     }
 
     def of_chunk(point: jax.Array, take: Take) -> Any:
         by_row = {node: take(hoisted[node], row_axis if node.depends_on(own) else 0) for node in needed}
-        by_row |= {s.input: sheet.predict(take(matrices[s.design], -1), _pick(point, s)) for s in scalars if s.design}
+        by_row |= {s.input: sheet.predict(matrices[s.design], _pick(point, s), take) for s in scalars if s.design}
         by_dataset = {s.input: point[s.positions[0]] for s in scalars if not s.design}
         found = sheet.evaluate(outputs, by_row, by_dataset, {*own, *inputs})
         weighed = sheet.weigh(list(found.values()), None if weight is None else take(weight, row_axis))
@@ -88,6 +96,8 @@ def _blocks(tuned: Tuned) -> Any:
     """The terms of the value, the gradient and the Hessian's lower triangle, with None for those that vanish."""
 
     def term(node: Node, *scalars: int) -> _Contribution | None:
+        if tuned.scalars[scalars[0]].is_lookup:  # its block with itself is a diagonal
+            scalars = tuple(dict.fromkeys(scalars))
         return None if node.equals(0) else _Contribution(node, *(tuned.scalars[i].design for i in scalars))
 
     bends = [[term(node, i, j) for j, node in enumerate(line)] for i, line in enumerate(tuned.bends)]
@@ -104,6 +114,8 @@ def assemble(
         return jnp.zeros((*shape, width)) if total is None else total.reshape(*shape, width)
 
     def block(i: int, j: int) -> jax.Array:
+        if i == j and scalars[i].is_lookup:
+            return jnp.where(identity(lengths[i]), filled(bends[i][i], lengths[i]), 0.0)
         return filled(bends[i][j], lengths[i], lengths[j]) if j <= i else block(j, i).swapaxes(0, 1)
 
     lines = [[block(i, j) for j in range(count)] for i in range(count)]

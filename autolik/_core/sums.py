@@ -5,22 +5,27 @@ or (t, p, n) where each dataset has its own.
 """
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from functools import partial
+from functools import partial, reduce
 from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
+from autolik._backend.devices import on_cpu
 from autolik._backend.fusion import once, sum_down, together
 from autolik._compiler import graph
 from autolik._compiler.graph import Node
 from autolik._compiler.precision import bind_in
 from autolik._core.rows import Take
+from autolik._core.sparse import Design, Sparse
 
 Summer = Callable[[jax.Array, Take], jax.Array]  # of the values for one chunk of rows
 
 _MOST_PAIRED = 2**21  # entries of a Hessian times the rows of a chunk
+_LEAST_SPARSE = 32  # columns; with fewer, a dense product is as quick
+_MOST_ENTRIES = 8  # in a row of a sparse design
 
 
 class Sheet(NamedTuple):
@@ -69,16 +74,37 @@ class Sheet(NamedTuple):
         whole = [value if value.ndim == 2 else self.arrange(jnp.broadcast_to(value, shape)) for value in values]
         return together([weighted(value, weight) for value in whole])
 
-    def predict(self, design: jax.Array, coefficients: jax.Array) -> jax.Array:
-        return jnp.einsum(f"{_datasets(design)}pn,pt->{self.order}", design, coefficients)
+    def predict(self, design: Design, coefficients: jax.Array, take: Take) -> jax.Array:
+        if isinstance(design, Sparse):
+            return self.arrange(design.chunk(take).times(coefficients))
+        return jnp.einsum(f"{_datasets(design)}pn,pt->{self.order}", take(design, -1), coefficients)
 
-    def summer(self, left: jax.Array | None, right: jax.Array | None) -> Summer:
+    def summer(self, left: Design | None, right: Design | None) -> Summer:
         """Prepare the sum over rows of left * values * right. It has an axis for each design, and then t."""
-        if left is not None and right is not None:
-            return self._gram(left, right)
-        if (design := right if left is None else left) is not None:
-            return lambda values, take: jnp.einsum(f"{_datasets(design)}pn,{self.order}->pt", take(design, -1), values)
+        designs = [design for design in (left, right) if design is not None]
+        dense = [design for design in designs if not isinstance(design, Sparse)]
+        if len(dense) < len(designs):
+            return self._scatter(*map(Sparse.of, designs))
+        if len(dense) == 2:
+            wide = left is right and dense[0].shape[-2] >= _LEAST_SPARSE and on_cpu()
+            return self._gram_of_indicators(dense[0]) if wide else self._gram(*dense)
+        if dense:
+            subscripts = f"{_datasets(dense[0])}pn,{self.order}->pt"
+            return lambda values, take: jnp.einsum(subscripts, take(dense[0], -1), values)
         return lambda values, _: sum_down(values) if self.order == "nt" else values.sum(1)
+
+    def _scatter(self, *designs: Sparse) -> Summer:
+        def of_chunk(values: jax.Array, take: Take) -> jax.Array:
+            products = reduce(Sparse.pairs, (design.chunk(take) for design in designs))
+            return products.summed(self.arrange(values)).reshape(*(design.size for design in designs), -1)
+
+        return of_chunk
+
+    def _gram_of_indicators(self, design: jax.Array) -> Summer:
+        """Only the data show whether the design is mostly zeros."""
+        few, sparse = Sparse.if_few(design, min(design.shape[-2] // 8, _MOST_ENTRIES))
+        ways = self._scatter(sparse, sparse), self._gram(design, design)
+        return lambda values, take: lax.cond(few, *(partial(way, values, take) for way in ways))
 
     def _gram(self, left: jax.Array, right: jax.Array) -> Summer:
         p, q = left.shape[-2], right.shape[-2]

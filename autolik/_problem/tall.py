@@ -22,8 +22,9 @@ from autolik._runner.tiling import piece_rows
 from autolik._types import Floats, Mask
 
 _LEAST_VALUES = 2**22
-_LEAST_ROWS = 2**18
+_LEAST_ROWS = 2**13
 _THINNING = 31  # a prime, so as not to fall in step with a design that repeats
+_ROWS_PER_PARAMETER = 30  # that a thin sample needs
 _HEAD_START_TOLERANCE = 0.5
 _HEAD_START_STEPS = 50
 
@@ -64,6 +65,8 @@ def solve(likelihood: Likelihood, pieces: Batch, wrappers: Sequence[Wrapper], se
 
 
 def head_start(likelihood: Likelihood, batch: Batch, start: Floats, free: Mask) -> Floats:
+    if batch.lengths[0] < _THINNING * _ROWS_PER_PARAMETER * free.sum():
+        return start
     return improved_on(likelihood, cut(batch.thinned(_THINNING)), start, free)
 
 

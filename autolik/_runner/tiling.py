@@ -75,7 +75,11 @@ def plan(batch: Batch, likelihood: Likelihood, costly: bool) -> Iterator[tuple[T
         yield pieces._replace(padded=True, tiles=(1 + (budget is CPU)) * pieces.tiles), np.arange(len(batch))
     elif batch.single and not joint:
         least = min(_LONE_ROWS, _round_up(2**17 // columns, 2))
-        yield tile(_round_up(max(int(batch.lengths[0]), least), 2), exact=False), np.arange(len(batch))
+        rows = _round_up(max(int(batch.lengths[0]), least), 2)
+        yield (
+            tile(rows + (budget is CPU and not likelihood.latent), exact=False),
+            np.arange(len(batch)),
+        )  # see `_staggered`
     elif not batch.ragged:
         yield tile(int(batch.lengths[0]), exact=True), np.arange(len(batch))
     else:

@@ -19,6 +19,7 @@ from autolik._problem.problem import Problem
 from autolik._types import Floats, Mask
 
 _FIRST_LEAP = 8  # of Newton's steps
+_LEAST_LOG_LEAP = 6
 _MOST_STEPS = 10
 
 
@@ -35,7 +36,8 @@ def leap(problem: Problem, stopped: Solution) -> Estimates:
     estimates = take(estimates._replace(steps=0 * estimates.steps), np.arange(len(problem)))
     if not len(at := np.flatnonzero(step.any(1))):
         return estimates
-    way, first = np.sign(step[at]), _land(problem[at], estimates.last[at], _FIRST_LEAP * step[at])
+    way, length = np.sign(step[at]), np.maximum(_FIRST_LEAP * abs(step[at]), _LEAST_LOG_LEAP * problem.box.bounded)
+    first = _land(problem[at], estimates.last[at], way * length)
     folds = np.log(first.slope / first.rate / limit.NO_GAIN)
     going = first.is_sound & (first.rest.value > estimates.value[at]) & ((way == 0) | (folds > limit.FOLDS)).all(1)
     if not going.any():
@@ -76,6 +78,7 @@ def _land(problem: Problem, point: Floats, step: Floats) -> _Landing:
     solution = held.solve(begin(problem.move(point, step)), _MOST_STEPS)
     rest, (_, score, curvature) = Estimates.of(held, solution), solution.derivatives
     score = score - np.einsum("dij,dj->di", curvature, rest.last - solution.search.point)
+    curvature = curvature - curvature @ np.nan_to_num(rest.covariance) @ curvature  # with the others following
     score, curvature = (part.T for part in problem.box.to_steps(rest.last.T, score.T, curvature.T))
     slope, bend = score * np.sign(step), diagonal(curvature)
     onward = (step == 0) | ((slope > 0) & (bend > 0))

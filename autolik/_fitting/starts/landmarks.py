@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import jax
@@ -67,14 +67,19 @@ class Landmarks:
         holds one of the locations to avoid, which are (datasets, draws).
         """
         salience, width = self._features
-        appeals = {p: _scaled(self._strain) ** -p if p < 0 else _scaled(salience) ** p for p in set(powers)}
-        rows = []
+        salience, strain = _scaled(salience), _scaled(self._strain)
+        appeals = {power: (strain if power < 0 else salience) ** abs(power) for power in set(powers)}
+
+        def cumulated(appeal: Floats) -> Floats:
+            return np.cumsum(self._usable * (appeal + 1e-100), 1)
+
+        rows, plain = [], cache(lambda power: cumulated(appeals[power]))
         for draw, (chance, power) in enumerate(zip(chances, powers, strict=True)):
-            appeal = appeals[power]
-            if power > 0 and self.line:
-                for location in avoiding:
-                    appeal = appeal * ~(abs(self.columns[self.line] - location[:, draw, None]) < _REACH * width)
-            rows.append(_draw(self._usable * (appeal + 1e-100), chance))
+            if power > 0 and self.line and avoiding:
+                near = [abs(self.columns[self.line] - at[:, draw, None]) < _REACH * width for at in avoiding]
+                rows.append(_draw(cumulated(appeals[power] * ~np.any(near, 0)), chance))
+            else:
+                rows.append(_draw(plain(power), chance))
         return np.stack(rows, 1)
 
     def lack_of_fit(self) -> Floats:
@@ -114,7 +119,7 @@ class Landmarks:
     def frequencies(self, column: Node, chances: Floats, powers: Floats) -> Floats:
         """Angular frequencies, drawn in proportion to these powers of the periodogram."""
         spectrum, step = self._periodograms[column]
-        appeals = {power: spectrum**power + 1e-100 for power in set(powers)}
+        appeals = {power: np.cumsum(spectrum**power + 1e-100, 1) for power in set(powers)}
         return step * (1 + np.stack([_draw(appeals[p], chance) for chance, p in zip(chances, powers, strict=True)], 1))
 
     @cached_property
@@ -235,9 +240,8 @@ def _scaled(values: Floats) -> Floats:
     return np.nan_to_num(values / np.fmax.reduce(values, 1, keepdims=True))
 
 
-def _draw(weights: Floats, chance: float) -> Ints:
+def _draw(sums: Floats, chance: float) -> Ints:
     """By inverting each dataset's cumulative weights."""
-    sums = np.cumsum(weights, 1)
     return np.argmax(sums > chance * sums[:, -1:], 1)
 
 
