@@ -198,7 +198,7 @@ def indicators(v):
 
 SPARSE = {  # with the number of lookups
     "one lookup": (lambda v: jnp.sin(v["beta"][level(v)] * v["s"] + v["y"]), 1),
-    "two, with a constant": (lambda v: jnp.sin(jnp.append(2, v["beta"])[level(v)] - v["beta"][level(v, -3)] ** 2), 2),
+    "two, with a constant": (lambda v: jnp.sin(jnp.append(2, v["beta"])[level(v)] - v["beta"][level(v, 3)] ** 2), 2),
     "beside a predictor": (lambda v: jnp.sin(v["beta"][level(v)] * (v["beta"][:WIDTH] @ v["x"]) + v["s"]), 1),
     "indicators": (lambda v: jnp.sin(v["beta"] @ indicators(v) + v["s"] * v["y"]), 0),
     "too few zeros": (lambda v: jnp.sin(v["beta"] @ (indicators(v) + (v["y"] > 1)) / 40 + v["s"]), 0),

@@ -48,6 +48,7 @@ _LEAST_CHUNK = 16
 _STAGGER = 24  # rows: see `_staggered`
 _WIDTHS_APART = 16  # on an accelerator, where idle lanes cost little and each width takes seconds to compile
 _COSTLY_CHUNK = 16  # rows, where one of mere padding would cost as much as a whole chunk of others
+_SERIES_ROWS = (256, 4096)
 _LONE_ROWS = 2048  # all shorter single datasets share one compilation
 
 
@@ -87,6 +88,8 @@ def plan(batch: Batch, likelihood: Likelihood, costly: bool) -> Iterator[tuple[T
         order = np.argsort(batch.lengths, kind="stable")
         lengths, starts = np.unique(batch.lengths[order], return_index=True)
         padded = [max(length, 1) if joint else _round_up(max(length, 64), 4) for length in lengths.tolist()]
+        if likelihood.recursion and columns <= _FEW_COLUMNS:  # each length is slow to compile, and padding is skipped
+            padded = [next((most for most in _SERIES_ROWS if rows <= most), rows) for rows in padded]
         sizes, firsts = np.unique(padded, return_index=True)
         for size, datasets in zip(sizes.tolist(), np.split(order, starts[firsts][1:]), strict=True):
             yield tile(size, exact=joint, count=len(datasets)), datasets
