@@ -2,30 +2,27 @@
 
 from collections.abc import Iterable
 from itertools import accumulate, pairwise
-from typing import TypeVar
 
 import jax
 import numpy as np
 
 from autolik._types import Ints, Mask
 
-T = TypeVar("T")
 
-
-def take(tree: T, datasets: Ints | Mask) -> T:
+def take[T](tree: T, datasets: Ints | Mask) -> T:
     return jax.tree.map(lambda array: array[datasets], tree)
 
 
-def put(tree: T, datasets: Ints | Mask, new: T) -> None:
+def put[T](tree: T, datasets: Ints | Mask, new: T) -> None:
     for array, values in zip(jax.tree.leaves(tree), jax.tree.leaves(new), strict=True):
         array[datasets] = values
 
 
-def join(*trees: T) -> T:
+def join[T](*trees: T) -> T:
     return jax.tree.map(lambda *arrays: np.concatenate(arrays), *trees)
 
 
-def blank_like(tree: T, count: int) -> T:
+def blank_like[T](tree: T, count: int) -> T:
     """Zeros, for so many datasets."""
     return jax.tree.map(lambda array: np.zeros((count, *array.shape[1:]), array.dtype), tree)
 

@@ -29,7 +29,7 @@ class Whitening(NamedTuple):
     def basis(self) -> Floats:
         return self.vectors / np.sqrt(np.maximum(abs(self.eigenvalues), self.least))[:, None] / self.scale[..., None]
 
-    def refined(self, along: Floats) -> tuple["Whitening", Floats]:
+    def refined(self, along: Floats) -> tuple[Whitening, Floats]:
         """From the same matrix, summed row by row along the basis, which keeps the small eigenvalues.
 
         Also returns the matrix that turns the old basis into the new one.
@@ -41,7 +41,7 @@ class Whitening(NamedTuple):
         change = turn / np.sqrt(np.maximum(abs(bends), NULL * lengths**2))[:, None]
         return Whitening(bends / lengths**2, turned / lengths[:, None], self.scale, self.held, NULL), change
 
-    def of(self, datasets: Mask) -> "Whitening":
+    def of(self, datasets: Mask) -> Whitening:
         return Whitening(*take(self[:4], datasets), self.least)
 
 

@@ -29,7 +29,7 @@ class Wald(NamedTuple):
     alpha: float
 
     @classmethod
-    def of(cls, truth: Truth, null: Any, n: Any, alpha: float, seed: Any) -> "Wald":
+    def of(cls, truth: Truth, null: Any, n: Any, alpha: float, seed: Any) -> Wald:
         values = _read_null(truth, null, alpha)
         at, met = np.flatnonzero(values.given), bounds_met(truth.layout, values)
         if len(at) > 1 and met.any():

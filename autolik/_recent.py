@@ -1,15 +1,11 @@
 """A cache that forgets its oldest entries."""
 
 from collections.abc import Callable
-from typing import TypeVar
-
-Key = TypeVar("Key")
-Value = TypeVar("Value")
 
 _KEPT = 32  # of a model's traces, of a trace's variants, or of a variant's compiled kernels
 
 
-def recall(cache: dict[Key, Value], key: Key, make: Callable[[], Value]) -> Value:
+def recall[Key, Value](cache: dict[Key, Value], key: Key, make: Callable[[], Value]) -> Value:
     """Threads that ask at once all get the same value."""
     if (value := cache.get(key)) is None:
         value = cache.setdefault(key, make())

@@ -2,9 +2,12 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+lazy import pandas as pd
+lazy import xarray as xr
+lazy from scipy.stats import false_discovery_control  # scipy.stats is slow to import
 
 from autolik._data.axes import Axes
 from autolik._fitting.groups.levels import Levels
@@ -12,10 +15,6 @@ from autolik._inference import intervals
 from autolik._report import export
 from autolik._report.table import Measured, Summarised, Table
 from autolik._types import Floats, Ints
-
-if TYPE_CHECKING:
-    import pandas as pd
-    import xarray as xr
 
 _MOST_ROWS = 20
 _SAME = 1e-8  # a difference of log-likelihoods that is the search's own
@@ -29,10 +28,10 @@ class _Result(Summarised):
     _axes: Axes
     _columns: Mapping[str, Any]
 
-    def to_frame(self) -> "pd.DataFrame":
+    def to_frame(self) -> pd.DataFrame:
         return export.to_frame(self._axes, self._columns)
 
-    def to_xarray(self) -> "xr.Dataset":
+    def to_xarray(self) -> xr.Dataset:
         return export.to_xarray(self._axes, {name: ((), column) for name, column in self._columns.items()})
 
     def summary(self) -> Table:
@@ -68,11 +67,11 @@ class Derived(_Result):
         ends = self._ends(level, method, options)
         return self._axes.show(ends["low"]), self._axes.show(ends["high"])
 
-    def to_frame(self, level: float | None = None, method: str = "wald", **options: Any) -> "pd.DataFrame":
+    def to_frame(self, level: float | None = None, method: str = "wald", **options: Any) -> pd.DataFrame:
         """With a `level`, the ends of that interval are the columns ``low`` and ``high``."""
         return self._with_ends(level, method, options).to_frame()
 
-    def to_xarray(self, level: float | None = None, method: str = "wald", **options: Any) -> "xr.Dataset":
+    def to_xarray(self, level: float | None = None, method: str = "wald", **options: Any) -> xr.Dataset:
         """With a `level`, the ends of that interval are the variables ``low`` and ``high``."""
         return self._with_ends(level, method, options).to_xarray()
 
@@ -121,7 +120,7 @@ class Effects(Summarised):
         low, high = intervals.wald(self._levels.value, self._levels.error, level, *self._levels.domain.limits())
         return self._levels.show(low, self._axes), self._levels.show(high, self._axes)
 
-    def to_frame(self) -> "pd.DataFrame":
+    def to_frame(self) -> pd.DataFrame:
         """A row for each dataset and level, and for each entry of a vector."""
         return export.to_frame(Axes(), self._columns())
 
@@ -151,7 +150,7 @@ class Test(_Result):
     __test__ = False  # pytest would collect it by its name
 
     @classmethod
-    def of(cls, title: str, axes: Axes, statistic: Floats, df: int | Ints | None, pvalue: Floats) -> "Test":
+    def of(cls, title: str, axes: Axes, statistic: Floats, df: int | Ints | None, pvalue: Floats) -> Test:
         counted = {} if df is None else {"df": np.full(len(statistic), df)}
         return cls(title, axes, {"statistic": statistic, **counted, "pvalue": pvalue})
 
@@ -173,8 +172,6 @@ class Test(_Result):
 
     def adjusted(self) -> Any:
         """Adjusted p-values over the batch (Benjamini and Hochberg, 1995). NaN stays NaN, and counts as no test."""
-        from scipy.stats import false_discovery_control  # scipy.stats is slow to import
-
         adjusted = self._columns["pvalue"].copy()
         known = ~np.isnan(adjusted)
         adjusted[known] = false_discovery_control(adjusted[known])

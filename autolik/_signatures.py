@@ -1,12 +1,18 @@
 """Users' functions are called by keyword, with the arguments that they name."""
 
 import inspect
+from annotationlib import Format
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from autolik._types import Function
 
 REQUIRED = inspect.Parameter.empty
+
+
+def signature(function: Function) -> inspect.Signature:
+    """Its annotations are left as text, since they may name what only a type checker imports."""
+    return inspect.signature(function, annotation_format=Format.STRING)
 
 
 def by_name(function: Function, role: str, offered: Sequence[str]) -> Function:
@@ -27,7 +33,7 @@ def arguments(function: Function, role: str) -> tuple[dict[str, bool], bool]:
     """Whether each named argument is required, and whether any keyword is accepted."""
     if not callable(function):
         raise ValueError(f"{role} must be a function, not a {type(function).__name__}")
-    found = inspect.signature(function).parameters.values()
+    found = signature(function).parameters.values()
     if by_position := [arg.name for arg in found if arg.kind is arg.POSITIONAL_ONLY and arg.default is arg.empty]:
         raise ValueError(f"{role} is called by keyword, but its argument {by_position[0]!r} is positional only")
     keywords = [arg for arg in found if arg.kind in (arg.POSITIONAL_OR_KEYWORD, arg.KEYWORD_ONLY)]

@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 import numpy as np
+lazy import pandas as pd
 
 from autolik._backend.settings import own_settings
 from autolik._data.axes import Axes
@@ -24,9 +25,6 @@ from autolik._signatures import arguments, call_by_name
 from autolik._types import Floats
 from autolik.estimators import Estimator
 
-if TYPE_CHECKING:
-    import pandas as pd
-
 _SHOWN = ["estimator", "parameter", "n", "bias", "variance", "mse", "crlb", "efficiency", "coverage", "failed"]
 _VALUES_AT_ONCE = 2**22
 
@@ -40,7 +38,7 @@ class Study(Summarised):
     estimates: dict[tuple[str, int], dict[str, Floats]]
     """By estimator and sample size: every replicate's estimate of each flat parameter, NaN where it failed."""
 
-    def to_frame(self) -> "pd.DataFrame":
+    def to_frame(self) -> pd.DataFrame:
         """A row for each estimator, free parameter and sample size. ``_se`` marks a Monte Carlo error."""
         return export.to_frame(Axes(), {name: [row[name] for row in self.rows] for name in self.rows[0]})
 

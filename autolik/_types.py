@@ -1,19 +1,19 @@
 """Names for the kinds of array that pass between the layers."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, TypeAlias
+from typing import Any
 
 import jax
 import numpy as np
 from numpy.typing import NDArray
 
-Floats: TypeAlias = NDArray[np.float64]
-Ints: TypeAlias = NDArray[np.integer[Any]]
-Mask: TypeAlias = NDArray[np.bool_]
-Shape: TypeAlias = tuple[int, ...]
-Keys: TypeAlias = tuple[str, ...]  # the columns of labels that make one grouping
-Row: TypeAlias = Mapping[str, jax.Array]  # values by name, within a kernel
-Function: TypeAlias = Callable[..., Any]
+type Floats = NDArray[np.float64]
+type Ints = NDArray[np.integer[Any]]
+type Mask = NDArray[np.bool_]
+type Shape = tuple[int, ...]
+type Keys = tuple[str, ...]  # the columns of labels that make one grouping
+type Row = Mapping[str, jax.Array]  # values by name, within a kernel
+type Function = Callable[..., Any]
 
 # Code that serves both the host and the device asks such an array for its `__array_namespace__`.
-NumpyOrJax: TypeAlias = Any
+type NumpyOrJax = Any

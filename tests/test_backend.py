@@ -1,7 +1,6 @@
 """Each trick that leans on how JAX or XLA happens to work, and where possible what happens without it."""
 
 import gc
-import inspect
 import os
 import re
 import threading
@@ -16,12 +15,11 @@ import numpy as np
 import pytest
 import scipy.special
 from jax import lax
-from jax.experimental.ode import odeint
-from jax.extend.core import Primitive
+from jax.experimental import ode
 from jax.scipy import special as jax_special
 from numpy.testing import assert_allclose, assert_array_equal
 
-from autolik._backend import compilation, hangs, library
+from autolik._backend import compilation, library, odeint
 from autolik._backend.borrowing import returning_arrays
 from autolik._backend.fences import AS_DIVIDED, AS_WRITTEN, rounding_of_sum
 from autolik._backend.float64 import in_float64
@@ -96,8 +94,6 @@ def test_together_makes_one_loop_that_shares_its_arithmetic(rng):
 
 # Fences
 
-REARRANGES_FREELY = jax.__version_info__ < (0, 11)  # XLA then merges shifts, and inverts any divisor that is shared
-
 
 def compiled(function, *args):
     return np.asarray(compilation.Retained(function)("any", *args))
@@ -110,8 +106,6 @@ def test_a_fence_keeps_constants_apart():
 
     x = np.full(16, 0.25)
     assert_array_equal(compiled(partial(there_and_back, AS_WRITTEN.bind), x), (x - 1e16) + 1e16)
-    if REARRANGES_FREELY:
-        assert_array_equal(compiled(partial(there_and_back, unchanged), x), x)
 
 
 @on_cpu
@@ -130,8 +124,6 @@ def test_a_fence_keeps_a_division_by_a_shared_number():
     top, bottom = np.full(16, 49.0), np.float64(49.0)
     assert (compiled(lambda top: top / 49.0, top) < 1).all()
     assert_array_equal(compiled(jax.vmap(lambda top: divided(top, 49.0)), top), 1.0)
-    if REARRANGES_FREELY:
-        assert (compiled(jnp.divide, top, bottom) < 1).all()
     assert_array_equal(compiled(jax.vmap(divided, (0, None)), top, bottom), 1.0)
 
 
@@ -155,7 +147,7 @@ def test_the_options_are_accepted_and_no_loop_is_split_among_threads():
     x = jax.ShapeDtypeStruct((2**22,), float)
     kernel = compilation.Retained(jnp.sin)._function
     assert not is_split(kernel.lower(x).compile().as_text())
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    cores = os.process_cpu_count()
     assert is_split(hlo(jnp.sin, x, options=None)) or cores == 1
 
 
@@ -238,8 +230,6 @@ REPLACED = {
 
 @pytest.mark.parametrize("name", library._BY_NAME)
 def test_each_function_with_a_better_one_is_recognised(name):
-    if name == "_betaln" and jax.__version_info__ < (0, 12):
-        pytest.skip("it is not a call here, and is recognised by its form")
     original, reference, args = REPLACED[name]
     assert library.name_in_jax(call(original, *args)) == name
     better = library.replacement(call(original, *args))
@@ -273,15 +263,14 @@ def test_a_call_is_known_as_jaxs_or_as_ours():
     assert not library.is_users({})
 
 
-def test_logsumexp_with_weights_is_recognised_where_it_has_a_rule():
+def test_logsumexp_with_weights_is_recognised():
     def found(**options):
         eqns = steps(partial(jax_special.logsumexp, **options), np.ones(3))
         rules = [eqn.params for eqn in eqns if eqn.primitive.name == "custom_jvp_call"]
         return [library.is_weighted_logsumexp(params) for params in rules]
 
-    has_rule = jax.__version_info__ >= (0, 12)
-    assert found(b=np.ones(3)) == [True] * has_rule
-    assert found() == found(where=np.ones(3, bool)) == [False] * has_rule
+    assert found(b=np.ones(3)) == [True]
+    assert found() == found(where=np.ones(3, bool)) == [False]
 
 
 @pytest.mark.parametrize(
@@ -347,53 +336,28 @@ def test_a_body_knows_the_function_that_it_was_traced_from():
     assert (name, place) == ("unchanged", f"{__file__}:{unchanged.__code__.co_firstlineno}")
 
 
-# Hangs
-
-
-@on_cpu
-def test_lapack_is_given_one_matrix_at_a_time_where_a_batch_could_hang(monkeypatch, rng):
-    def kernel(matrices):
-        inverse = lax.cond(matrices.sum() > 0, jnp.linalg.inv, unchanged, matrices)
-        return {"inverse": inverse, "factor": jnp.linalg.cholesky(matrices), "values": jnp.linalg.eigvalsh(matrices)}
-
-    def batches(function):
-        return set(re.findall(r'@lapack_.*num_batch_dims = "(\d)"', jax.jit(function).lower(matrices).as_text()))
-
-    matrices = np.eye(4) + (root := rng.uniform(size=(2, 3, 4, 4))) @ root.mT
-    assert (hangs.without_hangs(kernel, False) is kernel) == (jax.__version_info__ >= (0, 11, 2))
-    monkeypatch.setattr(hangs, "_LAPACK_MENDED_IN", (np.inf,))
-    mended = hangs.without_hangs(kernel, False)
-    assert (batches(kernel), batches(mended)) == ({"2"}, {"0"})
-    found = jax.jit(mended)(matrices)
-    assert_allclose(found["inverse"], np.linalg.inv(matrices), rtol=1e-10)
-    assert_allclose(found["factor"], np.linalg.cholesky(matrices), rtol=1e-10)
-    assert_allclose(found["values"], np.linalg.eigvalsh(matrices), rtol=1e-10)
-
-
-def test_the_factorisations_are_known_by_the_names_of_their_primitives():
-    defined = inspect.getmodule(lax.linalg.cholesky)  # not all of them are exported
-    assert {value.name for value in vars(defined).values() if isinstance(value, Primitive)} >= hangs._LAPACK
+# odeint
 
 
 def decay(rate):
-    return odeint(lambda y, t: -rate * y, 1.0, jnp.array([0.0, 1.0]))[1]
+    return ode.odeint(lambda y, t: -rate * y, 1.0, jnp.array([0.0, 1.0]))[1]
 
 
 def test_the_loop_of_odeint_is_found_and_no_other():
-    assert hangs.integrates({"": jax.make_jaxpr(decay)(1.0)})
-    assert not hangs.integrates({"": jax.make_jaxpr(lambda x: lax.while_loop(lambda x: x > 1, jnp.sqrt, x))(2.0)})
+    assert odeint.integrates({"": jax.make_jaxpr(decay)(1.0)})
+    assert not odeint.integrates({"": jax.make_jaxpr(lambda x: lax.while_loop(lambda x: x > 1, jnp.sqrt, x))(2.0)})
 
 
 def test_odeint_gives_up_with_a_nan_that_arithmetic_keeps():
     def kernel(rate):
-        return (solution := decay(rate)), hangs.has_given_up(1 - 3 * solution)
+        return (solution := decay(rate)), odeint.has_given_up(1 - 3 * solution)
 
     stiff = 1e6  # it takes some 300,000 steps
-    plain, mended = (compilation.Retained(f) for f in (kernel, hangs.without_hangs(kernel, may_integrate=True)))
+    plain, mended = (compilation.Retained(f) for f in (kernel, odeint.with_limited_steps(kernel, may_integrate=True)))
     assert_allclose(plain("scalar", stiff), [0, False], atol=1e-6)
     assert_allclose(mended("scalar", stiff), [np.nan, True])
     assert_allclose(mended("scalar", 2.0), [np.exp(-2), False], rtol=1e-6)
-    assert not hangs.has_given_up(jnp.log(-1.0))
+    assert not odeint.has_given_up(jnp.log(-1.0))
 
 
 # Settings

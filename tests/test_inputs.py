@@ -167,3 +167,12 @@ def test_integers_that_float64_would_blur_are_refused():
         NORMAL.fit(nanoseconds)
     years = nanoseconds + 3 * 10**16 * np.arange(3)
     close(NORMAL.fit(years, start={"mu": 1.7e18, "sigma": 1e16}).params["sigma"], years.std())
+
+
+def test_annotations_may_name_what_only_a_type_checker_imports():
+    def logpdf(x: Array, rate: Array) -> Array:  # noqa: F821
+        return jnp.log(rate) - rate * x
+
+    model = al.Model(logpdf, {"rate": al.positive()}, response={"x": al.positive()})
+    assert model.fit([1, 2, 3]).params["rate"] == pytest.approx(0.5)
+    assert model.truncated(low=0.5).fit([1, 2, 3]).params["rate"] == pytest.approx(1 / 1.5)

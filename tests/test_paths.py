@@ -269,7 +269,7 @@ def test_statistics_keep_the_edges_of_the_support(name):
         with jax.enable_x64(True):
             expected = np.array(function({"y": y, "a": a, "s": s}) + function({"y": 0.25, "a": a, "s": s}))
         found, finite = model.loglik({"a": a, "s": s}, [y, 0.25]), np.isfinite(expected)
-        assert_allclose(found[finite], expected[finite], rtol=1e-6, atol=1e-12)  # betaln has six digits before JAX 0.12
+        assert_allclose(found[finite], expected[finite], rtol=1e-10, atol=1e-12)
         assert not np.isfinite(found[~finite]).any()
 
 
@@ -338,8 +338,7 @@ def test_polynomials_in_the_data_and_in_a_parameter(rng):
         return jnp.sin(jnp.polyval(v["w"], v["x"][0])) + jnp.polyval(v["x"], v["w"][0])
 
     tuned = check_on_columns(function, {"w": al.real(5)}, rng.uniform(0.2, 1, 5), x=rng.normal(size=(5, 4)))
-    is_loop = "scan" in str(jax.make_jaxpr(jnp.polyval)(np.ones(5), 1.0))  # in older JAX; it takes the general path
-    assert is_loop or any(scalar.design for scalar in tuned.scalars)
+    assert any(scalar.design for scalar in tuned.scalars)
 
 
 @pytest.mark.parametrize("size", [8, 20])

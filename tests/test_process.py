@@ -75,7 +75,7 @@ def test_ctrl_c_stops_a_batch(rng, monkeypatch, request):
 
 
 def test_batches_of_large_matrices_do_not_hang_the_threads(rng):
-    """On older JAX, each of these once filled XLA's pool with LAPACK calls that waited for the same pool."""
+    """Each of these fills XLA's pool with LAPACK calls, which must not wait for the same pool."""
     x, y = rng.normal(size=(300, 40)), rng.normal(size=(400, 300))
     fits = al.models.linear_regression().fit_many({"y": y}, shared={"x": x})
     close(fits.params["beta"], np.linalg.lstsq(x, y.T)[0].T)

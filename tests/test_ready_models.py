@@ -110,7 +110,7 @@ CASES = [
     ),
     Case(
         models.normal_mixture(2),
-        lambda weights, mu, sigma: Mixture(weights, list(map(stats.norm, mu, sigma))),
+        lambda weights, mu, sigma: Mixture(weights, list(map(stats.norm, mu, sigma, strict=True))),
         {"weights": [0.35, 0.65], "mu": [-2, 3], "sigma": [1, 1.5]},
     ),
     Case(

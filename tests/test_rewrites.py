@@ -15,7 +15,6 @@ from scipy import optimize
 from scipy.stats import gamma
 
 import autolik as al
-from autolik._backend import hangs
 from autolik._compiler.columns import Argument
 from autolik._compiler.likelihood import Likelihood
 from autolik._compiler.tracing import trace
@@ -58,7 +57,7 @@ def assert_as_written(function, values, paths=(True,)):
 
 TIES = [
     lambda v: v["y"] / v["c"],
-    lambda v: v["y"] / jnp.full_like(v["y"], 49),  # by a scalar, plain JAX 0.10 multiplies by the reciprocal
+    lambda v: v["y"] / jnp.full_like(v["y"], 49),
     lambda v: v["a"] / v["k"],
     lambda v: v["a"] * v["y"] - 1,
     lambda v: 0.1 * v["a"] * 10,
@@ -121,7 +120,7 @@ FUNCTIONS = {
     "gammainc": lambda v: special.gammainc(v["a"], v["y"]),
     "gammaincc": lambda v: jnp.log(special.gammaincc(v["a"], v["y"])),
     "betainc": lambda v: special.betainc(v["a"], v["b"], v["y"]),
-    "betaln": lambda v: jnp.round(special.betaln(abs(v["a"]), abs(v["y"])), 4),  # it has six digits before JAX 0.12
+    "betaln": lambda v: special.betaln(abs(v["a"]), abs(v["y"])),
     "xlogy": lambda v: special.xlogy(v["y"], v["a"]) + special.xlog1py(v["b"], v["y"]),
     "log_ndtr": lambda v: special.log_ndtr(v["a"] - v["y"]),
     "gammaln": lambda v: special.gammaln(v["a"] + v["y"]),
@@ -201,7 +200,7 @@ def test_a_differential_equation(rng):
 
 @pytest.mark.filterwarnings("ignore::autolik.FitWarning")
 def test_where_odeint_gives_up_is_no_edge_of_the_support(monkeypatch):
-    monkeypatch.setattr(hangs, "_MOST_ODE_STEPS", 30)
+    monkeypatch.setattr("autolik._backend.odeint._MOST_ODE_STEPS", 30)
 
     def logpdf(y, a):
         u = odeint(lambda u, t, a: -a * u, 1.0, jnp.array([0, 1.0]), a)[1]

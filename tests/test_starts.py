@@ -40,7 +40,7 @@ def assert_least_squares(fits, curve, ys, ts, truths):
     def loglik(y, t):
         return lambda *p: laws.norm.logpdf(y, curve(t, *p), np.sqrt(np.mean((y - curve(t, *p)) ** 2))).sum()
 
-    assert_reached(fits, map(loglik, ys, ts), truths)
+    assert_reached(fits, map(loglik, ys, ts, strict=True), truths)
 
 
 def spectra(rng, height=5, width=15, rows=100):

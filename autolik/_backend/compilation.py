@@ -1,7 +1,7 @@
 """Compiles kernels, and bounds how many all models together keep.
 
-Each executable holds memory mappings, about 70 with JAX 0.12 and over 300 before. Linux allows a process 65,530, and
-XLA crashes when they run out.
+Each executable holds memory mappings, about 70 of them. Linux allows a process 65,530, and XLA crashes when they run
+out.
 """
 
 from collections.abc import Callable
@@ -14,21 +14,15 @@ import jax
 
 from autolik._backend.devices import on_cpu
 
-MOST_EXECUTABLES = 320 if jax.__version_info__ >= (0, 12) else 64
+MOST_EXECUTABLES = 320
 
 # The blocks keep the cores busy already, so XLA is not to split its loops among threads as well.
 CPU_OPTIONS: dict[str, Any] = {
     "xla_cpu_prefer_vector_width": 512,
     "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
 }
-if jax.__version_info__ < (0, 11):
-    # Its older code generator is then the quicker, to compile and to run. Unoptimised, that gives wrong code.
-    CPU_OPTIONS |= {"xla_cpu_use_fusion_emitters": False, "xla_backend_optimization_level": 3}
-if jax.__version_info__ < (0, 12, 2):
-    # YNNPACK's maximum of a long array leaves out NaN, which would hide a failure. Only products may use it.
-    CPU_OPTIONS["xla_cpu_experimental_ynn_fusion_type"] = "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"
 
-_KEPT: "WeakSet[Retained]" = WeakSet()
+_KEPT: WeakSet[Retained] = WeakSet()
 _CHANGING, _CLOCK = Lock(), count()
 
 

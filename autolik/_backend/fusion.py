@@ -1,7 +1,6 @@
 """Steers how XLA cuts a computation into loops on a CPU, where it makes a loop for each array that is stored."""
 
 from collections.abc import Sequence
-from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -9,17 +8,10 @@ from jax import lax
 
 from autolik._backend.devices import on_cpu
 
-T = TypeVar("T")
 
-
-def once(tree: T) -> T:
+def once[T](tree: T) -> T:
     """Have XLA compute these float arrays once and store them. It would copy cheap arithmetic into every use."""
-    if not on_cpu():
-        return tree
-    if jax.__version_info__ >= (0, 11):
-        return jax.tree.map(lax.optimization_barrier, tree)
-    # Here the barrier goes too soon. A division is not copied, and one by ones vanishes in code generation.
-    return jax.tree.map(lambda array: array / lax.optimization_barrier(jnp.ones_like(array)), tree)
+    return jax.tree.map(lax.optimization_barrier, tree) if on_cpu() else tree
 
 
 def together(arrays: Sequence[jax.Array]) -> Sequence[jax.Array]:

@@ -14,8 +14,6 @@ from autolik._types import Function
 from autolik.special._gamma_ratios import log_abs_beta
 from autolik.special._normal import log_ndtr
 
-INLINES_BETALN = jax.__version_info__ < (0, 12)  # so that it has no call to be known by
-
 # JAX's own products have NaN derivatives at 0 log 0. The others' derivatives are slow, or poor in the tails.
 _BY_NAME: dict[str, tuple[Function, Function, int]] = {
     "xlogy": (jax_special.xlogy, special.xlogy, 2),
@@ -54,13 +52,13 @@ def replacement(params: Mapping[str, Any]) -> Function | None:
         return better
     try:
         fresh = jax.make_jaxpr(original)(*(var.aval for var in body.invars))
-    except (TypeError, ValueError):  # its arguments do not broadcast
+    except TypeError, ValueError:  # its arguments do not broadcast
         return None
     return better if _outline(body) == _outline(_body(fresh.eqns[-1].params)) else None
 
 
 def is_weighted_logsumexp(params: Mapping[str, Any]) -> bool:
-    """From JAX 0.12, it has a rule of its own, which with weights only differentiates its body."""
+    """It has a rule of its own, which with weights only differentiates its body."""
     inputs = _body(params).invars if name_in_jax(params) == "_logsumexp_impl" else ()
     return sum(jax.numpy.issubdtype(var.aval.dtype, jax.numpy.floating) for var in inputs) == 2
 

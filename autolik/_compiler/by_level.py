@@ -33,7 +33,7 @@ class LevelForm:
     output: Node
 
     @classmethod
-    def of(cls, density: Density, common: int) -> "LevelForm | None":
+    def of(cls, density: Density, common: int) -> LevelForm | None:
         """The density's first coordinates are the common ones."""
         density = by_entries(density)
         own = [node for node, span in density.spans().items() if span.start >= common]

@@ -7,7 +7,7 @@ cannot do without, and a column of width one is a scalar unless the function nee
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import combinations, islice, product
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 
@@ -15,8 +15,6 @@ from autolik._backend.library import bodies
 from autolik._compiler import graph, precision
 from autolik._parameters.domains import Domain
 from autolik._types import Function, Row, Shape
-
-T = TypeVar("T")
 
 _MOST_GUESSES = 16
 _FAILURES = (TypeError, ValueError, IndexError)
@@ -53,7 +51,7 @@ class Typing(NamedTuple):
         return called()
 
 
-def find_typing(
+def find_typing[T](
     attempt: Callable[[Typing], T], role: str, arguments: Sequence[Argument], vectors: Container[str | None]
 ) -> tuple[T, Typing]:
     """The first typing for which the attempt works, with the fewest casts. `vectors` never lose an axis."""

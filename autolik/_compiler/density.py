@@ -42,11 +42,11 @@ class Density:
     def _parts(self) -> list[Any]:
         return [self.output, self.guarded, *(list(nodes.items()) for nodes in (self.params, self.data, self.faults))]
 
-    def computes_as(self, other: "Density") -> bool:
+    def computes_as(self, other: Density) -> bool:
         mine, theirs = (structure([density.output, *density.faults.values()]) for density in (self, other))
         return mine == theirs
 
-    def in_box(self, layout: Layout) -> "Density":
+    def in_box(self, layout: Layout) -> Density:
         """As a function of the box coordinates of a layout, and then of any other parameters."""
         dtype = self.output.dtype
         params = {name: graph.named(name, (at.stop - at.start,) if d.shape else (), dtype) for name, d, at in layout}
@@ -55,7 +55,7 @@ class Density:
         others = {name: node for name, node in self.params.items() if name not in params}
         return replace(self, output=output, params=params | others)
 
-    def guarding_extremes(self) -> "Density":
+    def guarding_extremes(self) -> Density:
         if self.extreme.equals(False):
             return self
         (output,) = guard_extremes([self.output], self.params.values())
@@ -66,7 +66,7 @@ class Density:
         """Whether a row needs `guarding_extremes`."""
         return graph.constant(False, bool) if self.guarded else meets_extremes([self.output], self.params.values())
 
-    def refusing(self, message: str, is_bad: Callable[[Row], jax.Array]) -> "Density":
+    def refusing(self, message: str, is_bad: Callable[[Row], jax.Array]) -> Density:
         return replace(self, faults={**self.faults, message: graph.call(is_bad, dict(self.data))})
 
     def find_faults(self, row: Row) -> dict[str, jax.Array]:

@@ -107,7 +107,9 @@ def _apply(node: Node, operands: Callable[[], list[Entries]]) -> Any:
             return np.broadcast_to(operands()[0].reshape(thin), node.shape)
         case "slice":
             steps = params["strides"] or [1] * len(node.shape)
-            return operands()[0][tuple(map(slice, params["start_indices"], params["limit_indices"], steps))]
+            return operands()[0][
+                tuple(map(slice, params["start_indices"], params["limit_indices"], steps, strict=True))
+            ]
         case "transpose":
             return operands()[0].transpose(params["permutation"])
         case "concatenate":

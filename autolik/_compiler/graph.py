@@ -23,34 +23,34 @@ class Node:
     op: str
     shape: Shape
     dtype: Any
-    args: tuple["Node", ...] = ()
+    args: tuple[Node, ...] = ()
     primitive: core.Primitive | None = None
     params: Mapping[str, Any] = field(default_factory=dict)
     value: Any = None  # a constant's array, or a result's position
-    inputs: frozenset["Node"] = frozenset()  # all that this node depends on
+    inputs: frozenset[Node] = frozenset()  # all that this node depends on
 
-    def depends_on(self, inputs: Iterable["Node"]) -> bool:
+    def depends_on(self, inputs: Iterable[Node]) -> bool:
         return not self.inputs.isdisjoint(inputs)
 
     def equals(self, number: float) -> bool:
         return self.op == "constant" and bool(np.all(self.value == number))
 
-    def __add__(self, other: "Node") -> "Node":
+    def __add__(self, other: Node) -> Node:
         return self._with(other, primitives.add_p, {})
 
-    def __sub__(self, other: "Node") -> "Node":
+    def __sub__(self, other: Node) -> Node:
         return self._with(other, primitives.sub_p, {})
 
-    def __mul__(self, other: "Node") -> "Node":
+    def __mul__(self, other: Node) -> Node:
         return self._with(other, primitives.mul_p, _MUL_PARAMS)
 
-    def __truediv__(self, other: "Node") -> "Node":
+    def __truediv__(self, other: Node) -> Node:
         return self._with(other, primitives.div_p, {})
 
-    def _with(self, other: "Node", primitive: core.Primitive, params: Mapping[str, Any]) -> "Node":
+    def _with(self, other: Node, primitive: core.Primitive, params: Mapping[str, Any]) -> Node:
         return apply(primitive, (self, other), params, np.broadcast_shapes(self.shape, other.shape), self.dtype)
 
-    def __neg__(self) -> "Node":
+    def __neg__(self) -> Node:
         return apply(primitives.neg_p, (self,), {}, self.shape, self.dtype)
 
 
@@ -328,16 +328,7 @@ def differentiate(outputs: Sequence[Node], scalar: Node) -> list[Node]:
         given = dict(zip(fixed, rest, strict=True))
         return jax.jvp(lambda x: evaluate(outputs, given | {scalar: x}), (at,), (1.0,))[1]
 
-    return rewrite(call(tangents, scalar, fixed), _divide_first, {node: node for node in walk(outputs)})
-
-
-def _divide_first(node: Node) -> Node:
-    """JAX 0.10 differentiates x / y as -dy x y⁻², whose factors leave float64 long before their product does."""
-    for rest, power in (node.args, node.args[::-1]) if node.op == "mul" else ():
-        if power.op == "integer_pow" and power.params["y"] == -2 and is_float(node.dtype):
-            y = power.args[0]
-            return (rest.args[0] / y) * (rest.args[1] / y) if rest.op == "mul" else rest / y / y
-    return node
+    return call(tangents, scalar, fixed)
 
 
 def direct_bodies(flow: Node) -> list[Any]:

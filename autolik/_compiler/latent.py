@@ -50,7 +50,7 @@ class Latent:
             given[density.params[name]] = graph.call(lambda *a, n=name: self.value(n, *a), density.params[name], params)
         return replace(density, output=graph.substitute([density.output], given)[0])
 
-    def with_laws(self, like: Density, written: Mapping[str, Density]) -> "Latent":
+    def with_laws(self, like: Density, written: Mapping[str, Density]) -> Latent:
         """From those that the user wrote for the effects' own values."""
         laws = {}
         for name in self.spreads:
@@ -84,7 +84,7 @@ class Hoisted(NamedTuple):
     restricted: dict[str, Node]
 
     @classmethod
-    def of(cls, density: Density, latent: Latent) -> "Hoisted":
+    def of(cls, density: Density, latent: Latent) -> Hoisted:
         entries = {name: [graph.variable() for _ in domain.entries()] for name, domain in latent.per_level.items()}
         whole = {density.params[n]: from_entries(entries[n], domain.shape) for n, domain in latent.per_level.items()}
         restricted = {name: density.params[name] for name in latent.restricted}

@@ -43,9 +43,9 @@ class Likelihood:
     arrangement: Arrangement = field(default_factory=Arrangement)
     steps: Recursion | None = None  # of a series, whose `logpdf` is then that of its first row
     mean_rows: Density | None = None  # if their number is Poisson
-    summands: Mapping[str, "Likelihood"] = field(default_factory=dict)  # among which `logpdf` then chooses
+    summands: Mapping[str, Likelihood] = field(default_factory=dict)  # among which `logpdf` then chooses
     lacking: tuple[str, ...] = ()  # arguments of the prior that were not given, so that it could not be traced
-    _variants: dict[Any, "Likelihood"] = field(default_factory=dict)
+    _variants: dict[Any, Likelihood] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.density = self._in_box(self.logpdf)
@@ -61,7 +61,7 @@ class Likelihood:
         boxed = density.in_box(self.layout)
         return boxed.guarding_extremes() if self.guard else boxed
 
-    def within(self, layout: Layout) -> "Likelihood":
+    def within(self, layout: Layout) -> Likelihood:
         """As a part of a model that has more parameters. Its prior is left to that one."""
         params = {name: graph.named(name, domain.shape, self.logpdf.output.dtype) for name, domain, _ in layout}
 
@@ -84,7 +84,7 @@ class Likelihood:
             tests = [in_rows_of(name, code, part.density, [part.extreme])[0] for code, (name, part) in parts]
         return reduce(partial(graph.call, jnp.logical_or), dict.fromkeys(tests))
 
-    def variant(self, layout: Layout, drop_missing: bool, arrangement: Arrangement) -> "Likelihood":
+    def variant(self, layout: Layout, drop_missing: bool, arrangement: Arrangement) -> Likelihood:
         """The same object each time, so that it finds its compiled code."""
 
         def make() -> Likelihood:
@@ -94,7 +94,7 @@ class Likelihood:
         return recall(self._variants, (layout, drop_missing, arrangement), make)
 
     @cached_property
-    def guarded(self) -> "Likelihood":
+    def guarded(self) -> Likelihood:
         with own_settings():
             return replace(self, guard=True, _variants={})
 
@@ -161,7 +161,7 @@ class Likelihood:
         loops = (node for node in graph.walk([self.density.output]) if node.op == "while")
         return any(loop.depends_on(self.density.data.values()) for loop in loops)
 
-    def computes_as(self, other: "Likelihood") -> bool:
+    def computes_as(self, other: Likelihood) -> bool:
         return all(mine.computes_as(theirs) for mine, theirs in zip(self.functions, other.functions, strict=True))
 
     @property

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -14,12 +14,10 @@ from autolik._backend.library import bodies
 from autolik._compiler import graph
 from autolik._compiler.graph import Node
 
-T = TypeVar("T")
-
 CURE = "Outside autolik, JAX makes float32 arrays: make constants with NumPy, or inside the function."
 
 
-def without_narrowing(trace: Callable[[], tuple[Node, T]], role: str) -> tuple[Node, T]:
+def without_narrowing[T](trace: Callable[[], tuple[Node, T]], role: str) -> tuple[Node, T]:
     """Run a trace, and redo whatever it did in a narrower type in float64, unless the caller works in 32 bits."""
     output, extra = trace()
     narrowed = any(_narrow(node.dtype) or _loses_digits(node) for node in graph.walk([output]))
@@ -76,6 +74,6 @@ def _needs_own_types(node: Node) -> bool:
     return bool(node.primitive) and (has_complex or has_body or node.op == "bitcast_convert_type")
 
 
-def cast(dtype: Any, tree: T) -> T:
+def cast[T](dtype: Any, tree: T) -> T:
     """The floats of a pytree, in this type."""
     return jax.tree.map(lambda array: array.astype(dtype) if graph.is_float(array.dtype) else array, tree)

@@ -48,7 +48,7 @@ class Recursion:
     def functions(self) -> tuple[Density, Density, Density]:
         return self.first, self.density, self.next
 
-    def map(self, change: Callable[[Density], Density]) -> "Recursion":
+    def map(self, change: Callable[[Density], Density]) -> Recursion:
         return Recursion(*map(change, self.functions))
 
     @property
@@ -122,4 +122,4 @@ def _jet(output: Node, point: Sequence[Node], state: Sequence[Sequence[Node]]) -
 
 
 def _dot(left: Sequence[Node], right: Sequence[Node]) -> Node:
-    return reduce(add, map(Node.__mul__, left, right), graph.constant(0))
+    return reduce(add, map(Node.__mul__, left, right, strict=True), graph.constant(0))

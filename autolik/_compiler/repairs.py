@@ -6,17 +6,15 @@ from functools import partial
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.scipy import special as jax_special
 
 from autolik import special
-from autolik._backend.hangs import has_given_up, integrates
-from autolik._backend.library import INLINES_BETALN, is_weighted_logsumexp, replacement
+from autolik._backend.library import is_weighted_logsumexp, replacement
+from autolik._backend.odeint import has_given_up, integrates
 from autolik._compiler import graph
 from autolik._compiler.exactness import keep_exact
 from autolik._compiler.extremes import zero_times_infinity
 from autolik._compiler.graph import Node
 from autolik.special._elementwise import UNCOMPUTED
-from autolik.special._gamma_ratios import log_abs_beta
 from autolik.special._tails import from_zero
 
 _INCOMPLETE = ("igamma", "igammac", "regularized_incomplete_beta")  # JAX cannot differentiate these twice
@@ -28,7 +26,6 @@ def repair(outputs: Sequence[Node], params: Collection[Node]) -> list[Node]:
         return graph.rewrite_bodies(node, repair) if node.op in graph.CONTROL_FLOW else node
 
     outputs = graph.rewrite(outputs, in_bodies)
-    outputs = _replace_betaln(outputs) if INLINES_BETALN else outputs
     outputs = _agree_at_ties(keep_exact(graph.rewrite(outputs, _open_weighted_sum), params))
     for rule in (_keep_slope_at_zero_weight, _take_logs_directly, _replace_function):
         outputs = graph.rewrite(outputs, rule)
@@ -172,14 +169,6 @@ def _agree_at_ties(outputs: Sequence[Node]) -> list[Node]:
         return node
 
     return graph.revise(outputs, rule)
-
-
-def _replace_betaln(outputs: Sequence[Node]) -> Sequence[Node]:
-    """Before JAX 0.12, betaln has only six digits, and is inlined. It begins by ordering its arguments."""
-    for node in list(graph.walk(outputs)):
-        if node.op == "min" and graph.is_float(node.dtype) and "lgamma" in graph.operations(outputs):
-            outputs = graph.substitute(outputs, {_call(jax_special.betaln, node): _call(log_abs_beta, node)})
-    return outputs
 
 
 def _call(function: Callable[..., jax.Array], like: Node) -> Node:

@@ -30,10 +30,10 @@ class Product(NamedTuple):
     addend: Node
     condition: Node = _ALWAYS
 
-    def __neg__(self) -> "Product":
+    def __neg__(self) -> Product:
         return self._replace(factor=-self.factor)
 
-    def only_if(self, condition: Node) -> "Product":
+    def only_if(self, condition: Node) -> Product:
         return self._replace(condition=call(jnp.logical_and, self.condition, condition))
 
 
@@ -133,7 +133,7 @@ class _Separation:
                 log_p, log_d = (call(lambda x: jnp.log(abs(x)), part) for part in (p, d))
                 spoilt = [call(lambda x, s=sign: _or_zero(s * x > 0, np.nan), d) for sign in (1, -1)]
                 opposed = [call(lambda x, s=sign: s * x < 0, p) for sign in (1, -1)]
-                negative = map(partial(Product, _ONE), spoilt, opposed)
+                negative = map(partial(Product, _ONE), spoilt, opposed, strict=False)
                 return [Product(log_p, _ONE), Product(_ONE, log_d), *negative]
         return None
 

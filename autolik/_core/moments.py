@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -17,8 +17,6 @@ from autolik._declaration.response import Response
 from autolik._quadrature import Rule
 from autolik._seeds import as_key
 from autolik._types import NumpyOrJax, Row
-
-T = TypeVar("T")
 
 DRAWS = 10_000  # in one run of Monte Carlo, over all rows
 RUNS = 20  # whose spread gives its error
@@ -181,7 +179,7 @@ def moments(
     return scaled(distinct.sum_datasets(of_chunk, point, basis, key_data))
 
 
-def distinct_rows(tile: Tile, point: jax.Array, response: Response | None) -> tuple[Rows, Callable[[T], T]]:
+def distinct_rows[T](tile: Tile, point: jax.Array, response: Response | None) -> tuple[Rows, Callable[[T], T]]:
     """The rows to sum over, and what turns those sums into the datasets' own. With no covariates, one row serves."""
     rows, factor = tile.rows, jnp.where(tile.valid & ~jnp.isnan(point).any(1), tile.unit, np.nan)
     if response and set(tile.likelihood.density.data) <= set(response.names):

@@ -79,7 +79,7 @@ class _State(NamedTuple):
     search: Search
     stop: NumpyOrJax
     derivatives: Derivatives
-    newton: "_Newton"
+    newton: _Newton
     proposal: _Proposal
     begun: NumpyOrJax  # the start has been evaluated
 

@@ -35,7 +35,7 @@ class Term(NamedTuple):
             return self.with_noise(point)
         return (value := self.value(point)), np.finfo(float).eps * abs(value)
 
-    def on(self, chart: Chart) -> "Term":
+    def on(self, chart: Chart) -> Term:
         """As a function of other coordinates, to be differentiated."""
         known = self.expansion
         expansion = known and (lambda inner, at: known(lambda x: chart(inner(x)), at))

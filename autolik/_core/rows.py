@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +10,6 @@ from jax import lax
 
 from autolik._types import Row
 
-T = TypeVar("T")
 Take = Callable[[jax.Array, int], jax.Array]  # cuts one chunk of rows from an array, along the given axis
 
 
@@ -35,7 +34,7 @@ class Rows:
     def weights(self) -> jax.Array:
         return jnp.ones((self.width, self.height)) if self.weight is None else self.weight
 
-    def sum_chunks(self, function: Callable[[Take], T]) -> T:
+    def sum_chunks[T](self, function: Callable[[Take], T]) -> T:
         """Add up a function of each chunk of rows. Chunks stay in the cache, and those of mere padding are skipped."""
         chunk, length = self.chunk, self.length
         if chunk == self.height:
@@ -49,7 +48,7 @@ class Rows:
         count = self.height // chunk if length is None else -(-length.max() // chunk)
         return lax.fori_loop(jnp.int64(0), count, lambda i, sums: jax.tree.map(jnp.add, sums, of_chunk(i)), zeros)
 
-    def sum_datasets(self, function: Callable[..., T], *args: Any) -> T:
+    def sum_datasets[T](self, function: Callable[..., T], *args: Any) -> T:
         """Add up `function(columns, weight, *args)` over the chunks of each dataset. `args` have a dataset axis.
 
         A row that does not count is replaced by one that does, since masking a NaN would leave it in the gradient.
@@ -72,7 +71,7 @@ class Rows:
 
         return self.sum_chunks(of_chunk)
 
-    def each(self, function: Callable[[Row], T]) -> T:
+    def each[T](self, function: Callable[[Row], T]) -> T:
         """A function of every row, padding included: (datasets, rows, ...)."""
         of_dataset: Callable[..., T] = jax.vmap(lambda own, shared: function(own | shared), axis_size=self.height)
         return jax.vmap(of_dataset, (0, None), axis_size=self.width)(self.own, self.shared)
@@ -81,7 +80,7 @@ class Rows:
         """The first row of each dataset."""
         return {name: column[:, 0] for name, column in self.each(dict).items()}
 
-    def each_counted(self, function: Callable[[Row], T]) -> T:
+    def each_counted[T](self, function: Callable[[Row], T]) -> T:
         """As `each`, but a row that does not count is replaced by one that does. On padding, a loop might never end."""
         if self.weight is None:
             return self.each(function)
@@ -92,10 +91,10 @@ class Rows:
 
         return jax.vmap(of_dataset)(self.each(dict), self.weight > 0)
 
-    def as_one_row(self) -> "Rows":
+    def as_one_row(self) -> Rows:
         """Whole columns as a single row, for a joint likelihood."""
         return replace(self.with_one_row(self.own), shared={name: column[None] for name, column in self.shared.items()})
 
-    def with_one_row(self, row: Row) -> "Rows":
+    def with_one_row(self, row: Row) -> Rows:
         """From values with a dataset axis."""
         return Rows({name: value[:, None] for name, value in row.items()}, {}, self.width, height=1, chunk=1)

@@ -135,7 +135,7 @@ def _listed(terms: Callable[..., Sequence[jax.Array]], support: Domain, limits: 
     counts = 1.0 * ((ends[0] <= outcomes) & (outcomes <= ends[1]))
     if len(outcomes) > _FEW_OUTCOMES:
         return jnp.stack(terms(outcomes, counts)) @ np.ones(len(outcomes))
-    return jnp.stack([sum(parts) for parts in zip(*map(terms, outcomes, counts), strict=True)])
+    return jnp.stack([sum(parts) for parts in zip(*map(terms, outcomes, counts, strict=True), strict=True)])
 
 
 def _finished(nodes: Sequence[Node], varying: Sequence[Node], fast: bool) -> list[Node]:

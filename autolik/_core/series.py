@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -17,8 +17,6 @@ from autolik._compiler.rounding import value_and_noise
 from autolik._core.objective import Derivatives, Evaluator, Objective, Term
 from autolik._core.tile import Tile
 from autolik._types import Row
-
-T = TypeVar("T")
 
 
 class Step(NamedTuple):
@@ -37,7 +35,7 @@ class Series(NamedTuple):
     length: jax.Array | int
     steps: jax.Array | int  # the same for a whole tile
 
-    def fold(self, point: jax.Array, gather: Callable[[T, Step], T], initial: T) -> T:
+    def fold[T](self, point: jax.Array, gather: Callable[[T, Step], T], initial: T) -> T:
         """On padding, the first row is worked on again."""
         first, step = self.recursion.at(point, self.row(0))
 
@@ -80,7 +78,7 @@ class Series(NamedTuple):
         return found
 
 
-def each_series(tile: Tile, function: Callable[..., T], *args: Any) -> T:
+def each_series[T](tile: Tile, function: Callable[..., T], *args: Any) -> T:
     """`function(series, *args)` for each dataset. Padding is skipped, except in reverse mode, which cannot do so."""
     rows, recursion = tile.rows, tile.likelihood.recursion
     assert recursion

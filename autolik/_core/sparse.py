@@ -18,20 +18,20 @@ class Sparse(NamedTuple):
     size: int
 
     @classmethod
-    def of_lookup(cls, places: jax.Array, size: int) -> "Sparse":
+    def of_lookup(cls, places: jax.Array, size: int) -> Sparse:
         """From the column that each row picks, counted from 1, or else 0."""
         places = places.reshape(-1, 1, places.shape[-1])
         return cls(jnp.clip(places.astype(np.int32) - 1, 0, size - 1), (places > 0).astype(places.dtype), size)
 
     @classmethod
-    def of(cls, design: "Design") -> "Sparse":
+    def of(cls, design: Design) -> Sparse:
         if isinstance(design, Sparse):
             return design
         design = design.reshape(-1, *design.shape[-2:])
         return cls(lax.broadcasted_iota(np.int32, (1, *design.shape[1:]), 1), design, design.shape[1])
 
     @classmethod
-    def if_few(cls, design: jax.Array, most: int) -> tuple[jax.Array, "Sparse"]:
+    def if_few(cls, design: jax.Array, most: int) -> tuple[jax.Array, Sparse]:
         """Whether no row has more entries than this other than zeros, and then those."""
         positions, design, size = cls.of(design)
         few = (design != 0).sum(1, np.int32).max() <= most
@@ -44,14 +44,14 @@ class Sparse(NamedTuple):
         inside = jnp.clip(columns, 0, size - 1)
         return few, cls(inside, jnp.where(columns < 0, 0.0, jnp.take_along_axis(design, inside, 1)), size)
 
-    def chunk(self, take: Take) -> "Sparse":
+    def chunk(self, take: Take) -> Sparse:
         return Sparse(take(self.columns, -1), take(self.values, -1), self.size)
 
     def times(self, coefficients: jax.Array) -> jax.Array:
         """From (columns, datasets) to (datasets, rows)."""
         return (coefficients[self._places(coefficients.shape[1])].transpose(2, 0, 1) * self.values).sum(1)
 
-    def pairs(self, other: "Sparse") -> "Sparse":
+    def pairs(self, other: Sparse) -> Sparse:
         """The product of each column with each of the other's."""
         columns = self.columns[:, :, None] * other.size + other.columns[:, None]
         values = self.values[:, :, None] * other.values[:, None]

@@ -67,7 +67,7 @@ class Tile:
         self.faulty, self.meets_extremes = worst == 2, worst == 1
         self.valid = ~self.faulty if likelihood.may_be_empty else ~self.faulty & (self.n > 0)
 
-    def in_plain_units(self) -> "Tile":
+    def in_plain_units(self) -> Tile:
         """Without the common factor of frequencies that are all huge or all tiny, which moves no maximum."""
         if not self._has_frequency or self.likelihood.latent:
             return self
@@ -75,7 +75,7 @@ class Tile:
         scaled.rows, scaled.unit = replace(self.rows, weight=self.rows.weights() / unit[:, None]), self.unit * unit
         return scaled
 
-    def parts(self) -> Iterator[tuple[jax.Array, "Tile"]]:
+    def parts(self) -> Iterator[tuple[jax.Array, Tile]]:
         """For each part of a combined model, where its rows begin, and a tile in which they come first."""
         rows, positions = self.rows, jnp.arange(self.rows.height)
         columns, first = rows.each(dict), jnp.zeros(rows.width, int)

@@ -25,11 +25,11 @@ class Axes:
     aliases: Any = None  # the index of a dataframe that had a row for each dataset
 
     @classmethod
-    def numbered(cls, count: int, aliases: Any = None) -> "Axes":
+    def numbered(cls, count: int, aliases: Any = None) -> Axes:
         return cls({"dataset": np.arange(count)}, aliases=None if aliases is None or is_default(aliases) else aliases)
 
     @classmethod
-    def of_groups(cls, keys: Mapping[str, NDArray[Any]]) -> "Axes":
+    def of_groups(cls, keys: Mapping[str, NDArray[Any]]) -> Axes:
         if len(keys) == 1:
             return cls(keys, keyed=True)
         records = np.empty(len(next(iter(keys.values()))), [(name, key.dtype) for name, key in keys.items()])
@@ -38,7 +38,7 @@ class Axes:
         return cls({"group_" if "group" in keys else "group": records}, keyed=True)
 
     @classmethod
-    def of_cells(cls, array: Any, dims: Sequence[Any]) -> "Axes":
+    def of_cells(cls, array: Any, dims: Sequence[Any]) -> Axes:
         """These dimensions of a DataArray."""
         coords = array.coords.to_dataset().drop_dims(set(array.dims) - set(dims), errors="ignore").compute().coords
         grid = type(array)(np.zeros([array.sizes[dim] for dim in dims], bool), coords, dims)
@@ -52,10 +52,10 @@ class Axes:
     def size(self) -> int:
         return math.prod(self.shape)
 
-    def extended(self, name: str, length: int) -> "Axes":
+    def extended(self, name: str, length: int) -> Axes:
         return replace(self, labels={**self.labels, name: np.arange(length)})
 
-    def with_entries(self, shape: Shape) -> "Axes":
+    def with_entries(self, shape: Shape) -> Axes:
         """For results that are arrays of this shape."""
         axes = self
         for axis, length in enumerate(shape):
@@ -130,7 +130,7 @@ class Axes:
                 targets.append(Target(axis, name, index, numbers=False))
         return targets
 
-    def select(self, which: Any) -> tuple["Axes", Ints]:
+    def select(self, which: Any) -> tuple[Axes, Ints]:
         """Index each axis by a position, a slice, a mask or positions. Also returns the flat positions."""
         choices = which if isinstance(which, tuple) else (which,)
         if len(choices) > len(self.shape):
@@ -181,7 +181,7 @@ class UnevenAxes(Axes):
     lengths: Any = None
 
     @classmethod
-    def of(cls, axes: Axes, lengths: Ints) -> "UnevenAxes":
+    def of(cls, axes: Axes, lengths: Ints) -> UnevenAxes:
         keys = {name: np.repeat(key, lengths) for name, key in axes.keys().items()}
         rows = np.arange(lengths.sum()) - np.repeat(np.cumsum(lengths) - lengths, lengths)
         labels = Axes.of_groups(keys | {"row_" if "row" in keys else "row": rows}).labels

@@ -43,13 +43,13 @@ class Stacked:
     def positions(self, datasets: Ints) -> Ints:
         return datasets if self.origin is None else self.origin[datasets]
 
-    def take(self, datasets: Ints) -> "Stacked":
+    def take(self, datasets: Ints) -> Stacked:
         return type(self)(self.values, self.positions(datasets))
 
-    def as_ragged(self, count: int) -> "Ragged":
+    def as_ragged(self, count: int) -> Ragged:
         return Ragged(self.values.reshape(-1, *self.row_shape), self.positions(np.arange(count)) * self.values.shape[1])
 
-    def cells(self, datasets: Ints, rows: Ints) -> "Stacked":
+    def cells(self, datasets: Ints, rows: Ints) -> Stacked:
         return Stacked(self.values[self.positions(datasets), rows][:, None])
 
     def read(self, datasets: Ints, lengths: Ints) -> NDArray[Any]:
@@ -85,7 +85,7 @@ class Ragged:
     def row_shape(self) -> Shape:
         return self.values.shape[1:]
 
-    def take(self, datasets: Ints) -> "Ragged":
+    def take(self, datasets: Ints) -> Ragged:
         return Ragged(self.values, self.origin[datasets])
 
     def cells(self, datasets: Ints, rows: Ints) -> Stacked:
@@ -133,7 +133,7 @@ class Batch:
     scalars: frozenset[str] = frozenset()  # columns that were given as one number
     labels: Mapping[str, Sequence[str]] = field(default_factory=dict)  # of the entries of a row, where they have any
     # Reads cluster labels, or the column of that name, from where the data came: a batch with that one column.
-    read_clusters: Callable[[Any], "Batch"] | None = None
+    read_clusters: Callable[[Any], Batch] | None = None
     origin: Ints | None = None  # each dataset's position in that batch, if not its own
     codings: Mapping[str, Mapping[str, Coding]] = field(default_factory=dict)  # of the columns that formulas made
     key_labels: Mapping[str, NDArray[Any]] = field(default_factory=dict)  # in order, for each column of group labels
@@ -159,14 +159,14 @@ class Batch:
     def dtype(self, name: str) -> np.dtype[Any]:
         return self.own[name].values.dtype if name in self.own else self.shared[name].dtype
 
-    def __getitem__(self, datasets: Ints | Mask) -> "Batch":
+    def __getitem__(self, datasets: Ints | Mask) -> Batch:
         """These datasets, in this order and with repeats. No data are copied."""
         at = np.flatnonzero(datasets) if datasets.dtype == bool else np.asarray(datasets, np.intp)
         own = {name: column.take(at) for name, column in self.own.items()}
         origin = at if self.origin is None else self.origin[at]
         return replace(self, own=own, lengths=self.lengths[at], origin=origin)
 
-    def rearranged(self, order: Ints) -> "Batch":
+    def rearranged(self, order: Ints) -> Batch:
         """As if the datasets had been read in this order."""
         read = self.read_clusters
         assert read and self.origin is None
@@ -199,7 +199,7 @@ class Batch:
             return replace(self, own={name: self.own[name]} if name in self.own else {}).cells().column(name)[:, 0]
         return self.column(name)[:, : self.lengths[0]].reshape(-1, *self.row_shapes[name])
 
-    def copies(self, count: int) -> "Batch":
+    def copies(self, count: int) -> Batch:
         """A batch of one dataset, repeated, with its columns shared."""
         repeated = replace(self[np.zeros(count, int)], single=self.single and count == 1)
         if not self.lengths[0]:
@@ -212,7 +212,7 @@ class Batch:
     def given(self) -> dict[str, Stacked | Ragged]:
         return {name: column for name, column in self.own.items() if given_name(name)}
 
-    def in_one_shape(self) -> "Batch":
+    def in_one_shape(self) -> Batch:
         """All datasets are padded alike, even if they are equally long, but for any that are far longer than most."""
         usual = self.lengths[self.lengths <= _MOST_PADDING * self.lengths.sum() / max(len(self), 1)]
         batch = replace(self, least_rows=1 << (int(usual.max(initial=self.least_rows)) - 1).bit_length())
@@ -221,12 +221,12 @@ class Batch:
         stacked = {name: column for name, column in self.own.items() if type(column) is Stacked}
         return batch.with_own({name: column.as_ragged(len(self)) for name, column in stacked.items()})
 
-    def thinned(self, stride: int) -> "Batch":
+    def thinned(self, stride: int) -> Batch:
         """Every so many rows of one dataset."""
         own = {name: Stacked(self.column(name)[:, : self.lengths[0] : stride].copy()) for name in self.row_shapes}
         return replace(self, own=own, shared={}, lengths=-(-self.lengths // stride), origin=None)
 
-    def cells(self) -> "Batch":
+    def cells(self) -> Batch:
         """Every row as a dataset of its own."""
         datasets = np.repeat(np.arange(len(self)), self.lengths)
         rows = np.arange(len(datasets)) - np.repeat(np.cumsum(self.lengths) - self.lengths, self.lengths)
@@ -234,7 +234,7 @@ class Batch:
         own |= {name: Stacked(column[:, None], rows) for name, column in self.shared.items()}
         return Batch(own, {}, np.ones(len(rows), int), scalars=self.scalars)
 
-    def with_rows(self, columns: Mapping[str, NDArray[Any]]) -> "Batch":
+    def with_rows(self, columns: Mapping[str, NDArray[Any]]) -> Batch:
         """With new columns, whose first two axes run through the rows of all the datasets, end to end."""
         own: dict[str, Stacked | Ragged] = {}
         for name, values in columns.items():
@@ -248,15 +248,15 @@ class Batch:
             own[name] = Ragged(rows, ends - self.lengths) if self.ragged else Stacked(rows.reshape(shape))
         return self.with_own(own)
 
-    def with_own(self, columns: Mapping[str, Stacked | Ragged]) -> "Batch":
+    def with_own(self, columns: Mapping[str, Stacked | Ragged]) -> Batch:
         shared = {name: column for name, column in self.shared.items() if name not in columns}
         return replace(self, own={**self.own, **columns}, shared=shared)
 
-    def without(self, names: Container[str]) -> "Batch":
+    def without(self, names: Container[str]) -> Batch:
         own = {name: column for name, column in self.own.items() if name not in names}
         return replace(self, own=own, shared={name: c for name, c in self.shared.items() if name not in names})
 
-    def with_clusters(self, cluster: Any) -> "Batch":
+    def with_clusters(self, cluster: Any) -> Batch:
         assert self.read_clusters
         codes = self.read_clusters(cluster)
         codes = codes if self.origin is None else codes[self.origin]

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+lazy import xarray as xr
 
 from autolik._data.alignment import aligned, index_along, is_default
 from autolik._data.axes import Axes
@@ -54,7 +55,7 @@ class Dimensions:
     dims: Sequence[Any]  # of the variable that gave the cells, for a NumPy array of its shape
 
     @classmethod
-    def of(cls, inputs: Inputs, dims: Sequence[Any], ranks: Mapping[str, int]) -> "Dimensions":
+    def of(cls, inputs: Inputs, dims: Sequence[Any], ranks: Mapping[str, int]) -> Dimensions:
         """The cells are the other dimensions of the first variable that has any."""
         columns = {**inputs.shared, **inputs.own}
         found = [
@@ -84,8 +85,6 @@ class Dimensions:
 
     def arrange(self, column: Any, name: Any, shared: bool = False) -> Any:
         """`Labelled` values (*cells, rows, ...). A column with no named dimensions and no cells stays as it is."""
-        import xarray as xr
-
         if not isinstance(column, xr.DataArray):
             if shared or np.ndim(column) < 2:
                 return self._along_observations(column, name)

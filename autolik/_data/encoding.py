@@ -19,10 +19,10 @@ class Coding:
     levels: tuple[Any, ...] | None = None
     rows: bytes | None = None  # a digest of those rows, if the factor has no meaning on others, as a rank has not
 
-    def agrees_with(self, other: "Coding") -> bool:
+    def agrees_with(self, other: Coding) -> bool:
         (mine, shape), (theirs, other_shape) = (jax.tree.flatten(dict(one.statistics)) for one in (self, other))
         alike = (self.levels, self.rows, shape) == (other.levels, other.rows, other_shape)
-        return alike and all(map(_equal, mine, theirs))
+        return alike and all(map(_equal, mine, theirs, strict=False))
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,7 +35,7 @@ class Encoding:
     def __bool__(self) -> bool:
         return bool(self.labels)
 
-    def conflict(self, other: "Encoding") -> str | None:
+    def conflict(self, other: Encoding) -> str | None:
         """A factor that the two code differently."""
         for argument, codings in self.codings.items():
             for factor, coding in other.codings.get(argument, {}).items():

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+lazy from formulaic.transforms import TRANSFORMS
 
 _QUOTED = re.compile("`([^`]*)`")
 
@@ -45,11 +46,11 @@ class Expression:
         return not (self.stateful or self.lagged or self.opaque)
 
     @classmethod
-    def of_column(cls, name: str) -> "Expression":
+    def of_column(cls, name: str) -> Expression:
         return cls(_column(name), (name,), (name,))
 
     @classmethod
-    def parse(cls, text: str, available: Collection[Any]) -> "Expression":
+    def parse(cls, text: str, available: Collection[Any]) -> Expression:
         tree = ast.parse(_QUOTED.sub(lambda match: f"Q({match[1]!r})", text).strip(), mode="eval")
         nodes = list(ast.walk(tree))
         bound = {node.arg for node in nodes if isinstance(node, ast.arg)}
@@ -175,6 +176,4 @@ def _parsed(code: str) -> ast.expr:
 
 
 def _transforms() -> Any:
-    from formulaic.transforms import TRANSFORMS
-
     return TRANSFORMS

@@ -41,7 +41,7 @@ class Factor:
     @classmethod
     def of(
         cls, text: str, expression: Expression, table: pd.DataFrame, datasets: Ints | None, known: Coding | None
-    ) -> "Factor":
+    ) -> Factor:
         """`datasets` says which dataset each row belongs to, if there are several."""
         table = table[list(expression.names)]
         if known and known.rows and known.rows != _digest(table):
@@ -71,10 +71,10 @@ class Factor:
     def lacks_levels(self) -> bool:
         return self.categories is not None and self.coding.levels is None
 
-    def __getitem__(self, rows: Ints | Mask) -> "Factor":
+    def __getitem__(self, rows: Ints | Mask) -> Factor:
         return replace(self, values=_each_part(lambda part: _take(part, rows), self.values), missing=self.missing[rows])
 
-    def with_levels_of(self, values: "pd.Series[Any]") -> "Factor":
+    def with_levels_of(self, values: pd.Series[Any]) -> Factor:
         """Those that occur, sorted or in the order of the categories."""
         levels = pd.Categorical(values).remove_unused_categories().categories
         return replace(self, coding=replace(self.coding, levels=tuple(levels)))
@@ -152,7 +152,7 @@ class _Run:
         present, rows = sources.notna().to_numpy(), sources.dropna().to_numpy(int)
         return _each_part(lambda part: _spread(_take(part, rows), present), data)
 
-    def _operand(self, name: str) -> "pd.Series[Any]":
+    def _operand(self, name: str) -> pd.Series[Any]:
         """Whole numbers stay so only for C(). Elsewhere they are float64, whose products cannot wrap around."""
         column = self.table[name]
         if self.expression.is_rowwise and name in self.expression.needed and column.hasnans and column.count():
@@ -169,7 +169,9 @@ def _sees_other_rows(text: str, run: _Run, values: Any) -> bool:
 
     def changes_on(rows: Ints) -> bool:
         with suppress(ValueError):
-            return not all(map(_alike, _parts(run.on(rows)), (_take(part, rows) for part in _parts(values))))
+            return not all(
+                map(_alike, _parts(run.on(rows)), (_take(part, rows) for part in _parts(values)), strict=False)
+            )
         return True
 
     if (datasets := run.datasets) is not None and any(

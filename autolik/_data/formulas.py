@@ -3,18 +3,19 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
+lazy import formulaic
+lazy import pandas as pd
+lazy from formulaic.errors import FormulaicError
 
 from autolik._data.encoding import Coding
 from autolik._data.expressions import Expression
 from autolik._data.tables import Labelled, as_series, categories, is_a, is_dictionary, plain, read_numbers, unmasked
 from autolik._types import Ints, Mask
-
-if TYPE_CHECKING:
-    from autolik._data.factors import Factor
+lazy from autolik._data.factors import TEXT, Factor
 
 
 @dataclass(frozen=True)
@@ -25,9 +26,7 @@ class Formula:
     labels: Sequence[str] | None = None  # of the matrix, once all of its factors have a coding
 
     @classmethod
-    def parse(cls, text: str, available: Sequence[Any], codings: Mapping[str, Coding] = {}) -> "Formula":
-        import formulaic
-
+    def parse(cls, text: str, available: Sequence[Any], codings: Mapping[str, Coding] = {}) -> Formula:
         with _explained(text):
             terms = formulaic.Formula(text)
             if not isinstance(terms, formulaic.SimpleFormula):
@@ -49,12 +48,8 @@ class Formula:
     def is_lagged(self) -> bool:
         return any(expression.lagged for expression in self.expressions.values())
 
-    def evaluate(self, columns: Mapping[str, Any], rows: int, datasets: Ints | None = None) -> "Design":
+    def evaluate(self, columns: Mapping[str, Any], rows: int, datasets: Ints | None = None) -> Design:
         """`datasets` says which dataset each row belongs to, if there are several."""
-        import pandas as pd
-
-        from autolik._data.factors import Factor
-
         table = pd.DataFrame({name: _variable(column, name) for name, column in columns.items()}, pd.RangeIndex(rows))
         needed = {name for expression in self.expressions.values() for name in expression.needed}
         if not table[list(needed)].notna().all(axis=1).any():  # and then nothing shows the types of the columns
@@ -66,7 +61,7 @@ class Formula:
             ]
         return Design(self, factors, np.any([np.zeros(rows, bool), *(factor.missing for factor in factors)], 0))
 
-    def require_parts_suffice(self, design: "Design | None" = None) -> None:
+    def require_parts_suffice(self, design: Design | None = None) -> None:
         """For a table that is seen one part at a time. `design` is that of one part."""
         learnt = [factor.text for factor in design.factors if factor.coding.statistics] if design else []
         for text, expression in self.expressions.items():
@@ -77,10 +72,8 @@ class Formula:
                     "Dask shows it one part at a time, so compute that term as a column first"
                 )
 
-    def settled(self, samples: Sequence["Design"]) -> "Formula":
+    def settled(self, samples: Sequence[Design]) -> Formula:
         """With one coding for all the parts that these samples came from."""
-        import pandas as pd
-
         filled = [sample for sample in samples if len(sample.missing)]
         first = filled[0] if filled else samples[0]
         factors = [
@@ -98,17 +91,17 @@ class Design:
     """A formula's factors in every row. Which levels it has is open until it is known which rows count."""
 
     formula: Formula
-    factors: Sequence["Factor"]
+    factors: Sequence["Factor"]  # noqa: UP037 (a dataclass would evaluate it, and so import pandas)
     missing: Mask
 
     @property
     def has_levels(self) -> bool:
         return any(factor.categories for factor in self.factors)
 
-    def __getitem__(self, rows: Ints) -> "Design":
+    def __getitem__(self, rows: Ints) -> Design:
         return Design(self.formula, [factor[rows] for factor in self.factors], self.missing[rows])
 
-    def sample(self, counted: Mask) -> "Design":
+    def sample(self, counted: Mask) -> Design:
         """A few of the rows that count, among which is every level."""
         rows = np.flatnonzero(counted & ~self.missing)
         firsts = [rows[~factor[rows].values.duplicated()] for factor in self.factors if factor.lacks_levels]
@@ -143,9 +136,6 @@ class Design:
 
 def _materialize(text: str, values: Mapping[str, Any], rows: int) -> tuple[Any, Sequence[str]]:
     """Formulaic looks each factor's values up, and does the rest: contrasts, interactions, full rank and names."""
-    import formulaic
-    import pandas as pd
-
     terms = formulaic.Formula(text)
     for factor in _factors(terms):
         factor.eval_method = "lookup"
@@ -160,10 +150,6 @@ def _factors(terms: Any) -> list[Any]:
 
 def _variable(column: Any, name: str) -> Any:
     """A column of any library, for pandas. Integers and booleans keep their type even where some are null."""
-    import pandas as pd
-
-    from autolik._data.factors import TEXT
-
     if isinstance(column, pd.Categorical):
         return column
     if is_a(column, "pandas", "Series") and (column.dtype.kind in "mM" or column.dtype == "category"):
@@ -185,8 +171,6 @@ def _variable(column: Any, name: str) -> Any:
 
 @contextmanager
 def _explained(text: str) -> Iterator[None]:
-    from formulaic.errors import FormulaicError
-
     try:
         yield
     except (FormulaicError, SyntaxError, ValueError) as error:

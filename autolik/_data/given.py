@@ -22,7 +22,7 @@ class Given:
     per_dataset: bool | None = None  # whether its labels show that the first axis is that of the batch, or is not
 
     @classmethod
-    def of(cls, value: Any, name: str) -> "Given":
+    def of(cls, value: Any, name: str) -> Given:
         if isinstance(value, Given):
             return value
         array = read_numbers(value, name)

@@ -28,7 +28,7 @@ class Grid:
     dimensions: Dimensions | None = None
 
     @classmethod
-    def of_arrays(cls, inputs: Inputs) -> "Grid":
+    def of_arrays(cls, inputs: Inputs) -> Grid:
         """From columns with a leading dataset axis."""
         inputs = inputs.in_one_order(stacked=True)
         arrays = {name: c if is_dask(c) else np.asanyarray(plain(c)) for name, c in inputs.own.items()}
@@ -45,7 +45,7 @@ class Grid:
         return cls(replace(inputs, own=labelled, shared=shared), Axes.numbered(count), rows)
 
     @classmethod
-    def of_xarray(cls, inputs: Inputs, dims: Sequence[Any], ranks: Mapping[str, int]) -> "Grid":
+    def of_xarray(cls, inputs: Inputs, dims: Sequence[Any], ranks: Mapping[str, int]) -> Grid:
         """`dims` run over the observations. `ranks` has the least number of axes of each argument's row."""
         dimensions = Dimensions.of(inputs, dims, ranks)
         shape, rows, own, shared = dimensions.axes.shape, dimensions.rows, {}, {}

@@ -86,7 +86,7 @@ class Inputs:
         columns: Any = None,
         factors: Mapping[str, Any] = {},
         conventions: Conventions = NO_CONVENTIONS,
-    ) -> "Inputs":
+    ) -> Inputs:
         """`factors` are options such as `frequency`, each of which is None, a column or a column's name."""
         shared, columns = {} if shared is None else shared, {} if columns is None else columns
         arguments, in_shared = [*wanted.required, *wanted.optional], column_names(shared)
@@ -133,7 +133,7 @@ class Inputs:
     def formulas(self) -> dict[str, Formula]:
         return {name: recipe for name, recipe in self.recipes.items() if isinstance(recipe, Formula)}
 
-    def in_one_order(self, stacked: bool = False) -> "Inputs":
+    def in_one_order(self, stacked: bool = False) -> Inputs:
         """With the rows of all columns paired by their labels. With `stacked`, own columns have a dataset axis."""
         if not stacked:
             return replace(self, own=paired(self.own), shared=paired(self.shared))

@@ -28,7 +28,7 @@ class Groups:
     axes: Axes
 
     @classmethod
-    def of(cls, keys: Mapping[Any, Any]) -> "Groups":
+    def of(cls, keys: Mapping[Any, Any]) -> Groups:
         codes, *others = (label_codes(key, f"the key {called(name)}") for name, key in keys.items())
         if any(part.shape != (codes.size,) for part in (codes, *others)):
             raise ValueError("each key of by= must have one label for each row of the data")

@@ -30,7 +30,7 @@ class Numbering(NamedTuple):
     counts: Ints  # for each dataset
 
     @classmethod
-    def of(cls, datasets: Ints, count: int, columns: Sequence[Ints]) -> "Numbering":
+    def of(cls, datasets: Ints, count: int, columns: Sequence[Ints]) -> Numbering:
         levels, *others = [datasets, *columns] if count > 1 else [without_gaps(columns[0]), *columns[1:]]
         for codes in others:
             levels = without_gaps(levels * (codes.max(initial=0) + 1) + codes)
@@ -46,7 +46,7 @@ class Numbering(NamedTuple):
         """Those of the levels, counted from the first of their dataset."""
         return positions - positions[starts_of(self.counts)[self.datasets]]
 
-    def lies_within(self, other: "Numbering") -> bool:
+    def lies_within(self, other: Numbering) -> bool:
         return bool((_per_level(self.of_rows, other.of_rows)[self.of_rows] == other.of_rows).all())
 
 
@@ -59,7 +59,7 @@ class Labels(NamedTuple):
     batch_size: int
 
     @classmethod
-    def of(cls, batch: Batch) -> "Labels":
+    def of(cls, batch: Batch) -> Labels:
         columns = {name: batch.rows(name) for name in batch.key_labels}
         gaps = [np.isnan(column) for column in columns.values() if column.dtype.kind == "f"]
         labelled = ~np.any(gaps, 0) if gaps else slice(None)
@@ -95,7 +95,7 @@ def arranged(batch: Batch, groupings: Sequence[Keys]) -> Batch:
         batch = replace(batch, shared={**batch.shared, **columns})
     rooms = [(_generous if short else rounded)(levels[keys].counts.max()) for keys in order]
     nested = [levels[keys] is first or first.lies_within(levels[keys]) for keys in order]
-    found = list(map(Grouping, order, rooms, nested))
+    found = list(map(Grouping, order, rooms, nested, strict=True))
     crossed = sum(grouping.room for grouping in found if not grouping.nested)
     pairs = _pairs(first) if crossed and not short else 0
     sparse = pairs <= _MOST_PAIRS and pairs * _PAIR_COST < rooms[0] * crossed**2

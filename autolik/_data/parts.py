@@ -4,7 +4,7 @@ A part's columns are also filled in the rows of the others, with copies of one o
 """
 
 from collections.abc import Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,8 +12,6 @@ from numpy.typing import NDArray
 from autolik._data.batch import FREQUENCY, WEIGHTS, Batch, end_to_end, has_nan
 from autolik._data.tables import is_option
 from autolik._types import Ints, Mask
-
-T = TypeVar("T")
 
 PART = "<part>"  # each row's, by position
 
@@ -24,7 +22,7 @@ def part_column(part: str, name: str) -> str:
     return f"{part}.{name}"
 
 
-def of_part(part: str, by_column: Mapping[str, T]) -> dict[str, T]:
+def of_part[T](part: str, by_column: Mapping[str, T]) -> dict[str, T]:
     """Those that are this part's, under its own names."""
     prefix = part_column(part, "")
     return {name.removeprefix(prefix): value for name, value in by_column.items() if name.startswith(prefix)}

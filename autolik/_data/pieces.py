@@ -21,7 +21,7 @@ class _Cut(NamedTuple):
     taken: Ints  # for each slot of the whole dataset, its position among those of all the pieces
 
     @classmethod
-    def of(cls, levels: Ints, depth: int, rows: int) -> "_Cut":
+    def of(cls, levels: Ints, depth: int, rows: int) -> _Cut:
         needs = -(-np.bincount(levels) // depth)
         slots, starts = rounded(max(rows // depth, 2 * int(needs.max()) - 1)) + _STAGGER, starts_of(needs)
         pieces = starts // (slots - needs.max() + 1)  # which leaves room for a level that starts at the very end

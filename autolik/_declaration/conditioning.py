@@ -3,7 +3,6 @@
 Their densities are f / ∫ f; P(low ≤ X ≤ high), or f where the two are equal; and f / P(a ≤ X ≤ b).
 """
 
-import inspect
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -17,7 +16,7 @@ from jax import Array
 from autolik._declaration.declaration import Censoring, Declaration, Limit
 from autolik._law.law import Law, interior, within
 from autolik._parameters.domains import Domain
-from autolik._signatures import REQUIRED, call_by_name, with_signature
+from autolik._signatures import REQUIRED, call_by_name, signature, with_signature
 from autolik._types import Function
 
 
@@ -173,7 +172,7 @@ def _scalar_response(declaration: Declaration, feature: str) -> tuple[str, Domai
 
 def _arguments(declaration: Declaration) -> dict[str, Any]:
     """The default of each data argument and parameter."""
-    declared = inspect.signature(declaration.logpdf).parameters
+    declared = signature(declaration.logpdf).parameters
     defaults = {name: declared[name].default for name in declaration.wanted.optional}
     return dict.fromkeys([*declaration.wanted.required, *declaration.params], REQUIRED) | defaults
 

@@ -42,7 +42,7 @@ _MOST_PARAMETERS = 4096
 class Censoring(NamedTuple):
     """A response at or beyond a limit is known only to be so."""
 
-    uncensored: "Declaration"
+    uncensored: Declaration
     below: Limit
     at: Limit
 
@@ -77,7 +77,7 @@ class Declaration:
     outdated: bool = False  # it is that of an earlier fit, and its functions would now give other values
     state: Function | None = None  # gives the first state of a series
     expected: Function | None = None  # gives the mean number of rows, which is then Poisson
-    parts: tuple[tuple[str, "Declaration"], ...] = ()  # by name. Their log-likelihoods are added
+    parts: tuple[tuple[str, Declaration], ...] = ()  # by name. Their log-likelihoods are added
 
     def __post_init__(self) -> None:
         _check_domains(self.params, "params")
@@ -161,7 +161,7 @@ class Declaration:
     # Kinds of likelihood
 
     @property
-    def leaves(self) -> list["Declaration"]:
+    def leaves(self) -> list[Declaration]:
         """Its parts, or else itself."""
         return [part for _, part in self.parts] or [self]
 
@@ -199,11 +199,11 @@ class Declaration:
             raise ValueError(f"{feature} needs a fixed number of rows, but that of an extended model is random")
 
     @cached_property
-    def without_prior(self) -> "Declaration":
+    def without_prior(self) -> Declaration:
         return replace(self, log_prior=None) if self.log_prior else self
 
     @cached_property
-    def given_state(self) -> "Declaration":
+    def given_state(self) -> Declaration:
         """The rows of a series as those of an ordinary model, with the state as a column."""
         assert self.state
         stateful, roles = Stateful(self.logpdf, self.state, self.response), ("logpdf", "sample", "logcdf", "logsf")
@@ -232,11 +232,11 @@ class Declaration:
             )
 
     @cached_property
-    def pooled(self) -> "Declaration":
+    def pooled(self) -> Declaration:
         """The density of a row, given its level's values. Those follow the common parameters in the layout."""
         return replace(self, groups=Groups(self.groups.random), is_pooled=True) if self.has_latent else self
 
-    def integrating(self, restricted: Any, nodes: Any) -> "Declaration":
+    def integrating(self, restricted: Any, nodes: Any) -> Declaration:
         """With these options of a fit. It shares its traces, and so its compiled code."""
         if restricted is None and nodes is None and not self.groupings:
             return self
@@ -249,7 +249,7 @@ class Declaration:
 
         return recall(self._variants, (groups.restricted, groups.nodes), make)
 
-    def law_of(self, effect: str, layout: Layout) -> "Declaration":
+    def law_of(self, effect: str, layout: Layout) -> Declaration:
         """A model of the common parameters, whose response is a random effect."""
 
         def make() -> Declaration:
@@ -262,7 +262,7 @@ class Declaration:
         return recall(self._variants, (effect, layout), make)
 
     @cached_property
-    def _variants(self) -> dict[Any, "Declaration"]:
+    def _variants(self) -> dict[Any, Declaration]:
         return {}
 
     @property

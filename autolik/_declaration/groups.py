@@ -55,7 +55,7 @@ class Groups:
             if name not in (taken := arguments(law, role))[0] and not taken[1]:
                 raise ValueError(f"{role} must take {name!r} itself")
 
-    def with_options(self, params: Mapping[str, Domain], restricted: Any, nodes: Any) -> "Groups":
+    def with_options(self, params: Mapping[str, Domain], restricted: Any, nodes: Any) -> Groups:
         names = [restricted] if isinstance(restricted, str) else [] if restricted is None else list(restricted)
         for name in names:
             if name not in params or name in self.random or type(params[name]) is not Domain:

@@ -1,13 +1,12 @@
 """A regression with an intercept for each group, which is added to its `offset`."""
 
-import inspect
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from autolik._declaration.declaration import Declaration
 from autolik._parameters.domains import Per, positive, real
-from autolik._signatures import REQUIRED, arguments, call_by_name, with_signature
+from autolik._signatures import REQUIRED, arguments, call_by_name, signature, with_signature
 from autolik._types import Function
 
 
@@ -24,7 +23,7 @@ def with_intercepts(declaration: Declaration, per: Per, name: str, sd: str | Non
         """One that cannot take the offset is dropped, and quadrature does its job."""
         if function is None or "offset" not in (named := arguments(function, "logpdf")[0]):
             return None
-        declared = inspect.signature(function).parameters
+        declared = signature(function).parameters
         defaults = {
             one: declared[one].default if one in named else REQUIRED for one in (*named, *declaration.params, name)
         }

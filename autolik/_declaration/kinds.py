@@ -1,6 +1,5 @@
 """Models made by adding to a log-likelihood: a prior, the chance of the number of rows, or another model's."""
 
-import inspect
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -11,7 +10,7 @@ from autolik._declaration import conditioning
 from autolik._declaration.declaration import Declaration
 from autolik._declaration.uncensored import uncensored
 from autolik._parameters.domains import Domain
-from autolik._signatures import REQUIRED, arguments, call_by_name, with_signature
+from autolik._signatures import REQUIRED, arguments, call_by_name, signature, with_signature
 from autolik._types import Function
 
 
@@ -83,7 +82,7 @@ def _summed(priors: Sequence[Function]) -> Function | None:
         named, takes_any = arguments(prior, "log_prior")
         if takes_any:
             raise ValueError("a log_prior that is added to another must name its arguments, with no **")
-        declared = inspect.signature(prior).parameters
+        declared = signature(prior).parameters
         defaults |= {name: declared[name].default for name in named if defaults.get(name) is not REQUIRED}
     return with_signature(partial(_sum_of, priors), defaults, "log_prior")
 

@@ -30,7 +30,7 @@ class Response:
     state: Snapshot  # of the functions that are traced with a kernel, and not with the density
 
     @classmethod
-    def of(cls, declaration: Declaration, feature: str) -> "Response":
+    def of(cls, declaration: Declaration, feature: str) -> Response:
         """`feature` is what needs it, for the message if there is none."""
         declaration.require_independent_rows(feature)
         declaration.require_no_latent(feature)
@@ -127,7 +127,7 @@ class Responses(Response):
     feature: str = field(compare=False)
 
     @classmethod
-    def of_whole(cls, declaration: Declaration, feature: str) -> "Responses":
+    def of_whole(cls, declaration: Declaration, feature: str) -> Responses:
         names: list[str] = []
         for name, part in declaration.parts:
             with naming(name):

@@ -1,6 +1,5 @@
 """The functions of a model with `state=`, rewritten to take and give the state as one vector of floats."""
 
-import inspect
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -17,7 +16,7 @@ from autolik._compiler.columns import Argument
 from autolik._compiler.recursion import STATE, Recursion
 from autolik._parameters.domains import Domain
 from autolik._parameters.layout import Layout
-from autolik._signatures import REQUIRED, arguments, call_by_name, with_signature
+from autolik._signatures import REQUIRED, arguments, call_by_name, signature, with_signature
 from autolik._types import Function
 
 FILTERED = "filtered_state"  # the column that holds each row's state
@@ -39,7 +38,7 @@ class Stateful(NamedTuple):
         """With `FILTERED` in place of `state`, and taking these arguments too. Without it, a row is a first row."""
         defaults: dict[str, Any] = {}
         for one, skipped in [(function, ()), (self.first, self.response if role == "sample" else ())]:
-            declared = inspect.signature(one).parameters
+            declared = signature(one).parameters
             for name in arguments(one, role)[0]:
                 if name not in (*skipped, "state") and defaults.get(name) is not REQUIRED:
                     defaults[name] = declared[name].default

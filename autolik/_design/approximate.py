@@ -24,7 +24,7 @@ class Plan(NamedTuple):
     def matrix(self) -> Floats:
         return np.tensordot(self.weights, self.rows.matrices, 1)
 
-    def support(self) -> "Plan":
+    def support(self) -> Plan:
         return take(self, self.weights > 0)
 
 

@@ -47,7 +47,7 @@ class Ranges:
     @cached_property
     def grid(self) -> Floats:
         """Even, and also crowded where what matters may lie on a far smaller scale than the range."""
-        axes, count = list(map(_axis, self.low, self.high)), len(self.varying)
+        axes, count = list(map(_axis, self.low, self.high, strict=True)), len(self.varying)
         if count == 1:
             return np.column_stack(np.broadcast_arrays(*axes))
         rng, levels = np.random.default_rng(0), int(_ON_LATTICE ** (1 / count) - 1) // 2 * 2 + 1

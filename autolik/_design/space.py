@@ -41,7 +41,7 @@ class Space:
     share: float = 1.0  # of the new rows among all
 
     @classmethod
-    def of(cls, truth: Truth, region: Region, read: Callable[[Any], Problem], data: Any, n: int | None) -> "Space":
+    def of(cls, truth: Truth, region: Region, read: Callable[[Any], Problem], data: Any, n: int | None) -> Space:
         count, size = len(truth.point), truth.layout.size
         if len(region.grid) * count * size**2 > _MOST_ENTRIES:
             raise ValueError(

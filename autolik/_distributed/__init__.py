@@ -1,23 +1,15 @@
 """Fits Dask collections block by block, on the user's scheduler. Dask is imported only when one is met."""
 
-from typing import TYPE_CHECKING
-
 from autolik._data.source import Source
 from autolik._declaration.declaration import Declaration
 from autolik._fitting.fit import Options
-
-if TYPE_CHECKING:
-    from autolik._distributed.arrays import ChunkedGrid
-    from autolik._distributed.frames import PartitionedFrame
+lazy from autolik._distributed.arrays import ChunkedGrid
+lazy from autolik._distributed.frames import PartitionedFrame
 
 
 def plan(
     declaration: Declaration, source: Source, options: Options, missing: str, lazy: bool
-) -> "ChunkedGrid | PartitionedFrame":
+) -> ChunkedGrid | PartitionedFrame:
     if source.is_partitioned:
-        from autolik._distributed.frames import PartitionedFrame
-
         return PartitionedFrame(declaration, source, options, missing, lazy)
-    from autolik._distributed.arrays import ChunkedGrid
-
     return ChunkedGrid(declaration, source.grid, options, missing)

@@ -3,13 +3,14 @@
 from collections.abc import Mapping
 from dataclasses import replace
 from itertools import product
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import dask.array as da
 import numpy as np
 from dask.base import compute
 from dask.delayed import delayed
 from numpy.typing import NDArray
+lazy import xarray as xr
 
 from autolik._arrays import spans_of
 from autolik._data.axes import Axes
@@ -26,9 +27,6 @@ from autolik._fitting.fit import Options
 from autolik._problem.problem import Problem
 from autolik._report import export
 from autolik._types import Shape
-
-if TYPE_CHECKING:
-    import xarray as xr
 
 Block = tuple[slice, ...]
 
@@ -59,7 +57,7 @@ class ChunkedGrid:
     def fit(self) -> Fit:
         return self._job.gather(compute(*self._tasks(_fit)), self._batches, self._grid.read, self.axes)
 
-    def lazy(self) -> "xr.Dataset":
+    def lazy(self) -> xr.Dataset:
         """Each task gives one record for each of its cells, and each variable is a field of those records."""
         template = _dataset(self._job, self._job.template._estimates)
         dtype = np.dtype([(name, part.dtype, part.shape[1:]) for name, part in template.items()])
@@ -121,6 +119,6 @@ def _records(job: Job, batch: Batch, block: Block, shape: Shape, dtype: np.dtype
     return records.reshape(_shape(block))
 
 
-def _dataset(job: Job, estimates: Estimates) -> "xr.Dataset":
+def _dataset(job: Job, estimates: Estimates) -> xr.Dataset:
     found = job.result(estimates, Axes.numbered(len(estimates.status))).to_xarray()
     return found.assign(n=found.n.astype(float))  # whether it is whole is known only once all blocks are done

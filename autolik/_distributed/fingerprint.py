@@ -31,7 +31,7 @@ class Fingerprint(NamedTuple):
     constants: list[float]  # a weighted sum of each, in increasing order
 
     @classmethod
-    def of(cls, declaration: Declaration, starts: Sequence[Any], layout: Layout, columns: Columns) -> "Fingerprint":
+    def of(cls, declaration: Declaration, starts: Sequence[Any], layout: Layout, columns: Columns) -> Fingerprint:
         traced, constants = declaration.likelihood(layout, columns), list[float]()
         densities = traced.functions
         whole = columns if declaration.joint else [one._replace(shape=(_ROWS, *one.shape)) for one in columns]

@@ -86,7 +86,7 @@ def _with_keys(frame: Any, by: Any) -> Any:
     return frame.reset_index() if keyed else frame.copy()
 
 
-def _index(axes: Axes) -> "pd.Index[Any]":
+def _index(axes: Axes) -> pd.Index[Any]:
     return as_index(*axes.labels.values())
 
 

@@ -75,7 +75,7 @@ class Job:
     given: GivenValues
 
     @classmethod
-    def of(cls, outline: Problem, options: Options, axes: Axes, blocks: Sequence[Any]) -> "Job":
+    def of(cls, outline: Problem, options: Options, axes: Axes, blocks: Sequence[Any]) -> Job:
         """The options are checked here, once, on a sample with no data. `blocks` are some delayed batches.
 
         The axes are empty if they are not known yet.

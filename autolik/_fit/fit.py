@@ -4,9 +4,11 @@ import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+lazy import pandas as pd
+lazy import xarray as xr
 
 from autolik._arrays import take
 from autolik._data.axes import Axes
@@ -29,10 +31,6 @@ from autolik._storage.state import State, from_state, to_state
 from autolik._types import Floats
 from autolik._warning import refuse_or_warn
 
-if TYPE_CHECKING:
-    import pandas as pd
-    import xarray as xr
-
 
 class Fit(Testing, Predicting, Summarised):
     """Estimates with their bounds. From `Model.fit_many`, every field has a leading dataset axis.
@@ -43,7 +41,7 @@ class Fit(Testing, Predicting, Summarised):
     __module__ = "autolik"  # what pickles name
 
     @classmethod
-    def _of(cls, problem: Problem, estimates: Estimates, axes: Axes, firth: bool = False) -> "Fit":
+    def _of(cls, problem: Problem, estimates: Estimates, axes: Axes, firth: bool = False) -> Fit:
         estimates, levels = covariance.by_default(problem, estimates), levels_of(problem, estimates)
         method, source = Method.of(problem, firth), problem.sealed()
         return cls(estimates.without_levels, problem.layout, method, axes, source, _levels=levels)
@@ -89,7 +87,7 @@ class Fit(Testing, Predicting, Summarised):
         null = self._read_null(held, "values", batch=True, each=grid[0].size)
         return self._shown(hypotheses.profile_values(self._maximum("a profile"), null).reshape(-1, *grid[0].shape))
 
-    def with_covariance(self, kind: str, cluster: Any = None) -> "Fit":
+    def with_covariance(self, kind: str, cluster: Any = None) -> Fit:
         """The same estimates with the ``"observed"``, ``"expected"``, ``"opg"`` or ``"sandwich"`` covariance.
 
         `cluster`, an array of labels or a column name, makes the sandwich clustered, with the factor G / (G - 1).
@@ -127,14 +125,14 @@ class Fit(Testing, Predicting, Summarised):
 
     def bootstrap(
         self, replicates: int = 2000, kind: str | None = None, *, cluster: Any = None, seed: Any = None
-    ) -> "Fit":
+    ) -> Fit:
         """Refits, along a new last batch axis: to resampled ``"rows"`` or ``"clusters"``, or ``"parametric"``."""
         found, digests = self._bootstrap(replicates, kind, cluster, seed).fits()
         method = self._method._replace(covariance="sandwich" if self._method.weighted else "observed")
         axes = self._axes.extended("replicate", replicates)
         return Fit(found, self._layout, method, axes, _stored_digest=digests, _arguments=self._arguments)
 
-    def bias_corrected(self) -> "Fit":
+    def bias_corrected(self) -> Fit:
         """The estimates less their first-order bias, by Cox and Snell. The covariance stays as it is."""
         if self._method.estimator != "maximum likelihood":
             raise ValueError(f"{self._method.estimator} estimates have no first-order bias left to correct")
@@ -162,12 +160,12 @@ class Fit(Testing, Predicting, Summarised):
             self._estimates, self._layout, notes if self.converged else [*notes, self.explain()]
         )
 
-    def to_frame(self, level: float | None = None, method: str = "wald", **options: Any) -> "pd.DataFrame":
+    def to_frame(self, level: float | None = None, method: str = "wald", **options: Any) -> pd.DataFrame:
         """A pandas table with a row for each dataset and flat parameter. A `level` adds the ends of `ci`."""
         ends = self._ends(level, method, options)
         return export.fit_frame(self._estimates, self._layout, self._method, self._axes, ends)
 
-    def to_xarray(self, level: float | None = None, method: str = "wald", **options: Any) -> "xr.Dataset":
+    def to_xarray(self, level: float | None = None, method: str = "wald", **options: Any) -> xr.Dataset:
         """Every number, on the batch's own coordinates and a ``parameter`` dimension, as in `to_frame`."""
         ends = self._ends(level, method, options)
         return export.fit_dataset(self._estimates, self._layout, self._method, self._axes, ends)
@@ -197,7 +195,7 @@ class Fit(Testing, Predicting, Summarised):
     def __bool__(self) -> bool:
         return True
 
-    def __getitem__(self, which: Any) -> "Fit":
+    def __getitem__(self, which: Any) -> Fit:
         """One fit by position, or a batch by a slice, a mask or positions."""
         if self._single or isinstance(which, str):
             raise TypeError("only a batch can be indexed, and by position. For a parameter, use fit.params[name]")
@@ -210,7 +208,7 @@ class Fit(Testing, Predicting, Summarised):
         described = self._layout, self._method, axes
         return Fit(estimates, *described, source, trace, observed, clustered, stored, self._arguments, levels)
 
-    def __iter__(self) -> Iterator["Fit"]:
+    def __iter__(self) -> Iterator[Fit]:
         return (self[i] for i in range(len(self)))
 
     # Storage
@@ -222,7 +220,7 @@ class Fit(Testing, Predicting, Summarised):
         """
         archive.write(self.__getstate__(), path)
 
-    def __copy__(self) -> "Fit":
+    def __copy__(self) -> Fit:
         return self  # it never changes, and a copy by way of its state would lose the data
 
     def __getstate__(self) -> State:

@@ -119,7 +119,7 @@ class Testing(Fitted):
         values = self._read_null(self._axes.flatten(null, "null"), "null", batch=not self._single)
         return Held(values), ", ".join(null.keys())
 
-    def _test_against(self, other: "Testing", title: str, replicates: int | None, seed: Any) -> Test:
+    def _test_against(self, other: Testing, title: str, replicates: int | None, seed: Any) -> Test:
         """The likelihood-ratio test of a model of which only the maximum is known."""
         for method in (self._method, other._method):
             method.require_maximum("a test against a smaller fit")

@@ -57,7 +57,7 @@ class Estimates(NamedTuple):
     groups: Grouped | None = None
 
     @classmethod
-    def of(cls, problem: Problem, solution: Solution) -> "Estimates":
+    def of(cls, problem: Problem, solution: Solution) -> Estimates:
         """Converged, or not."""
         converged, point = solution.stop == Stop.CONVERGED, solution.search.point
         last = np.where(converged[:, None], solution.estimate, point)
@@ -79,7 +79,7 @@ class Estimates(NamedTuple):
         )
 
     @classmethod
-    def unfitted(cls, count: int, free: Mask) -> "Estimates":
+    def unfitted(cls, count: int, free: Mask) -> Estimates:
         """Of datasets that have no usable row."""
         number, vector, matrix = (partial(np.full, (count, *[len(free)] * rank)) for rank in range(3))
         return cls(
@@ -108,7 +108,7 @@ class Estimates(NamedTuple):
         return self.free.sum(1) + (self.groups.profiled if self.groups else 0)
 
     @property
-    def without_levels(self) -> "Estimates":
+    def without_levels(self) -> Estimates:
         return self._replace(groups=self.groups and self.groups._replace(levels=None))
 
     @property

@@ -53,7 +53,7 @@ class Options:
         mappings = [values for values in (self.start, self.fixed, self.given) if isinstance(values, Mapping)]
         return any(np.ndim(value) for values in mappings for value in values.values())
 
-    def along(self, axes: Axes) -> "Options":
+    def along(self, axes: Axes) -> Options:
         """With the values for each dataset in the batch's own order."""
         return replace(self, start=axes.flatten(self.start, "start"), fixed=axes.flatten(self.fixed, "fixed"))
 

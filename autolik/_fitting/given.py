@@ -20,7 +20,7 @@ class GivenValues(NamedTuple):
     arrays: Mapping[str, Floats] = {}  # each with a leading axis, for the datasets or of length one
 
     @classmethod
-    def read(cls, problem: Problem, given: Any, axes: Axes) -> "GivenValues":
+    def read(cls, problem: Problem, given: Any, axes: Axes) -> GivenValues:
         declaration, given = problem.declaration, {} if given is None else given
         if not isinstance(given, Mapping):
             raise ValueError("given must map arguments of the log_prior to values, as in given={'centre': 0.5}")

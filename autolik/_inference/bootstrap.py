@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import cycle
-from typing import TypeVar
 
 import numpy as np
 
@@ -27,8 +26,6 @@ from autolik._problem.problem import Problem
 from autolik._types import Floats, Ints
 from autolik._warning import warn_of_nan
 
-T = TypeVar("T")
-
 _VALUES_AT_ONCE = 2**23
 _MATRIX_ENTRIES = 2**24  # refits times the entries of a matrix, at once
 
@@ -50,7 +47,7 @@ class Bootstrap:
         if not isinstance(self.replicates, int | np.integer) or self.replicates < 1:
             raise ValueError(f"replicates must be a positive whole number, not {self.replicates!r}")
 
-    def __getitem__(self, datasets: Ints) -> "Bootstrap":
+    def __getitem__(self, datasets: Ints) -> Bootstrap:
         return replace(self, problem=self.problem[datasets], estimates=take(self.estimates, datasets))
 
     def fits(self) -> tuple[Estimates, Digest]:
@@ -67,7 +64,7 @@ class Bootstrap:
         return found._replace(no_estimate=found.no_estimate | np.repeat(edge, self.replicates, 0)), digests
 
 
-def refits(plan: Bootstrap, kept: Callable[[Problem, Estimates], T]) -> tuple[T, Floats]:
+def refits[T](plan: Bootstrap, kept: Callable[[Problem, Estimates], T]) -> tuple[T, Floats]:
     """What is kept of each dataset's replicates, one dataset after another, and how many units each draws from."""
     problem, estimates, rng, parametric = plan.problem, plan.estimates, plan.rng, plan.kind == "parametric"
     batch, grouped = problem.batch, bool(problem.declaration.groupings)
@@ -127,7 +124,7 @@ def _replicas(plan: Bootstrap, size: int) -> Batch:
     return found[np.arange(len(found)).reshape(-1, size).T.ravel()]
 
 
-def _refitted(plan: Bootstrap, kept: Callable[[Problem, Estimates], T], drawn: Callable[[int], Batch]) -> T:
+def _refitted[T](plan: Bootstrap, kept: Callable[[Problem, Estimates], T], drawn: Callable[[int], Batch]) -> T:
     """`drawn` gives so many replicates, one of all the datasets after another."""
     problem, estimates, batch, parts = plan.problem, plan.estimates, plan.problem.batch, []
     start = np.where((estimates.status < Status.NOT_CONVERGED)[:, None], estimates.last, np.nan)

@@ -44,7 +44,7 @@ class Units(NamedTuple):
     counts: Ints  # of units, in each dataset
 
     @classmethod
-    def of(cls, batch: Batch, counted: Mask) -> "Units":
+    def of(cls, batch: Batch, counted: Mask) -> Units:
         lengths = np.bincount(np.repeat(np.arange(len(batch)), batch.lengths), counted, len(batch)).astype(int)
         batch = gathered(batch.without([NODES]), np.flatnonzero(counted), lengths)
         labels, units = independent_parts(batch, "the bootstrap of groups")

@@ -25,16 +25,16 @@ class Digest(NamedTuple):
     left_out: Floats  # the hashes of the positions of the rows that do not count
     design: Floats | None = None  # the covariates of restricted parameters, on which that likelihood depends
 
-    def same_response(self, other: "Digest") -> Mask:
+    def same_response(self, other: Digest) -> Mask:
         here, there = _among(self.response, other.candidates), _among(other.response, self.candidates)
         return np.where(self.exact & other.exact, here & there, here | there)
 
-    def same_design(self, other: "Digest") -> Mask | bool:
+    def same_design(self, other: Digest) -> Mask | bool:
         if self.design is None or other.design is None or self.design.shape != other.design.shape:
             return self.design is other.design
         return np.isclose(self.design, other.design, rtol=_ROUNDING, atol=0).all(1)
 
-    def left_out_other_rows(self, other: "Digest") -> Mask:
+    def left_out_other_rows(self, other: Digest) -> Mask:
         """Of what seems to be one table. The values that are left can agree by chance, as binary ones often do."""
         both = (self.length == other.length) & (self.left_out > 0) & (other.left_out > 0)
         return both & ~np.isclose(self.left_out, other.left_out, rtol=_ROUNDING, atol=0)

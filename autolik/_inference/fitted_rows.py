@@ -31,7 +31,7 @@ class FittedRows:
     positions: Ints  # among all the rows
 
     @classmethod
-    def of(cls, problem: Problem, point: Floats, plot: str) -> "FittedRows":
+    def of(cls, problem: Problem, point: Floats, plot: str) -> FittedRows:
         response = Response.of(problem.declaration, plot)
         response.require_uncensored(plot)
         if not response.is_scalar:
@@ -54,7 +54,7 @@ class FittedRows:
     def has_covariates(self) -> bool:
         return bool(self.rows.likelihood.density.data.keys() - {self.name})
 
-    def typical_rows(self) -> "FittedRows":
+    def typical_rows(self) -> FittedRows:
         """Few enough rows to average over. With no covariates, one stands for all."""
         if self.has_covariates and len(self.weights) <= _MOST_ROWS:
             return self
@@ -62,7 +62,7 @@ class FittedRows:
         chosen = np.random.default_rng(0).choice(len(self.weights), count, p=self.weights / self.weights.sum())
         return replace(self, rows=self.rows[chosen], weights=np.ones(count), positions=self.positions[chosen])
 
-    def _each_row(self, function: "_OfRow", argument: Floats) -> Floats:
+    def _each_row(self, function: _OfRow, argument: Floats) -> Floats:
         """`function` of each row's distribution, and of an argument with a first axis for the rows or of length one."""
         point, argument = (np.broadcast_to(a, (len(self.weights), a.shape[1])) for a in (self.point, argument))
         return self.rows.flat.run(_each_row, point, argument, response=self.response, function=function)

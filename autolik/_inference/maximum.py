@@ -26,7 +26,7 @@ class Maximum:
     estimates: Estimates  # whose covariance is the inverse of the curvature
     sandwich: Floats | None = None  # NaN where it does not hold
 
-    def __getitem__(self, datasets: Ints) -> "Maximum":
+    def __getitem__(self, datasets: Ints) -> Maximum:
         batch = self.problem.batch
         batch = batch.copies(len(datasets)) if len(batch) == 1 and len(datasets) > _ONE_BY_ONE else batch[datasets]
         return Maximum(replace(self.problem, batch=batch), *take((self.estimates, self.sandwich), datasets))

@@ -18,7 +18,7 @@ class Method(NamedTuple):
     restricted: tuple[str, ...] = ()  # the flat labels of what was integrated out with a flat prior
 
     @classmethod
-    def of(cls, problem: Problem, firth: bool) -> "Method":
+    def of(cls, problem: Problem, firth: bool) -> Method:
         covariance, penalised = "sandwich" if problem.weighted else "observed", bool(problem.declaration.log_prior)
         restricted: tuple[str, ...] = ()
         if names := problem.declaration.groups.restricted:

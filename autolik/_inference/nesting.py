@@ -28,7 +28,7 @@ class Smaller(NamedTuple):
     df: int
 
     @classmethod
-    def of(cls, layout: Layout, estimates: Estimates, larger: Estimates) -> "Smaller":
+    def of(cls, layout: Layout, estimates: Estimates, larger: Estimates) -> Smaller:
         fewer = larger.parameters - estimates.parameters
         fewer = np.unique(fewer[known] if (known := np.isfinite(larger.loglik + estimates.loglik)).any() else fewer[:1])
         if len(fewer) > 1:

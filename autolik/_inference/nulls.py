@@ -32,7 +32,7 @@ class Held:
     def df(self) -> int:
         return int(self.values.given.sum())
 
-    def repeated(self, times: int) -> "Held":
+    def repeated(self, times: int) -> Held:
         flat = self.values.flat
         return Held(self.values._replace(flat=np.tile(flat, (times, 1)) if len(flat) > 1 else flat))
 
@@ -70,7 +70,7 @@ class Zero:
     def df(self) -> int:
         return self.quantity.size
 
-    def repeated(self, times: int) -> "Zero":
+    def repeated(self, times: int) -> Zero:
         return self
 
     def concerns(self, estimates: Estimates) -> Mask:

@@ -99,21 +99,21 @@ class Model(Planning, Fitting):
         name = f"extended {name}" if self._declaration.expected else name
         return f"Model({name}: {', '.join(self._declaration.data_names)} | {', '.join(self.params)})"
 
-    def with_prior(self, log_prior: Callable[..., Any]) -> "Model":
+    def with_prior(self, log_prior: Callable[..., Any]) -> Model:
         """A model whose fits add this function of parameters, by name, to the log-likelihood and to any other prior.
 
         Its arguments that are not parameters come from ``given=`` in `fit` and `fit_many`.
         """
         return self._with(kinds.with_prior(self._declaration, log_prior))
 
-    def extended(self, expected: Callable[..., Any], params: Mapping[str, Domain] | None = None) -> "Model":
+    def extended(self, expected: Callable[..., Any], params: Mapping[str, Domain] | None = None) -> Model:
         """A model whose number of rows is Poisson, with a mean that is this function of parameters, by name.
 
         `params` adds those that only the mean uses. A dataset may be empty, and simulation draws its number of rows.
         """
         return self._with(kinds.extended(self._declaration, expected, params))
 
-    def censored(self, at: float | str | None = None, *, below: float | str | None = None) -> "Model":
+    def censored(self, at: float | str | None = None, *, below: float | str | None = None) -> Model:
         """A model whose response may be known only to lie in a range.
 
         With limits, given as numbers or as column names, a response of `at` or more is right-censored there, and one
@@ -125,11 +125,11 @@ class Model(Planning, Fitting):
         limits = -math.inf if below is None else below, math.inf if at is None else at
         return self._with(conditioning.censored_at(self._declaration, *limits))
 
-    def truncated(self, low: float | str = -math.inf, high: float | str = math.inf) -> "Model":
+    def truncated(self, low: float | str = -math.inf, high: float | str = math.inf) -> Model:
         """A model conditioned on its response lying in a range, given as numbers or as column names."""
         return self._with(conditioning.truncated(self._declaration, low, high))
 
-    def with_intercepts(self, per: str | Sequence[str], *, name: str = "u", sd: str | None = "sd") -> "Model":
+    def with_intercepts(self, per: str | Sequence[str], *, name: str = "u", sd: str | None = "sd") -> Model:
         """A regression with an intercept for each level of `per`, which is added to its ``offset``.
 
         The intercepts, called `name`, are normal with the standard deviation `sd`. With ``sd=None`` each is estimated
@@ -137,7 +137,7 @@ class Model(Planning, Fitting):
         """
         return self._with(with_intercepts(self._declaration, per, name, sd))
 
-    def _with(self, declaration: Declaration) -> "Model":
+    def _with(self, declaration: Declaration) -> Model:
         model = copy.copy(self)
         model._declaration = declaration
         return model

@@ -85,11 +85,11 @@ class Domain:
         named = {(-math.inf, math.inf): "finite", (0, math.inf): "positive"}
         return named.get((self.low, self.high), f"between {self.low:g} and {self.high:g}")
 
-    def holding(self, fixed: Mask) -> "Domain":
+    def holding(self, fixed: Mask) -> Domain:
         """The same set, in box coordinates in which these flat entries can be held still."""
         return self
 
-    def with_shape(self, shape: Shape) -> "Domain":
+    def with_shape(self, shape: Shape) -> Domain:
         return replace(self, shape=shape)
 
 

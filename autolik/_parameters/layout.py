@@ -122,7 +122,7 @@ class Layout:
         """The parameters whose box coordinates are not their flat entries."""
         return frozenset(name for name, domain, _ in self if type(domain) is not Domain) - self.untied
 
-    def holding(self, fixed: Mask) -> "Layout":
+    def holding(self, fixed: Mask) -> Layout:
         """A layout in whose box these flat entries can be held still."""
         touched = {name: fixed[span] for name, _, span in self if name in self.tied and fixed[span].any()}
         whole = {name for name, entries in touched.items() if entries.all()}
@@ -130,7 +130,7 @@ class Layout:
         return replace(self, domains=domains, untied=self.untied | whole) if touched else self
 
     @cached_property
-    def flat(self) -> "Layout":
+    def flat(self) -> Layout:
         """The layout whose box coordinates are the flat entries."""
         return self.holding(np.ones(self.size, bool))
 

@@ -31,7 +31,7 @@ class Truth(NamedTuple):
     batched: bool
 
     @classmethod
-    def of(cls, response: Response, problem: Problem, params: Any, fixed: Any = None) -> "Truth":
+    def of(cls, response: Response, problem: Problem, params: Any, fixed: Any = None) -> Truth:
         """`fixed` lists names and flat labels, or maps them to values, which then replace those in `params`."""
         layout, (problem, params) = problem.layout, with_own_values(problem, params)
         if fixed is None or isinstance(fixed, Mapping):
@@ -68,7 +68,7 @@ class Bounds(NamedTuple):
     batched: bool
 
     @classmethod
-    def of(cls, truth: Truth, n: Any, seed: Any, inverse: bool = True, lenient: bool = False) -> "Bounds":
+    def of(cls, truth: Truth, n: Any, seed: Any, inverse: bool = True, lenient: bool = False) -> Bounds:
         count, batched = truth.cases(n), truth.batched or bool(np.ndim(n))
         shape = (count, truth.layout.size)
         point, free = np.broadcast_to(truth.point, shape), np.broadcast_to(truth.free, shape)

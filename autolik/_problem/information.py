@@ -34,7 +34,7 @@ class Information(NamedTuple):
     scheme: Ints  # the position of the one that each dataset took
 
     @classmethod
-    def of(cls, matrix: Floats, free: Mask, error: Floats, objection: Any) -> "Information":
+    def of(cls, matrix: Floats, free: Mask, error: Floats, objection: Any) -> Information:
         white = whiten(np.nan_to_num(matrix), ~free)
         kept = white.eigenvalues > ROUNDING
         root = np.where(

@@ -67,7 +67,7 @@ class Difference(NamedTuple):
 
     @classmethod
     @np.errstate(all="ignore")
-    def of(cls, problem: Problem, point: Floats, coarse: Derivatives | None, fine: Derivatives) -> "Difference":
+    def of(cls, problem: Problem, point: Floats, coarse: Derivatives | None, fine: Derivatives) -> Difference:
         """With no `coarse` derivatives, the point is that rule's maximum."""
         slope = np.where(problem.free, problem.slope(point), 0.0)
         score, curvature = (part.T for part in problem.box.to_steps(point.T, fine.score.T, fine.curvature.T))

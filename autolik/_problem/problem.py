@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -34,8 +34,6 @@ from autolik._runner.checksums import Checksums
 from autolik._runner.run import run
 from autolik._types import Floats, Ints, Mask
 
-T = TypeVar("T")
-
 POINTS_PER_CALL = 32
 
 
@@ -53,10 +51,10 @@ class Problem:
     # All that is made from a problem shares its traces, and so keeps the values that the model read at first.
     traces: dict[Columns, Likelihood] = field(default_factory=dict)
     checksums: Checksums | None = None
-    pieces: "Problem | None" = None  # of one long dataset, each with whole levels of its one grouping
+    pieces: Problem | None = None  # of one long dataset, each with whole levels of its one grouping
 
     @classmethod
-    def of(cls, declaration: Declaration, batch: Batch, missing: str = "raise") -> "Problem":
+    def of(cls, declaration: Declaration, batch: Batch, missing: str = "raise") -> Problem:
         if missing not in ("raise", "drop"):
             raise ValueError(f"missing must be 'raise' or 'drop', not {missing!r}")
         batch = batch.in_one_shape() if declaration.is_composite else with_levels(declaration, batch)
@@ -72,24 +70,24 @@ class Problem:
     def __len__(self) -> int:
         return len(self.batch)
 
-    def __getitem__(self, datasets: Ints | Mask) -> "Problem":
+    def __getitem__(self, datasets: Ints | Mask) -> Problem:
         held, wrappers = take((self.held, self.wrappers), datasets)
         return replace(self, batch=self.batch[datasets], held=held, wrappers=wrappers)
 
-    def repeated(self, times: int) -> "Problem":
+    def repeated(self, times: int) -> Problem:
         return self[np.tile(np.arange(len(self)), times)]
 
-    def with_clusters(self, cluster: Any) -> "Problem":
+    def with_clusters(self, cluster: Any) -> Problem:
         return replace(self, batch=self.batch.with_clusters(cluster))
 
-    def holding(self, coordinates: Mask) -> "Problem":
+    def holding(self, coordinates: Mask) -> Problem:
         return replace(self, held=~self.free | coordinates)
 
-    def wrapped(self, wrap: Callable[..., Objective], costly: bool = False, **arrays: Any) -> "Problem":
+    def wrapped(self, wrap: Callable[..., Objective], costly: bool = False, **arrays: Any) -> Problem:
         """With `wrap(objective, tile, **arrays)` as its objective."""
         return replace(self, wrappers=(*self.wrappers, Wrapper(wrap, **arrays)), costly=self.costly or costly)
 
-    def with_nodes(self, nodes: Ints) -> "Problem":
+    def with_nodes(self, nodes: Ints) -> Problem:
         """So many for each dataset."""
         pieces = self.pieces and self.pieces.with_nodes(np.repeat(nodes[:1], len(self.pieces)))
         return replace(self, batch=self.batch.with_own({NODES: Constant(nodes[:, None])}), pieces=pieces)
@@ -98,7 +96,7 @@ class Problem:
     def per_level(self) -> dict[str, Domain]:
         return {name: domain for name, domain, _ in self.pooled.layout if domain.per}
 
-    def with_level_values(self, values: Mapping[str, Floats]) -> "Problem":
+    def with_level_values(self, values: Mapping[str, Floats]) -> Problem:
         """As each row's `LEVEL_START`, from (the levels of all datasets, entries). What is left out is 0."""
         labels, domains = Labels.of(self.batch), self.per_level
         rows = np.zeros((self.batch.lengths.sum(), self.pooled.layout.size - self.layout.size))
@@ -110,16 +108,16 @@ class Problem:
         return replace(self, batch=self.batch.with_rows({LEVEL_START: rows[None]}))
 
     @property
-    def pooled(self) -> "Problem":
+    def pooled(self) -> Problem:
         """With one value of each latent parameter for all the rows of a dataset."""
         return self._pooled if self.declaration.has_latent else self
 
     @cached_property
-    def _pooled(self) -> "Problem":
+    def _pooled(self) -> Problem:
         declaration, batch = self.declaration.pooled, unarranged(self.batch)
         return Problem(declaration, declaration.layout(batch), batch, self.drop_missing)
 
-    def parts(self) -> Iterator[tuple[str, "Problem", Ints]]:
+    def parts(self) -> Iterator[tuple[str, Problem, Ints]]:
         """Each of a combined model's, with the positions of its flat entries."""
         spans = {name: np.arange(span.start, span.stop) for name, _, span in self.layout}
         for code, (name, declared) in enumerate(self.declaration.parts):
@@ -132,7 +130,7 @@ class Problem:
     def covariates(self, response: Response) -> list[str]:
         return [name for name in self.batch.row_shapes if name not in response.names and not is_option(name)]
 
-    def blank(self, response: Response) -> "Problem":
+    def blank(self, response: Response) -> Problem:
         """One row for each dataset, of a model with no covariates. Its response is yet to be drawn."""
         empty = Batch({}, {}, np.ones(len(self), int), self.batch.single)
         return Problem(self.declaration, self.layout, replace(empty, shared=blanks(response, self.layout, empty)))
@@ -153,7 +151,7 @@ class Problem:
         return free & ~self.restricted
 
     @cached_property
-    def flat(self) -> "Problem":
+    def flat(self) -> Problem:
         """For points that are flat entries."""
         return replace(self, layout=self.layout.flat)
 
@@ -183,13 +181,13 @@ class Problem:
 
     # After a fit
 
-    def sealed(self) -> "Problem":
+    def sealed(self) -> Problem:
         """To be kept with a fit."""
         checksums = self.checksums if self.checksums and self.checksums.batch is self.batch else Checksums(self.batch)
         checksums.complete()
         return replace(self, checksums=checksums)
 
-    def reopened(self) -> "Problem":
+    def reopened(self) -> Problem:
         """The user may since have changed the data, or values that the model reads."""
         if self.checksums and not self.checksums.hold_for(self.batch):
             raise ValueError("the arrays that were fitted have since been changed: fit a copy if you reuse them")
@@ -208,7 +206,7 @@ class Problem:
         """A joint likelihood has one for each length of dataset."""
         return self.declaration.joint and bool(np.ptp(self.batch.lengths))
 
-    def for_each_trace(self, function: Callable[..., T], *args: Any) -> T:
+    def for_each_trace[T](self, function: Callable[..., T], *args: Any) -> T:
         """`function(problem, *args)`, for the datasets of each trace in turn."""
         order = np.argsort(self.batch.lengths, kind="stable")
         parts = np.split(order, np.flatnonzero(np.diff(self.batch.lengths[order])) + 1)

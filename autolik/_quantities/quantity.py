@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from autolik._arrays import in_groups, join, take
-from autolik._backend.hangs import without_hangs
+from autolik._backend.odeint import with_limited_steps
 from autolik._backend.settings import own_settings
 from autolik._compiler import graph
 from autolik._compiler.columns import Argument
@@ -50,7 +50,7 @@ class Quantity:
         count: int,
         shared: Mapping[str, Floats] = {},
         own: Mapping[str, Floats] = {},
-    ) -> "Quantity":
+    ) -> Quantity:
         """The given values are `shared` by all datasets, or have an entry for each."""
         shapes = {name: value.shape for name, value in shared.items()} | {n: v.shape[1:] for n, v in own.items()}
         with own_settings():
@@ -208,7 +208,7 @@ def _compiled(kernel: Callable[..., Any], density: Density) -> Callable[..., Any
     def at_point(point: jax.Array, own: Row, entries: jax.Array, shared: Row) -> Any:
         return jax.vmap(lambda entry: kernel(density, point, {**own, **shared, _ENTRY: entry}))(entries)
 
-    return jax.jit(without_hangs(jax.vmap(at_point, (0, 0, 0, None)), may_integrate=density.is_reverse_only))
+    return jax.jit(with_limited_steps(jax.vmap(at_point, (0, 0, 0, None)), may_integrate=density.is_reverse_only))
 
 
 @lru_cache(_KEPT)

@@ -1,9 +1,11 @@
 """Results as pandas tables and xarray datasets. Both libraries are optional, and imported when used."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+lazy import pandas as pd
+lazy import xarray as xr
 
 from autolik._data.axes import Axes
 from autolik._fitting.estimates import Estimates
@@ -13,20 +15,14 @@ from autolik._parameters.layout import Layout
 from autolik._report.explanation import STATUS_NAMES
 from autolik._types import Floats
 
-if TYPE_CHECKING:
-    import pandas as pd
-    import xarray as xr
 
-
-def to_frame(axes: Axes, columns: Mapping[str, Any], rows_each: int = 1) -> "pd.DataFrame":
+def to_frame(axes: Axes, columns: Mapping[str, Any], rows_each: int = 1) -> pd.DataFrame:
     """A table with so many rows for each dataset, led by the datasets' labels."""
-    import pandas as pd
-
     keys = {f"{name}_" if name in columns else name: np.repeat(key, rows_each) for name, key in axes.keys().items()}
     return pd.DataFrame(keys | dict(columns))
 
 
-def to_xarray(axes: Axes, variables: Mapping[str, tuple[Sequence[str], Any]], **coords: Any) -> "xr.Dataset":
+def to_xarray(axes: Axes, variables: Mapping[str, tuple[Sequence[str], Any]], **coords: Any) -> xr.Dataset:
     """Each variable is given as its dimensions after the dataset axis, and its values with that axis flat."""
     shaped = {
         name: (dims, part.reshape(axes.shape + part.shape[1:]).copy()) for name, (dims, part) in variables.items()
@@ -34,10 +30,8 @@ def to_xarray(axes: Axes, variables: Mapping[str, tuple[Sequence[str], Any]], **
     return on_axes(axes, shaped, coords)
 
 
-def on_axes(axes: Axes, variables: Mapping[Any, tuple[Sequence[Any], Any]], coords: Mapping[Any, Any]) -> "xr.Dataset":
+def on_axes(axes: Axes, variables: Mapping[Any, tuple[Sequence[Any], Any]], coords: Mapping[Any, Any]) -> xr.Dataset:
     """As `to_xarray`, for values with the batch's own axes. A label that has a result's name gets an underscore."""
-    import xarray as xr
-
     frame = xr.Dataset() if axes.grid is None else axes.grid.coords.to_dataset()
     for name, labels in axes.shown_labels.items():
         if axes.grid is None or name not in axes.grid.dims:
@@ -52,9 +46,7 @@ def on_axes(axes: Axes, variables: Mapping[Any, tuple[Sequence[Any], Any]], coor
 
 def fit_frame(
     estimates: Estimates, layout: Layout, method: Method, axes: Axes, ends: Mapping[str, Floats]
-) -> "pd.DataFrame":
-    import pandas as pd
-
+) -> pd.DataFrame:
     count, size = estimates.estimate.shape
     columns = {
         "parameter": pd.Categorical.from_codes(np.tile(np.arange(size), count), pd.Index(layout.labels)),
@@ -66,7 +58,7 @@ def fit_frame(
 
 def fit_dataset(
     estimates: Estimates, layout: Layout, method: Method, axes: Axes, ends: Mapping[str, Floats]
-) -> "xr.Dataset":
+) -> xr.Dataset:
     labels, square = list(layout.labels), ("parameter", "parameter_2")
     fields = {
         "loglik": estimates.loglik,

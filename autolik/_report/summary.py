@@ -33,7 +33,7 @@ class _Entries(NamedTuple):
     high: Floats
 
     @classmethod
-    def of(cls, estimates: Estimates, layout: Layout) -> "_Entries":
+    def of(cls, estimates: Estimates, layout: Layout) -> _Entries:
         labels, shown = list(layout.labels), estimates.shown
         arrays: list[Any] = [shown, estimates.errors, estimates.free, layout.bounds.low, layout.bounds.high]
         for name, domain, span in reversed(list(layout)):

@@ -17,7 +17,7 @@ class Table(str):
         is_text = [isinstance(value, str) for value in (rows[0] if rows else header)]
         widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
         pads = [str.ljust if text else str.rjust for text in is_text]
-        lines = ["  ".join(map(operator.call, pads, row, widths)).rstrip() for row in cells]
+        lines = ["  ".join(map(operator.call, pads, row, widths, strict=False)).rstrip() for row in cells]
         table = cls("\n".join([title, "", *lines, *([""] if notes else []), *notes]))
 
         def line(row: Sequence[str], tag: str) -> str:

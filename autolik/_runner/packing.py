@@ -21,7 +21,7 @@ class Packing:
     kinds: tuple[tuple[Shape, np.dtype[Any]], ...]
 
     @classmethod
-    def of(cls, tree: Any) -> "Packing":
+    def of(cls, tree: Any) -> Packing:
         leaves, structure = jax.tree.flatten(tree)
         return cls(structure, tuple((leaf.shape[1:], leaf.dtype) for leaf in leaves))
 

@@ -6,6 +6,8 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
+lazy from tqdm import tqdm
+
 from autolik._runner.workers import IN_TASK
 
 DELAY = 3.0  # seconds: longer than most compilations
@@ -21,8 +23,6 @@ def progress(total: int) -> Iterator[Callable[[int], object]]:
     elif IN_TASK.get() or not _is_watched():
         yield lambda done: None
     else:
-        from tqdm import tqdm
-
         with tqdm(total=total, unit=" datasets", unit_scale=True, delay=DELAY, miniters=0, leave=False) as bar:
             token = _BAR.set(bar)
             try:

@@ -17,7 +17,7 @@ from autolik._arrays import in_groups
 from autolik._backend.compilation import Retained
 from autolik._backend.devices import devices, free_bytes, is_out_of_memory, largest_array, on_cpu
 from autolik._backend.fusion import once
-from autolik._backend.hangs import without_hangs
+from autolik._backend.odeint import with_limited_steps
 from autolik._backend.settings import own_settings
 from autolik._backend.staging import stage
 from autolik._compiler.likelihood import Likelihood
@@ -100,7 +100,7 @@ class _Program:
         with own_settings():
             self.is_new, self.may_meet_extremes = True, not likelihood.density.extreme.equals(False)
         self._likelihood, self._traced = likelihood, partial(_over_tiles, of_tile)
-        self._of_block = Retained(without_hangs(self._traced, likelihood.density.is_reverse_only))
+        self._of_block = Retained(with_limited_steps(self._traced, likelihood.density.is_reverse_only))
         self._sized: dict[Tiling, Tiling] = {}  # for each that was tried, itself or a smaller one
 
     def over(self, job: Job, costly: bool) -> Any:

@@ -20,7 +20,7 @@ class Tiling(NamedTuple):
     tiles: int  # tiles in a block, which is one call to the device
     padded: bool
 
-    def shrunk(self, factor: float) -> "Tiling":
+    def shrunk(self, factor: float) -> Tiling:
         """With so many times less to work on at once, or as near to that as it can be."""
         if self.width > 1:
             return self._replace(width=_round_down(self.width / factor))

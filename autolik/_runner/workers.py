@@ -15,7 +15,7 @@ from autolik._backend.devices import devices
 # Set in a scheduler's task, whose neighbours keep the other cores busy, and which has no terminal of its own.
 IN_TASK = ContextVar("in_task", default=False)
 
-_CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+_CORES = os.process_cpu_count() or 1
 _AT_ONCE_ON_A_CARD = 2  # each needs working memory, and the second fills the gaps in which the first waits for the host
 
 

@@ -18,7 +18,7 @@ class Arguments(NamedTuple):
     sources: Mapping[str, Any] | None = None
 
     @classmethod
-    def of(cls, declaration: Declaration, columns: Mapping[str, Any] | None) -> "Arguments":
+    def of(cls, declaration: Declaration, columns: Mapping[str, Any] | None) -> Arguments:
         names = sorted(name for names in declaration.wanted for name in names)
         return cls(names, _as_text(columns), declaration, deepcopy(columns and dict(columns)))
 

@@ -37,7 +37,7 @@ def _zone(zone: tzinfo | None) -> tzinfo | None:
     name = getattr(zone, "zone", None) or getattr(zone, "_filename", "").rpartition("zoneinfo/")[2]
     try:
         return ZoneInfo(name)
-    except (KeyError, ValueError):
+    except KeyError, ValueError:
         return zone  # to be refused by name
 
 
@@ -76,7 +76,7 @@ def _values(labelled: Any) -> Any:
 def _extension_parts(array: Any) -> list[Any]:
     try:
         dtype = str(sys.modules["pandas"].api.types.pandas_dtype(str(array.dtype)))
-    except (TypeError, NotImplementedError):  # pandas cannot read back the names of some of Arrow's types
+    except TypeError, NotImplementedError:  # pandas cannot read back the names of some of Arrow's types
         dtype = "object"
     return [array.to_numpy(object), dtype]
 

@@ -33,7 +33,7 @@ class StoredFit(Record):
 class _Row(tuple[Any, ...]):
     """In place of a named tuple."""
 
-    def __new__(cls, *items: Any) -> "_Row":
+    def __new__(cls, *items: Any) -> _Row:
         return super().__new__(cls, items)
 
 

@@ -4,15 +4,14 @@ import inspect
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cache, partial, wraps
-from typing import Any, ParamSpec
+from typing import Any
 
 from autolik._model import Model
 
-_Arguments = ParamSpec("_Arguments")
 _FUNCTIONS = ("logpdf", "start", "sample", "logcdf", "logsf")
 
 
-def ready(build: Callable[_Arguments, Model]) -> Callable[_Arguments, Model]:
+def ready[**Arguments](build: Callable[Arguments, Model]) -> Callable[Arguments, Model]:
     """The same model each time, so that it compiles once. It can be pickled, though its functions are local."""
 
     @cache
@@ -23,7 +22,7 @@ def ready(build: Callable[_Arguments, Model]) -> Callable[_Arguments, Model]:
         return model._with(replace(declaration, **parts))  # type: ignore[arg-type]
 
     @wraps(build)
-    def get(*args: _Arguments.args, **options: _Arguments.kwargs) -> Model:
+    def get(*args: Arguments.args, **options: Arguments.kwargs) -> Model:
         return built(*args, **options)  # type: ignore[arg-type]
 
     return get

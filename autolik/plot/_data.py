@@ -1,9 +1,10 @@
 """The data beside the fitted distribution."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from scipy.special import ndtri
+lazy from matplotlib.axes import Axes
 
 from autolik._fit import Fit
 from autolik._inference.fitted_rows import FittedRows
@@ -11,11 +12,8 @@ from autolik._seeds import generator
 from autolik._types import Floats
 from autolik.plot._drawing import CURVE_POINTS, MOST_BARS, Histogram, labelled, new_axes, require_one
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
-
-def fit_over_data(fit: Fit, *, ax: "Axes | None" = None) -> "Axes":
+def fit_over_data(fit: Fit, *, ax: Axes | None = None) -> Axes:
     """A histogram of the response, under the fitted density or probabilities.
 
     With covariates, the fitted distribution is averaged over the rows. The model needs a scalar ``response``.
@@ -41,7 +39,7 @@ def fit_over_data(fit: Fit, *, ax: "Axes | None" = None) -> "Axes":
     return labelled(ax, fitted.name, "probability" if support.discrete else "density")
 
 
-def qq(fit: Fit, *, ax: "Axes | None" = None, seed: Any = 0) -> "Axes":
+def qq(fit: Fit, *, ax: Axes | None = None, seed: Any = 0) -> Axes:
     """The quantiles of the data against those of the fit. Tied values make one point, at their middle rank.
 
     With covariates every row has its own distribution, so its quantile residual ``Φ⁻¹(F(y))`` is set against the

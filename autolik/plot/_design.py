@@ -1,9 +1,10 @@
 """The sensitivity function of a design."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+lazy from matplotlib.axes import Axes
 
 from autolik._design import Design
 from autolik._design.region import Ranges
@@ -13,11 +14,8 @@ from autolik.plot._drawing import (
     new_axes,
 )
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
-
-def design(design: Design, *, ax: "Axes | None" = None) -> "Axes":
+def design(design: Design, *, ax: Axes | None = None) -> Axes:
     """The sensitivity function, scaled so that an optimal design has 1 at its points and nowhere more.
 
     It is a curve over one range, a map over two, and a dot for each row of a table of candidates.
@@ -45,7 +43,7 @@ def design(design: Design, *, ax: "Axes | None" = None) -> "Axes":
     return labelled(ax, *names)
 
 
-def _sensitivity_curve(ax: "Axes", curve: Sequence[Any], points: Sequence[Any], style: str, name: str) -> "Axes":
+def _sensitivity_curve(ax: Axes, curve: Sequence[Any], points: Sequence[Any], style: str, name: str) -> Axes:
     ax.plot(*curve, style, label="sensitivity")
     ax.plot(*points, "o", color="C1", label="design")
     ax.axhline(1, color="0.5", linestyle=":", label="bound of an optimal design")

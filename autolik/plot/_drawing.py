@@ -2,15 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+lazy from matplotlib import pyplot
+lazy from matplotlib.axes import Axes
 
 from autolik._fit import Fit
 from autolik._types import Floats
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 CURVE_POINTS = 400
 GRID_POINTS = 71
@@ -43,7 +42,7 @@ class Histogram:
     beyond: float  # the share that is left out
 
     @classmethod
-    def of(cls, values: Floats, weights: Floats, step: float | None = None) -> "Histogram":
+    def of(cls, values: Floats, weights: Floats, step: float | None = None) -> Histogram:
         """Values on a lattice, whose `step` is guessed if not given, get bars that each span as many of its points."""
         first, third = np.quantile(values, [0.25, 0.75], weights=weights, method="inverted_cdf")
         near = values[abs(values - (first + third) / 2) <= (8 * (third - first) or np.inf)]
@@ -61,7 +60,7 @@ class Histogram:
         shares = np.histogram(values, edges, weights=weights)[0] / weights.sum()
         return cls(edges, shares / np.diff(edges), 1 - shares.sum())
 
-    def draw(self, ax: "Axes", label: str) -> None:
+    def draw(self, ax: Axes, label: str) -> None:
         note = f" ({100 * self.beyond:.2g}% out of view)" if self.beyond > 1e-9 else ""
         widths = np.diff(self.edges)
         ax.bar(
@@ -69,17 +68,11 @@ class Histogram:
         )
 
 
-def new_axes(ax: "Axes | None") -> "Axes":
-    if ax is not None:
-        return ax
-    try:
-        from matplotlib import pyplot
-    except ImportError as error:
-        raise ImportError("autolik.plot needs matplotlib: pip install matplotlib") from error
-    return pyplot.subplots(layout="constrained")[1]
+def new_axes(ax: Axes | None) -> Axes:
+    return pyplot.subplots(layout="constrained")[1] if ax is None else ax
 
 
-def labelled(ax: "Axes", x: str, y: str) -> "Axes":
+def labelled(ax: Axes, x: str, y: str) -> Axes:
     """Users' names are plain text, whatever dollar signs they hold."""
     for text in (ax.set_xlabel(x), ax.set_ylabel(y), *ax.legend().get_texts()):
         text.set(parse_math=False, usetex=False)

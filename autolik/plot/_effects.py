@@ -1,19 +1,13 @@
 """The values of a parameter's levels."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
+lazy from matplotlib.axes import Axes
 
 from autolik._fit import Fit
 from autolik.plot._drawing import MOST_BARS, choose, labelled, new_axes, percent, require_one
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
-
-def effects(
-    fit: Fit, name: str | None = None, entry: int = 0, *, level: float = 0.95, ax: "Axes | None" = None
-) -> "Axes":
+def effects(fit: Fit, name: str | None = None, entry: int = 0, *, level: float = 0.95, ax: Axes | None = None) -> Axes:
     """A caterpillar plot: each level's value with its interval, from the least to the greatest.
 
     `name` is a parameter with ``per=``, and `entry` chooses among those of a vector.

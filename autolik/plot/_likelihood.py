@@ -1,10 +1,11 @@
 """The likelihood around its maximum."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import chdtri, erf
+lazy from matplotlib.axes import Axes
 
 from autolik._fit import Fit
 from autolik._inference.hypotheses import inflation_toward
@@ -22,15 +23,12 @@ from autolik.plot._drawing import (
     require_one,
 )
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
 _MARGIN = 1.25  # how far a grid reaches past the widest interval, in the root of the fall
 
 
 def profile(
-    fit: Fit, name: str | None = None, *, level: float = 0.95, values: Any = None, ax: "Axes | None" = None
-) -> "Axes":
+    fit: Fit, name: str | None = None, *, level: float = 0.95, values: Any = None, ax: Axes | None = None
+) -> Axes:
     """The profile log-likelihood less its maximum, beside the parabola that Wald's method takes it for.
 
     Parameters
@@ -66,8 +64,8 @@ def contours(
     y: str | None = None,
     *,
     levels: float | Sequence[float] = (0.68, 0.95),
-    ax: "Axes | None" = None,
-) -> "Axes":
+    ax: Axes | None = None,
+) -> Axes:
     """Joint confidence regions for two parameters, with the rest maximised.
 
     `x` and `y` are scalar parameters or flat labels, and may be left out if only two are free. Each region holds the
@@ -127,7 +125,7 @@ class _Span(NamedTuple):
     unit: float
 
     @classmethod
-    def of(cls, fit: Fit, label: str, z: float) -> "_Span":
+    def of(cls, fit: Fit, label: str, z: float) -> _Span:
         """That of a flat parameter, to a little past where the root of twice the fall is z."""
         at, bounds = fit.names.index(label), fit._layout.bounds
         if np.isnan(estimate := fit._estimates.shown[0, at]):

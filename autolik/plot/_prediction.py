@@ -2,18 +2,16 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+lazy from matplotlib.axes import Axes
 
 from autolik._data.inputs import Inputs
 from autolik._data.tables import in_memory, plain
 from autolik._fit import Fit
 from autolik._inference.prediction.rows import Predictor
 from autolik.plot._drawing import GRID_POINTS, choose, labelled, new_axes, percent, require_one
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 
 def prediction(
@@ -23,8 +21,8 @@ def prediction(
     *,
     at: Mapping[str, Any] | None = None,
     level: float = 0.95,
-    ax: "Axes | None" = None,
-) -> "Axes":
+    ax: Axes | None = None,
+) -> Axes:
     """The mean along the covariate `x`, with its confidence band and the band for a new response, over the data.
 
     Parameters

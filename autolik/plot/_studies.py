@@ -1,14 +1,12 @@
 """The estimates of a simulation study."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+lazy from matplotlib.axes import Axes
 
 from autolik._study import Study
 from autolik.plot._drawing import CURVE_POINTS, Histogram, choose, labelled, new_axes
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 
 def sampling_distribution(
@@ -17,8 +15,8 @@ def sampling_distribution(
     *,
     n: int | None = None,
     estimator: str = "mle",
-    ax: "Axes | None" = None,
-) -> "Axes":
+    ax: Axes | None = None,
+) -> Axes:
     """A histogram of a study's estimates, under the normal limit: mean the truth, variance the Cramér-Rao bound.
 
     `parameter` may be left out if only one is free, and `n` is by default the largest. Failed fits are counted in the
@@ -43,7 +41,7 @@ def sampling_distribution(
     return labelled(ax, f"{row['parameter']}, by {estimator}", "density")
 
 
-def variance_against_bound(study: Study, parameter: str | None = None, *, ax: "Axes | None" = None) -> "Axes":
+def variance_against_bound(study: Study, parameter: str | None = None, *, ax: Axes | None = None) -> Axes:
     """Each estimator's variance over the sample sizes of a study, and the Cramér-Rao bound, on logarithmic axes.
 
     The bars reach two Monte Carlo errors each way. A biased estimator may lie below the bound.

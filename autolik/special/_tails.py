@@ -7,7 +7,6 @@ and JAX differentiates it to any order in either mode.
 """
 
 from collections.abc import Callable
-from typing import ParamSpec
 
 import jax
 import jax.numpy as jnp
@@ -23,10 +22,8 @@ _NODES, _WEIGHTS = (rule.tolist() for rule in np.polynomial.legendre.leggauss(32
 _NEGLIGIBLE_FALL = 40.0  # in the log-density; leaves under 1e-14 of a second derivative
 _NEWTON_STEPS = 4
 
-_Arguments = ParamSpec("_Arguments")
 
-
-def jit_per_tail(log_tail: Callable[_Arguments, Array]) -> Callable[_Arguments, Array]:
+def jit_per_tail[**Arguments](log_tail: Callable[Arguments, Array]) -> Callable[Arguments, Array]:
     """``jax.jit`` with a static `upper`, keeping the signature. Nested derivatives then reuse one trace."""
     return jax.jit(log_tail, static_argnames="upper")
 

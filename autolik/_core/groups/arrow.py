@@ -24,10 +24,10 @@ class Vector(NamedTuple):
     first: jax.Array  # (entries, levels)
     border: jax.Array
 
-    def __add__(self, other: "Vector") -> "Vector":  # type: ignore[override]
+    def __add__(self, other: Vector) -> Vector:  # type: ignore[override]
         return Vector(self.first + other.first, self.border + other.border)
 
-    def dot(self, other: "Vector") -> jax.Array:
+    def dot(self, other: Vector) -> jax.Array:
         return (self.first * other.first).sum() + (self.border * other.border).sum()
 
 
@@ -66,12 +66,12 @@ class Arrow(NamedTuple):
     pattern: Pattern
 
     @classmethod
-    def of_blocks(cls, blocks: jax.Array) -> "Arrow":
+    def of_blocks(cls, blocks: jax.Array) -> Arrow:
         """With no border."""
         links = jnp.zeros((*blocks.shape[1:], 0))
         return cls(Entries(blocks, links, links, jnp.zeros((0, 0))), Pattern(jnp.zeros(links.shape[1:], int)))
 
-    def reduced(self, mended: bool = False) -> "Reduced":
+    def reduced(self, mended: bool = False) -> Reduced:
         """If `mended`, blocks that are not positive definite are made so."""
         (blocks, wide, narrow, schur), pattern = self
         root, pivots = inverse_root(blocks, mended)
@@ -96,7 +96,7 @@ class Reduced(NamedTuple):
     narrow: jax.Array
     schur: jax.Array
 
-    def factored(self, ridge: float = 0.0, held: jax.Array | bool = False) -> "Factored":
+    def factored(self, ridge: float = 0.0, held: jax.Array | bool = False) -> Factored:
         """The border's `held` entries take no part."""
         own = abs(jnp.diag(self.arrow.entries.corner))
         scale = jnp.where(held, 0.0, 1 / jnp.sqrt(jnp.where(own > 0, own, 1.0)))

@@ -91,7 +91,7 @@ class Joint:
         integrated = self.latent.integrated
         return curvature.reduced(mended or not integrated).factored(0.0 if integrated else RIDGE)
 
-    def leaving_out(self, levels: jax.Array) -> "Joint":
+    def leaving_out(self, levels: jax.Array) -> Joint:
         """Without the rows of these levels of the first grouping."""
         other = copy(self)
         other.slots = self.slots._replace(weight=jnp.where(self.slots.spread(levels), 0.0, self.slots.weight))
@@ -170,7 +170,7 @@ class Joint:
                     found += (slopes if part is self.restricted else jnp.where(self.present(part), slopes, 0.0)).sum()
         return found
 
-    def at(self, point: jax.Array) -> "Conditional":
+    def at(self, point: jax.Array) -> Conditional:
         density, laws = self.likelihood.hoisted
         every = Part({name: d for part in self.groupings for name, d in part.domains.items()}, 1)
         of_rows, weight = self._terms(density, every, point, self.slots.columns), self.slots.weight
@@ -236,7 +236,7 @@ class Conditional(NamedTuple):
         return Expansion(joint.slots.add(rows.values) + laws[0].values, rest, score, curvature)
 
     def _by_row(self, parts: Sequence[jax.Array]) -> jax.Array:
-        return jnp.concatenate(list(map(self.joint.spread, self.joint.groupings, parts)))
+        return jnp.concatenate(list(map(self.joint.spread, self.joint.groupings, parts, strict=True)))
 
 
 class _SecondOrder(NamedTuple):

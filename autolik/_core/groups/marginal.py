@@ -79,7 +79,7 @@ def _expansion(joint: Joint, chart: Chart, origin: jax.Array, bending: Ints | No
     return _derivatives(peak, _Autodiff(peak, chart, origin, bending_axes, peak.modes.z, *peak.motion(chart, origin)))
 
 
-def _derivatives(peak: Peak, path: "_Sums | _Autodiff") -> Derivatives:
+def _derivatives(peak: Peak, path: _Sums | _Autodiff) -> Derivatives:
     integrals = peak.integrals()
     if peak.joint.latent.integrated:
         score, hessian = path.of_integral(partial(_of_quadrature, peak, integrals))

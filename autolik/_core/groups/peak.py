@@ -39,7 +39,7 @@ class Peak(NamedTuple):
     factored: Factored
 
     @classmethod
-    def at(cls, joint: Joint, point: jax.Array) -> "Peak":
+    def at(cls, joint: Joint, point: jax.Array) -> Peak:
         bind = LevelSums if joint.likelihood.level_forms else Joint.at
         conditional, start = bind(joint, point), joint.start(point)
         if joint.is_quadratic:

@@ -21,7 +21,7 @@ class Slots(NamedTuple):
     owners: jax.Array | None  # the level of each slot, unless that is its position
 
     @classmethod
-    def of(cls, arrangement: Arrangement, columns: Row, weight: jax.Array | None) -> "Slots":
+    def of(cls, arrangement: Arrangement, columns: Row, weight: jax.Array | None) -> Slots:
         height = len(next(iter(columns.values())))
         weight = jnp.ones(height) if weight is None else weight
         numbers, counts = jnp.arange(height), weight > 0

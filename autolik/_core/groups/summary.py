@@ -70,7 +70,7 @@ def _of_dataset(joint: Joint, point: jax.Array, covariance: jax.Array, unknown: 
 
 
 def _by_level(
-    peak: Peak, part: Part, name: str, params: Row, z: jax.Array, covariance: jax.Array, doubts: "_Doubts"
+    peak: Peak, part: Part, name: str, params: Row, z: jax.Array, covariance: jax.Array, doubts: _Doubts
 ) -> ByLevel:
     joint, domain, (added, step, running, flat) = peak.joint, part.domains[name], doubts
 

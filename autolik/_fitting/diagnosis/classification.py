@@ -21,11 +21,11 @@ class Evidence(NamedTuple):
     rough: Mask  # at a kink, or at the edge of the support
 
     @classmethod
-    def none(cls, free: Mask) -> "Evidence":
+    def none(cls, free: Mask) -> Evidence:
         return cls(*np.zeros((2, len(free)), bool), *np.zeros((4, *free.shape), bool))
 
     @classmethod
-    def behind(cls, estimates: Estimates) -> "Evidence":
+    def behind(cls, estimates: Estimates) -> Evidence:
         """What a smooth search has established, for an examination to add to."""
         return cls(
             pole=estimates.unbounded,

@@ -33,13 +33,13 @@ class Levels:
     status: Ints
     kept: Mask  # one with no row that counts is not shown, unless all datasets have the same levels
 
-    def __getitem__(self, datasets: Ints) -> "Levels":
+    def __getitem__(self, datasets: Ints) -> Levels:
         counts, ends = self.counts[datasets], np.cumsum(self.counts)[datasets]
         at = np.repeat(ends - np.cumsum(counts), counts) + np.arange(counts.sum())
         return replace(self, counts=counts, **{name: getattr(self, name)[at] for name in _BY_LEVEL})
 
     @classmethod
-    def joined(cls, parts: Sequence["Levels"]) -> "Levels":
+    def joined(cls, parts: Sequence[Levels]) -> Levels:
         filled = [part for part in parts if len(part.labels)] or parts
         arrays: Any = {name: np.concatenate([getattr(part, name) for part in filled]) for name in _BY_LEVEL}
         return replace(parts[0], counts=np.concatenate([part.counts for part in parts]), **arrays)

@@ -1,7 +1,7 @@
 """Starts that are functions of the data."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -15,10 +15,8 @@ from autolik._signatures import call_by_name
 from autolik._snapshot import Snapshot
 from autolik._types import Function
 
-StartFunction = TypeVar("StartFunction", bound=Callable[..., Any])
 
-
-def provisional(function: StartFunction) -> StartFunction:
+def provisional[StartFunction: Callable[..., Any]](function: StartFunction) -> StartFunction:
     """Marks a ready model's start as a first guess, which the search may abandon for a higher maximum."""
     function.provisional = True  # type: ignore[attr-defined]
     return function

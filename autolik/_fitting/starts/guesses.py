@@ -78,7 +78,7 @@ def draw(
     return np.where(guessed[:, None], _folded(roles, points), usual[:, None])
 
 
-def _placings(marks: Landmarks, rng: np.random.Generator, move: Move | None) -> dict[int | None, "_Placing"]:
+def _placings(marks: Landmarks, rng: np.random.Generator, move: Move | None) -> dict[int | None, _Placing]:
     roles, placings, taken = marks.roles, {}, []
     located = {roles.of[at].component for at in roles.playing(Part.LOCATION)}
     powers = np.resize(_ROW_POWERS, GUESSES)

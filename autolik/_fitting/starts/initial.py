@@ -24,7 +24,7 @@ class Initial:
     usable: Mask  # one for all datasets, or one for each
 
     @classmethod
-    def read(cls, layout: Layout, fixed: Any, starts: tuple[Any, ...], count: int | None, many: bool) -> "Initial":
+    def read(cls, layout: Layout, fixed: Any, starts: tuple[Any, ...], count: int | None, many: bool) -> Initial:
         held = read_values(fixed, layout, "fixed", count, many)
         usable = require_inside(held.flat, held.given, layout, "fixed", strictly=False)
         known, sources = held.given, []
@@ -42,7 +42,7 @@ class Initial:
     def free(self) -> Mask:
         return ~self.fixed.given
 
-    def __getitem__(self, datasets: Ints) -> "Initial":
+    def __getitem__(self, datasets: Ints) -> Initial:
         def part(values: Any) -> Any:
             return values._replace(flat=values.flat[datasets]) if getattr(values, "batched", False) else values
 

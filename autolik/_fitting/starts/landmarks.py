@@ -44,7 +44,7 @@ class Landmarks:
     misfit: Floats  # at some point: the residuals of a curve, or else the log-densities
 
     @classmethod
-    def of(cls, problem: Problem, point: Floats, fitted: Mask) -> "Landmarks":
+    def of(cls, problem: Problem, point: Floats, fitted: Mask) -> Landmarks:
         """`fitted` says where the point is one whose misfit means something."""
         roles, room = roles_of(problem.likelihood), int(room_for(problem)[0])
         table = problem.run(_tabulate, point, room=max(room, _LEAST_ROOM_ALONE * problem.batch.single))
@@ -102,7 +102,7 @@ class Landmarks:
         deviance = 2 * (seen * np.log(seen / expected) - seen + expected)
         return (np.where(seen > 0, deviance, 0.0).sum(1) - bins[:, 0]) / np.sqrt(2 * bins[:, 0])
 
-    def __getitem__(self, datasets: Ints) -> "Landmarks":
+    def __getitem__(self, datasets: Ints) -> Landmarks:
         columns = {node: column[datasets] for node, column in self.columns.items()}
         return replace(self, weights=self.weights[datasets], columns=columns, misfit=self.misfit[datasets])
 

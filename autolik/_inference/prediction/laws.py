@@ -39,7 +39,7 @@ class Found(NamedTuple):
     gradient: Floats  # (rows, entries, coordinates), with no coordinates unless it was asked for
 
     @classmethod
-    def blank(cls, rows: int, entries: int, coordinates: int) -> "Found":
+    def blank(cls, rows: int, entries: int, coordinates: int) -> Found:
         return cls(
             np.full((rows, entries), np.nan), np.full(rows, Fault.MISSING), np.zeros((rows, entries, coordinates))
         )

@@ -110,7 +110,7 @@ class OfColumns:
     limits: tuple[float, float] = (-np.inf, np.inf)
 
     @classmethod
-    def of(cls, function: Callable[..., Any], rows: Rows) -> "OfColumns":
+    def of(cls, function: Callable[..., Any], rows: Rows) -> OfColumns:
         return cls(function, cls(function, ()).quantity(rows[np.arange(1)]).shape)
 
     @property

@@ -33,7 +33,7 @@ class Asked(NamedTuple):
     order: Ints | slice = slice(None)
 
     @classmethod
-    def of(cls, batch: Batch, axes: Axes, index: Any = None) -> "Asked":
+    def of(cls, batch: Batch, axes: Axes, index: Any = None) -> Asked:
         """With a dataset for each of the fit's."""
         homes = np.arange(len(batch))
         if np.ptp(batch.lengths):
@@ -45,7 +45,7 @@ class Asked(NamedTuple):
         return cls(batch, homes, shown)
 
     @classmethod
-    def of_table(cls, batch: Batch, homes: Ints, axes: Axes, order: Ints) -> "Asked":
+    def of_table(cls, batch: Batch, homes: Ints, axes: Axes, order: Ints) -> Asked:
         """The rows of a long table, each with the keys of its dataset."""
         keys = {name: key[np.repeat(homes, batch.lengths)[order]] for name, key in axes.keys().items()}
         return cls(batch, homes, Axes.of_groups(keys | {_ROW + "_" * (_ROW in keys): np.arange(len(order))}), order)

@@ -28,7 +28,7 @@ class Steps(NamedTuple):
     fault: Ints
 
     @classmethod
-    def of(cls, rows: Rows, response: Response, low: Floats, high: Floats) -> "Steps":
+    def of(cls, rows: Rows, response: Response, low: Floats, high: Floats) -> Steps:
         return rows.in_blocks(lambda rows, low, high: _steps(rows, response, low, high), low, high)
 
     def normal_scores(self, shares: Floats) -> Floats:

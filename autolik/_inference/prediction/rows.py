@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 import jax
 import numpy as np
@@ -22,8 +22,6 @@ from autolik._parameters.layout import Layout
 from autolik._problem.problem import Problem
 from autolik._types import Floats, Ints, Mask
 from autolik._warning import warn_of_nan
-
-T = TypeVar("T")
 
 _VALUES_AT_ONCE = 2**21
 _MATRIX_ENTRIES = 2**23
@@ -67,7 +65,7 @@ class Predictor:
     effects: Effects | None = None
 
     @classmethod
-    def of(cls, declaration: Declaration, layout: Layout, fits: Estimates, levels: Mapping[str, Levels]) -> "Predictor":
+    def of(cls, declaration: Declaration, layout: Layout, fits: Estimates, levels: Mapping[str, Levels]) -> Predictor:
         """Where a parameter has no estimate the law may still have one, as it has with two equal columns."""
         failed = (fits.status >= Status.NOT_CONVERGED) | fits.unbounded
         return cls(uncensored(declaration), layout, fits, np.where(failed[:, None], np.nan, fits.evaluable), levels)
@@ -100,14 +98,14 @@ class Rows:
     def __len__(self) -> int:
         return len(self.datasets)
 
-    def __getitem__(self, rows: Ints | Mask) -> "Rows":
+    def __getitem__(self, rows: Ints | Mask) -> Rows:
         return Rows(self.predictor, self.cells[rows], self.datasets[rows], take(dict(self.positions), rows))
 
     @property
     def batch(self) -> Batch:
         return self.cells.batch
 
-    def in_blocks(self, function: Callable[..., T], *arrays: Any) -> T:
+    def in_blocks[T](self, function: Callable[..., T], *arrays: Any) -> T:
         """`function(rows, *arrays)`, a few rows at a time. With nothing to tell them apart, one serves a dataset."""
         if not (arrays or self.batch.own or self.positions) and len(self) > len(self.predictor.point):
             _, first, back = np.unique(self.datasets, return_index=True, return_inverse=True)
@@ -178,7 +176,7 @@ class Rows:
             raise ValueError(f"cannot find {subject}: {next(reason for reason in reasons if reasons[reason].any())}")
         warn_of_nan(subject, reasons)
 
-    def at(self, point: Floats) -> "Rows":
+    def at(self, point: Floats) -> Rows:
         """Each row at a point of its own."""
         return replace(self, predictor=replace(self.predictor, point=point), datasets=np.arange(len(point)))
 
