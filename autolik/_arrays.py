@@ -31,6 +31,11 @@ def spans_of(sizes: Iterable[int]) -> list[slice]:
     return [slice(*ends) for ends in pairwise(accumulate(sizes, initial=0))]
 
 
+def places_within(lengths: Ints) -> Ints:
+    """For runs of these lengths, end to end, each entry's position in its own run."""
+    return np.arange(lengths.sum()) - np.repeat(starts_of(lengths), lengths)
+
+
 def starts_of(lengths: Ints) -> Ints:
     """Of runs that lie end to end."""
     return np.cumsum(lengths) - lengths

@@ -17,7 +17,7 @@ from autolik._compiler.tuned import Scalar, Tuned
 from autolik._core.linalg import identity
 from autolik._core.objective import Derivatives, Evaluator
 from autolik._core.rows import Rows, Take
-from autolik._core.sparse import Design, Sparse
+from autolik._core.sparse import DenseOrSparse, Sparse
 from autolik._core.sums import Sheet, weighted
 
 Sum = jax.Array | None  # with the dataset axis last; None where every term is zero
@@ -50,19 +50,19 @@ def bind(tuned: Tuned, rows: Rows, dtype: Any) -> Evaluator:
     hoisted = {node: cast(dtype, x) for node, x in whole.evaluate([*needed, *designs], columns, {}, own).items()}
     weight = None if rows.weight is None else whole.arrange(rows.weight).astype(dtype)
 
-    def matrix(scalar: Scalar, found: jax.Array) -> Design:
+    def matrix(scalar: Scalar, found: jax.Array) -> DenseOrSparse:
         if scalar.is_lookup:
             return Sparse.of_lookup(whole.arrange(found) if found.ndim == 2 else found, len(scalar.positions))
         return found.mT
 
-    def tamed(node: Node, x: Design) -> Design:
+    def tamed(node: Node, x: DenseOrSparse) -> DenseOrSparse:
         """An infinity in a row that does not count, or does not use this predictor, meets a derivative of zero."""
         if isinstance(x, Sparse) or (node in data.values() and not (rows.gaps or tuned.density.guarded)):
             return x
         return jnp.where(jnp.isfinite(x), x, 0.0)
 
     matrices = {s.design: matrix(s, hoisted[s.design]) for s in scalars if s.design}
-    finite: dict[Node | None, Design] = {node: tamed(node, x) for node, x in matrices.items()}
+    finite: dict[Node | None, DenseOrSparse] = {node: tamed(node, x) for node, x in matrices.items()}
     summers = {
         sides: sheet.summer(*map(finite.get, sides)) for sides in dict.fromkeys((t.left, t.right) for t in terms)
     }

@@ -24,7 +24,7 @@ class Sparse(NamedTuple):
         return cls(jnp.clip(places.astype(np.int32) - 1, 0, size - 1), (places > 0).astype(places.dtype), size)
 
     @classmethod
-    def of(cls, design: Design) -> Sparse:
+    def of(cls, design: DenseOrSparse) -> Sparse:
         if isinstance(design, Sparse):
             return design
         design = design.reshape(-1, *design.shape[-2:])
@@ -68,4 +68,4 @@ class Sparse(NamedTuple):
         return self.columns.transpose(1, 2, 0), jnp.arange(width)
 
 
-Design = jax.Array | Sparse
+type DenseOrSparse = jax.Array | Sparse

@@ -19,7 +19,7 @@ from autolik._compiler import graph
 from autolik._compiler.graph import Node
 from autolik._compiler.precision import bind_in
 from autolik._core.rows import Take
-from autolik._core.sparse import Design, Sparse
+from autolik._core.sparse import DenseOrSparse, Sparse
 
 Summer = Callable[[jax.Array, Take], jax.Array]  # of the values for one chunk of rows
 
@@ -74,12 +74,12 @@ class Sheet(NamedTuple):
         whole = [value if value.ndim == 2 else self.arrange(jnp.broadcast_to(value, shape)) for value in values]
         return together([weighted(value, weight) for value in whole])
 
-    def predict(self, design: Design, coefficients: jax.Array, take: Take) -> jax.Array:
+    def predict(self, design: DenseOrSparse, coefficients: jax.Array, take: Take) -> jax.Array:
         if isinstance(design, Sparse):
             return self.arrange(design.chunk(take).times(coefficients))
         return jnp.einsum(f"{_datasets(design)}pn,pt->{self.order}", take(design, -1), coefficients)
 
-    def summer(self, left: Design | None, right: Design | None) -> Summer:
+    def summer(self, left: DenseOrSparse | None, right: DenseOrSparse | None) -> Summer:
         """Prepare the sum over rows of left * values * right. It has an axis for each design, and then t."""
         designs = [design for design in (left, right) if design is not None]
         dense = [design for design in designs if not isinstance(design, Sparse)]

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from autolik._arrays import places_within
 from autolik._data.alignment import aligned, as_index, index_along, is_default
 from autolik._data.given import Given, Target, on_batch, per_dataset
 from autolik._data.tables import is_a, read_numbers
@@ -183,7 +184,7 @@ class UnevenAxes(Axes):
     @classmethod
     def of(cls, axes: Axes, lengths: Ints) -> UnevenAxes:
         keys = {name: np.repeat(key, lengths) for name, key in axes.keys().items()}
-        rows = np.arange(lengths.sum()) - np.repeat(np.cumsum(lengths) - lengths, lengths)
+        rows = places_within(lengths)
         labels = Axes.of_groups(keys | {"row_" if "row" in keys else "row": rows}).labels
         return cls(labels, datasets=axes.shape, lengths=lengths)
 

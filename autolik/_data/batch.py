@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from autolik._arrays import places_within, starts_of
 from autolik._data import mapped
 from autolik._data.arrangement import Arrangement
 from autolik._data.encoding import Coding, Encoding
@@ -110,7 +111,7 @@ def end_to_end(rows: NDArray[Any], lengths: Ints) -> Stacked | Ragged:
     """The column of datasets of these lengths, whose rows follow one another."""
     if lengths[0] and (lengths == lengths[0]).all():
         return Stacked(rows.reshape(len(lengths), lengths[0], *rows.shape[1:]))
-    return Ragged(rows, np.cumsum(lengths) - lengths)
+    return Ragged(rows, starts_of(lengths))
 
 
 def as_slice(positions: Ints) -> slice | Ints:
@@ -229,7 +230,7 @@ class Batch:
     def cells(self) -> Batch:
         """Every row as a dataset of its own."""
         datasets = np.repeat(np.arange(len(self)), self.lengths)
-        rows = np.arange(len(datasets)) - np.repeat(np.cumsum(self.lengths) - self.lengths, self.lengths)
+        rows = places_within(self.lengths)
         own = {name: column.cells(datasets, rows) for name, column in self.own.items()}
         own |= {name: Stacked(column[:, None], rows) for name, column in self.shared.items()}
         return Batch(own, {}, np.ones(len(rows), int), scalars=self.scalars)

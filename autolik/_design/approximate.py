@@ -7,7 +7,7 @@ import numpy as np
 from autolik._arrays import join, take
 from autolik._design.criterion import Criterion
 from autolik._design.region import Ranges
-from autolik._design.space import Rows, Space
+from autolik._design.space import Offers, Space
 from autolik._types import Floats
 
 _GAP = 1e-10  # of the sensitivity. The places are right to its square root or better
@@ -17,7 +17,7 @@ _FREE_MERGE = 1e-7  # a loss that is not worth another place
 
 
 class Plan(NamedTuple):
-    rows: Rows
+    rows: Offers
     weights: Floats
 
     @property
@@ -28,7 +28,7 @@ class Plan(NamedTuple):
         return take(self, self.weights > 0)
 
 
-def approximate(space: Space, criterion: Criterion) -> tuple[Plan, Rows]:
+def approximate(space: Space, criterion: Criterion) -> tuple[Plan, Offers]:
     """The optimal plan, and the places that come nearest to improving it.
 
     Within ranges, each round offers new places around those of the plan, and around scouts that climb the other peaks
@@ -74,21 +74,21 @@ def moved(space: Space, criterion: Criterion, plan: Plan, rng: np.random.Generat
     return plan
 
 
-def _climbed(space: Space, criterion: Criterion, plan: Plan, rows: Rows, rng: np.random.Generator) -> Rows:
+def _climbed(space: Space, criterion: Criterion, plan: Plan, rows: Offers, rng: np.random.Generator) -> Offers:
     """Each row's neighbour with the highest sensitivity, or itself."""
     around = _neighbourhoods(space, rows, rng)
     heights = criterion.sensitivity(plan.matrix, around.matrices.reshape(-1, *plan.matrix.shape))
     best = heights.reshape(len(rows.places), -1).argmax(1)
-    return Rows(*(part[np.arange(len(best)), best] for part in around))
+    return Offers(*(part[np.arange(len(best)), best] for part in around))
 
 
-def _neighbourhoods(space: Space, rows: Rows, rng: np.random.Generator) -> Rows:
+def _neighbourhoods(space: Space, rows: Offers, rng: np.random.Generator) -> Offers:
     """With a second axis, along which each row itself comes first."""
     assert isinstance(space.region, Ranges)
     near = space.region.near(rows.places, rng)
     found = space.at(near.reshape(-1, near.shape[2]))
     shaped = (part.reshape(*near.shape[:2], *part.shape[1:]) for part in found)
-    return Rows(*(np.concatenate([own[:, None], part], 1) for own, part in zip(rows, shaped, strict=True)))
+    return Offers(*(np.concatenate([own[:, None], part], 1) for own, part in zip(rows, shaped, strict=True)))
 
 
 def merged(space: Space, criterion: Criterion, plan: Plan, free: float = _FREE_MERGE) -> Plan:
@@ -113,7 +113,7 @@ def _merged_once(space: Space, criterion: Criterion, plan: Plan, free: float = 0
     nearest = region.neighbours(places, 1)[:, 0]
     shares = (weights[nearest] / (weights + weights[nearest]))[:, None]
     means = space.at(places + shares * (places[nearest] - places))
-    rows, touched = Rows(places.copy(), matrices.copy()), set[int]()
+    rows, touched = Offers(places.copy(), matrices.copy()), set[int]()
     for i, j in enumerate(nearest):
         if touched.isdisjoint([i, j]):
             options = join(take(plan.rows, np.array([i, j])), take(means, np.array([i])))

@@ -6,7 +6,7 @@ from autolik._arrays import join, take
 from autolik._design.approximate import Plan, merged, moved, tidied
 from autolik._design.criterion import Criterion
 from autolik._design.region import Ranges
-from autolik._design.space import Rows, Space
+from autolik._design.space import Offers, Space
 from autolik._types import Floats
 
 _STARTS = 12
@@ -45,7 +45,7 @@ def _rounded(weights: Floats, n: int) -> Floats:
     return counts
 
 
-def _exchanged(criterion: Criterion, plan: Plan, offers: Rows, n: int) -> Plan:
+def _exchanged(criterion: Criterion, plan: Plan, offers: Offers, n: int) -> Plan:
     """Each place in turn may give up a row, to another of the plan or to an offer."""
     for _ in range(_MOST_SWEEPS):
         rows, counts, changed = plan.rows, np.round(plan.weights * n), False

@@ -21,7 +21,7 @@ _MOST_ENTRIES = 2**26  # of all the candidates' matrices
 _CONCERNED = 1e-6  # the share of a direction that names a parameter
 
 
-class Rows(NamedTuple):
+class Offers(NamedTuple):
     places: Floats
     matrices: Floats  # (places, values, size, size)
 
@@ -78,12 +78,12 @@ class Space:
         return replace(space, taken=taken.sum(0) / total, share=1 - len(taken) / total)
 
     @cached_property
-    def grid(self) -> Rows:
-        return Rows(self.region.grid, self._with_taken(self._along(self.truth.design, _usable)))
+    def grid(self) -> Offers:
+        return Offers(self.region.grid, self._with_taken(self._along(self.truth.design, _usable)))
 
-    def at(self, places: Floats) -> Rows:
+    def at(self, places: Floats) -> Offers:
         """Within ranges. Where the bound does not apply, a row tells nothing."""
-        return Rows(places, self._with_taken(self._along(self.read(self.region.columns(places)), _usable)))
+        return Offers(places, self._with_taken(self._along(self.read(self.region.columns(places)), _usable)))
 
     def of_table(self, problem: Problem) -> Floats:
         return self._with_taken(self._along(problem, _required))

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from autolik._arrays import in_groups
+from autolik._arrays import in_groups, starts_of
 from autolik._data.arrangement import NODES, key_column
 from autolik._data.batch import CLUSTER, Batch
 from autolik._data.levels import arranged, gathered, split
@@ -54,7 +54,7 @@ class Units(NamedTuple):
         """One resample of every dataset after another. A unit that comes twice has two sets of levels."""
         batch, counts = self.batch, self.counts
         homes = np.repeat(np.arange(len(counts)), counts)
-        firsts = (np.cumsum(counts) - counts)[homes]
+        firsts = starts_of(counts)[homes]
         chosen = (firsts + rng.integers(counts[homes], size=(size, len(homes)))).ravel()
         sizes, ends = batch.lengths[chosen], np.cumsum(batch.lengths)[chosen]
         rows = np.repeat(ends - np.cumsum(sizes), sizes) + np.arange(sizes.sum())

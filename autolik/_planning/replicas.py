@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from autolik._arrays import starts_of
 from autolik._core.row_scores import expected_rows
 from autolik._data.batch import FREQUENCY, WEIGHTS, Batch, Constant, end_to_end
 from autolik._data.parts import counted, stacked
@@ -88,7 +89,7 @@ def _with_covariates(problem: Problem, point: Floats, each: int, rng: np.random.
         raise ValueError("a simulation needs a row for each observation: repeat the rows, not frequency=")
     cells, counts = replace(problem, batch=batch.cells()), counted(columns)
     drawn = draw(cells, response, np.repeat(point, batch.lengths, 0), each, rng, free)
-    lengths, firsts = np.repeat(batch.lengths, each), np.repeat(np.cumsum(batch.lengths) - batch.lengths, each)
+    lengths, firsts = np.repeat(batch.lengths, each), np.repeat(starts_of(batch.lengths), each)
     rows = np.repeat(firsts - np.cumsum(lengths) + lengths, lengths) + np.arange(lengths.sum())
     turns = np.repeat(np.tile(np.arange(each), len(batch)), lengths)
     columns = {name: values[rows] for name, values in columns.items()}

@@ -43,14 +43,14 @@ class _State(NamedTuple):
     turns: jax.Array
 
 
-class Quadratic(NamedTuple):
+class Parabola(NamedTuple):
     """All of an h that is one."""
 
     start: Expansion
     factored: Factored
 
 
-def find_modes(conditional: Conditional | LevelSums, start: Vector, known: Quadratic | None = None) -> Modes:
+def find_modes(conditional: Conditional | LevelSums, start: Vector, known: Parabola | None = None) -> Modes:
     joint, apart = conditional.joint, not start.border.size
     integrated, bounded = joint.latent.integrated, joint.bounded
 

@@ -23,7 +23,7 @@ from autolik._core.groups import rules
 from autolik._core.groups.arrow import Factored, Vector
 from autolik._core.groups.joint import Conditional, Joint
 from autolik._core.groups.level_sums import LevelSums
-from autolik._core.groups.modes import Modes, Quadratic, find_modes
+from autolik._core.groups.modes import Modes, Parabola, find_modes
 from autolik._core.objective import Chart
 from autolik._types import Row
 
@@ -44,7 +44,7 @@ class Peak(NamedTuple):
         conditional, start = bind(joint, point), joint.start(point)
         if joint.is_quadratic:
             factored = joint.factored((first := conditional.expanded(start)).curvature)
-            modes = find_modes(conditional, start, Quadratic(first, factored))
+            modes = find_modes(conditional, start, Parabola(first, factored))
             return cls(conditional, point, modes, *conditional.heights(modes.z), factored)
         modes = find_modes(conditional, start)
         if not (joint.latent.integrated or modes.z.border.size):

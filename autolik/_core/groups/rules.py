@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from scipy.special import roots_hermitenorm
 
+from autolik._arrays import starts_of
 from autolik._compiler.latent import LOG_ROOT_TWO_PI
 from autolik._declaration.groups import MOST_NODES
 from autolik._types import Floats, Ints
@@ -25,7 +26,7 @@ def _table() -> tuple[Floats, Ints]:
     """Each rule's nodes and log weights, end to end, and where the rule of each count begins."""
     counts = sorted({*range(1, MOST_NODES + 1), *LADDER})
     starts = np.zeros(counts[-1] + 1, int)
-    starts[counts] = np.cumsum(counts) - counts
+    starts[counts] = starts_of(counts)
     nodes, log_weights = np.concatenate(list(map(_rule, counts)), 1)
     return np.stack([nodes, log_weights - LOG_ROOT_TWO_PI]), starts
 

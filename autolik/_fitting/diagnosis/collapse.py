@@ -48,5 +48,5 @@ def _only_values(tile: Tile) -> jax.Array:
     """Of each column along which a location lies, or NaN where it has several."""
     roles, counts = roles_of(tile.likelihood), tile.rows.weights() > 0
     columns = tile.rows.each_counted(lambda row: roles.density.of_data(roles.axes, row))
-    columns = [column.reshape(*counts.shape, -1) for column in columns]
+    columns = [column.reshape(*counts.shape, -1).astype(float) for column in columns]
     return jnp.stack([jnp.where(jnp.ptp(x, (1, 2)) == 0, x[:, 0, 0], np.nan) for x in columns], 1)

@@ -12,7 +12,7 @@ from jax.scipy.stats import multivariate_normal, norm
 from scipy import sparse
 from scipy.sparse.linalg import splu
 
-from autolik._arrays import in_groups, spans_of
+from autolik._arrays import in_groups, places_within, spans_of
 from autolik._backend.settings import own_settings
 from autolik._compiler.latent import Latent
 from autolik._data.arrangement import key_column
@@ -199,7 +199,7 @@ class LevelEffects:
         colours, first = [], 0
         for one in levels:
             size = len(one.domain.entries())
-            local = np.arange(one.counts.sum()) - np.repeat(np.cumsum(one.counts) - one.counts, one.counts)
+            local = places_within(one.counts)
             colours.append((first + (0 if alone else size) * local[:, None] + np.arange(size)).ravel())
             first = colours[-1].max() + 1
         colour, found = np.concatenate(colours), np.zeros((*places.shape, places.shape[1]))

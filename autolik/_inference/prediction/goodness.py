@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from scipy.special import ndtr
 
-from autolik._arrays import in_groups
+from autolik._arrays import in_groups, starts_of
 from autolik._core.tile import Tile
 from autolik._data.axes import Axes
 from autolik._data.batch import FREQUENCY
@@ -130,7 +130,7 @@ def _statistic(problem: Problem, estimates: Estimates, statistic: str, report: b
 
 @np.errstate(all="ignore")
 def _distances(steps: Steps, lengths: Ints, weighted: bool) -> Floats:
-    exact, firsts, found = np.array_equal(steps.start, steps.stop, equal_nan=True), np.cumsum(lengths) - lengths, []
+    exact, firsts, found = np.array_equal(steps.start, steps.stop, equal_nan=True), starts_of(lengths), []
     for some in in_groups(np.arange(len(lengths)), _VALUES_AT_ONCE // int(lengths.max())):
         positions = np.arange(lengths[some].max(initial=1))
         at = np.minimum(firsts[some, None] + positions, len(steps.fault) - 1)
