@@ -26,7 +26,7 @@ def _table() -> tuple[Floats, Ints]:
     """Each rule's nodes and log weights, end to end, and where the rule of each count begins."""
     counts = sorted({*range(1, MOST_NODES + 1), *LADDER})
     starts = np.zeros(counts[-1] + 1, int)
-    starts[counts] = starts_of(counts)
+    starts[counts] = starts_of(np.array(counts))
     nodes, log_weights = np.concatenate(list(map(_rule, counts)), 1)
     return np.stack([nodes, log_weights - LOG_ROOT_TWO_PI]), starts
 
