@@ -23,7 +23,7 @@ figure, (left, right) = plt.subplots(1, 2, figsize=(10, 5), layout="constrained"
 for name, found in {"cells as independent": plain.fit_many(counts, shared=cells), "a donor effect": fits}.items():
     pvalues = found.test({"beta[1]": 0}).pvalue
     print(f"With {name}, {np.mean(pvalues < 0.05):.1%} of the genes are called at the 5% level.")
-    left.hist(pvalues, 20, (0, 1), histtype="step", label=name)
+    left.hist(pvalues, 20, range=(0, 1), histtype="step", label=name)
 left.set(xlabel="p-value", ylabel="genes", title="No gene responds")
 left.legend()
 al.plot.effects(fits[0], ax=right).set_title("The donors' effects on the first gene")

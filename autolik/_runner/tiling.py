@@ -65,7 +65,8 @@ def plan(batch: Batch, likelihood: Likelihood, costly: bool) -> Iterator[tuple[T
     def tile(rows: int, exact: bool, count: int = len(batch)) -> Tiling:
         most = widest if budget is CPU else min(widest, _round_up(max(count, 2), _WIDTHS_APART))
         size, summarised = likelihood.layout.size, bool(likelihood.summary)
-        tiling = _tiling(budget, columns, size, joint, summarised, most, longest, rows, exact)
+        whole = joint or bool(likelihood.latent and batch.pieces)  # whose rows lie in their slots, and take no padding
+        tiling = _tiling(budget, columns, size, whole, summarised, most, longest, rows, exact)
         if likelihood.latent:
             return _for_groups(tiling, batch, budget, rows)
         return _staggered(tiling, 1 if summarised else tiling.chunk) if budget is CPU else tiling
@@ -143,7 +144,7 @@ def _tiling(
     budget: Budget,
     columns: int,
     parameters: int,
-    joint: bool,
+    whole: bool,
     summarised: bool,
     widest: float,
     longest: float,
@@ -163,7 +164,7 @@ def _tiling(
     target = max(min(budget.chunk // min(width, budget.width), 4 * budget.chunk // columns), parameters)
     if not exact and budget is CPU:  # chunks of mere padding are skipped
         target = int(min(target, max(rows // (8 if rows <= _LONE_ROWS else 2), _LEAST_CHUNK), longest))
-    pieces = 1 if joint else max(1, round(rows / target))
+    pieces = 1 if whole else max(1, round(rows / target))
     # Prefer a count that leaves no padding.
     pieces = next((count for count in range(pieces, 2 * pieces + 1) if rows % count == 0), pieces)
     chunk = -(-rows // pieces)
