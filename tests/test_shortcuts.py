@@ -62,6 +62,11 @@ def test_constant_data_under_a_location_and_a_scale(rng, calls, logpdf):
     assert np.isnan(fits.loglik[2:]).all() and len(calls) <= 8
 
 
+def test_constant_data_with_a_pole_are_not_searched_again(calls):
+    fits = al.models.gamma().fit_many([[2.0] * 9, [1e-5] * 9])
+    assert (fits.status == "no_maximum").all() and len(calls) <= 20
+
+
 def test_constant_data_whose_scale_is_kept_from_zero():
     def logpdf(x, loc, scale):
         return stats.norm.logpdf(x, loc, scale)

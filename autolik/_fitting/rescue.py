@@ -8,7 +8,7 @@ import numpy as np
 from autolik._arrays import in_groups, join, put, take
 from autolik._core.newton import Solution, Stop
 from autolik._fitting.diagnosis.classification import Evidence, judged
-from autolik._fitting.diagnosis.collapse import collapses
+from autolik._fitting.diagnosis.collapse import collapses, has_equal_rows
 from autolik._fitting.diagnosis.concavity import is_concave
 from autolik._fitting.diagnosis.examination import examine
 from autolik._fitting.diagnosis.leaps import leap
@@ -33,11 +33,13 @@ def rescue(problem: Problem, start: Floats, stopped: Solution, *, poles_stand: b
     estimates, collapsed = leap(problem, stopped), np.zeros(len(problem), bool)
     if (crawling := stopped.stop != Stop.DRIFTING).any():
         collapsed[crawling] = collapses(problem[crawling], estimates.last[crawling])
-        poles = Evidence.none(problem.free)._replace(pole=collapsed)
-        put(estimates, collapsed, take(judged(estimates, poles, problem.free), collapsed))
+        evidence = Evidence.none(problem.free)._replace(pole=collapsed)
+        put(estimates, collapsed, take(judged(estimates, evidence, problem.free), collapsed))
     if (left := estimates.status == Status.NOT_CONVERGED).any():
         put(estimates, left, pursue(problem[left], estimates.last[left], _ROUNDS_ALONE))
     settled = estimates.is_maximum | (estimates.unbounded & poles_stand) | collapsed
+    if (poles := estimates.unbounded & ~settled).any():
+        settled[poles] = has_equal_rows(problem[poles])
     if (drifted := (estimates.status == Status.NO_MAXIMUM) & ~estimates.unbounded).any():
         settled[drifted] = is_concave(problem[drifted])
     for some in in_groups(np.flatnonzero(~settled), _TRIED_ENTRIES // start.shape[1] ** 2):

@@ -1,7 +1,7 @@
-"""Recognises data with no spread under a location and a scale, as in the masked cells of a grid.
+"""Recognises data with no spread, as in the masked cells of a grid, for which no start can do better than a pole.
 
-Shrinking such a model about the one value raises the likelihood from any point, so no start can find a maximum. A
-search would take hundreds of steps along a curved valley to learn as much.
+Shrinking a location and a scale about the one value raises the likelihood from any point. A search would take hundreds
+of steps along a curved valley to learn as much.
 """
 
 import jax
@@ -50,3 +50,14 @@ def _only_values(tile: Tile) -> jax.Array:
     columns = tile.rows.each_counted(lambda row: roles.density.of_data(roles.axes, row))
     columns = [column.reshape(*counts.shape, -1).astype(float) for column in columns]
     return jnp.stack([jnp.where(jnp.ptp(x, (1, 2)) == 0, x[:, 0, 0], np.nan) for x in columns], 1)
+
+
+def has_equal_rows(problem: Problem) -> Mask:
+    """Whether a dataset is one observation, repeated."""
+    plain = problem.declaration.has_independent_rows and not (problem.declaration.log_prior or problem.wrappers)
+    return problem.run(_has_equal_rows, costly=True) if plain else np.zeros(len(problem), bool)
+
+
+def _has_equal_rows(tile: Tile) -> jax.Array:
+    columns = jax.tree.leaves(tile.rows.each_counted(dict))
+    return jnp.stack([(x == x[:, :1]).reshape(len(x), -1).all(1) for x in columns]).all(0)
