@@ -15,6 +15,7 @@ from densities import NORMAL, assert_normal_fit, close, normal, poisson
 import autolik as al
 from autolik._compiler.graph import Node
 from autolik._data.batch import Stacked
+from autolik._runner import run
 
 
 def test_too_many_parameters_are_refused():
@@ -72,6 +73,22 @@ def test_ctrl_c_stops_a_batch(rng, monkeypatch, request):
             NORMAL.fit_many(xs)
     assert sum(seen) < len(xs) / 2
     assert_normal_fit(NORMAL.fit_many(xs[:2])[0], xs[0])
+
+
+def test_no_results_wait_for_the_garbage_collector(rng):
+    def waiting():
+        return sum(type(one) is run._Results for one in gc.get_objects())
+
+    xs = rng.normal(size=(5, 20))
+    NORMAL.fit_many(xs)
+    gc.collect()
+    gc.disable()
+    try:
+        before = waiting()
+        NORMAL.fit_many(xs)
+        assert waiting() == before
+    finally:
+        gc.enable()
 
 
 def test_batches_of_large_matrices_do_not_hang_the_threads(rng):

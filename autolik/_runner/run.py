@@ -110,27 +110,27 @@ class _Program:
         blocks = [(tiling, block) for tiling, some in tilings for block in _blocks(tiling, some)]
         tasks = [(*block, device) for block, device in zip(blocks, cycle(devices()), strict=False)]
 
-        def work(task: tuple[Tiling, Ints, Any]) -> Ints:
-            tiling, datasets, device = task
-            if (sized := self._sized.get(tiling, tiling)) != tiling:
-                for some in in_groups(datasets, sized.width * sized.tiles):
-                    work((sized, some, device))
-                return datasets
-            try:
-                results.store(datasets, *self._block(job, tiling, datasets, device))
-            except _TooLargeError as error:
-                self._sized[tiling] = tiling.shrunk(error.factor)
-                return work(task)
-            return datasets
-
         with progress(len(batch)) if len(tasks) > 1 else nullcontext(id) as advance:
-            for datasets in workers.spread(work, tasks):
+            for datasets in workers.spread(partial(self._work, job, results), tasks):
                 advance(len(datasets))
                 if (read := read + int(batch.lengths[datasets].sum()) * batch.row_size) > _MOST_MAPPED:
                     batch.release()
                     read = 0
         self.is_new = False
         return results.tree
+
+    def _work(self, job: Job, results: _Results, task: tuple[Tiling, Ints, Any]) -> Ints:
+        tiling, datasets, device = task
+        if (sized := self._sized.get(tiling, tiling)) != tiling:
+            for some in in_groups(datasets, sized.width * sized.tiles):
+                self._work(job, results, (sized, some, device))
+            return datasets
+        try:
+            results.store(datasets, *self._block(job, tiling, datasets, device))
+        except _TooLargeError as error:
+            self._sized[tiling] = tiling.shrunk(error.factor)
+            return self._work(job, results, task)
+        return datasets
 
     def _block(self, job: Job, tiling: Tiling, datasets: Ints, device: Any) -> tuple[Packing, Floats]:
         with stage() as room, own_settings():
