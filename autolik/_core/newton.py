@@ -8,7 +8,7 @@ The solver only certifies regular maxima. Wherever else it stops, the caller fin
 from collections.abc import Callable
 from enum import IntEnum
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -17,7 +17,7 @@ from jax import lax
 
 from autolik._backend.fusion import once
 from autolik._core.linalg import diagonal, dot, identity, invert, times, total
-from autolik._core.objective import Derivatives, Objective, transposed
+from autolik._core.objective import Derivatives, Objective, Remembering, transposed
 from autolik._core.trust_region import damped_step
 from autolik._parameters.box import Box
 from autolik._types import NumpyOrJax
@@ -107,16 +107,19 @@ def off_zero(point: NumpyOrJax) -> NumpyOrJax:
 def solve(objective: Objective, search: Search, rules: Rules, stragglers: jax.Array | int = 0) -> Solution:
     """Iterate until no more than `stragglers` datasets are still under way. Arrays have a leading dataset axis."""
     search, rules, basis = jax.tree.map(lambda x: x.transpose(*range(1, x.ndim), 0), (search, rules, objective.basis))
-    solver, evaluate = _Solver(objective.box, rules, basis), objective.evaluator()
-    end = (_python_loop if objective.on_host else lax.while_loop)(
-        lambda state: solver.goes_on(state, stragglers),
-        lambda state: solver.advance(state, evaluate(solver.trial(state))),
-        solver.begin(search),
-    )
+    solver, evaluate = _Solver(objective.box, rules, basis), Remembering.of(objective.evaluator())
+
+    def step(carried: tuple[_State, Any]) -> tuple[_State, Any]:
+        found, memory = evaluate.follow(solver.trial(carried[0]), carried[1])
+        return solver.advance(carried[0], found), memory
+
+    loop = _python_loop if objective.on_host else lax.while_loop
+    begun = solver.begin(search), evaluate.blank(search.point)
+    end, _ = loop(lambda carried: solver.goes_on(carried[0], stragglers), step, begun)
     return solver.finish(end)._replace(unit=objective.unit)
 
 
-def _python_loop(goes_on: Callable[[_State], jax.Array], step: Callable[[_State], _State], state: _State) -> _State:
+def _python_loop[T](goes_on: Callable[[T], jax.Array], step: Callable[[T], T], state: T) -> T:
     while goes_on(state):
         state = step(state)
     return state

@@ -21,6 +21,20 @@ Chart = Callable[[jax.Array], jax.Array]  # from other coordinates to a point
 Evaluator = Callable[[jax.Array], Derivatives]  # with the dataset axis last, as the solver has it
 
 
+class Remembering(NamedTuple):
+    """An evaluator with a search of its own, which is shorter from where it ended at the solver's last point."""
+
+    blank: Callable[[jax.Array], Any]  # the memory before the first point
+    follow: Callable[[jax.Array, Any], tuple[Derivatives, Any]]
+
+    @classmethod
+    def of(cls, evaluate: Evaluator) -> Remembering:
+        return evaluate if isinstance(evaluate, cls) else cls(lambda _: None, lambda point, _: (evaluate(point), None))
+
+    def __call__(self, point: jax.Array) -> Derivatives:
+        return self.follow(point, None)[0]
+
+
 class Term(NamedTuple):
     """A part of one dataset's objective, as a function of a point."""
 

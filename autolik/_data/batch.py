@@ -18,6 +18,7 @@ from autolik._types import Ints, Mask, Shape
 # Row weights and cluster codes travel as columns, under names that no argument can have.
 FREQUENCY, WEIGHTS, CLUSTER = "<frequency>", "<weights>", "<cluster>"
 _GIVEN = "<given "
+_GOLDEN = (5**0.5 - 1) / 2
 _MOST_PADDING = 8  # times the mean length
 
 
@@ -226,6 +227,17 @@ class Batch:
         """Every so many rows of one dataset."""
         own = {name: Stacked(self.column(name)[:, : self.lengths[0] : stride].copy()) for name in self.row_shapes}
         return replace(self, own=own, shared={}, lengths=-(-self.lengths // stride), origin=None)
+
+    def sampled(self, count: int) -> Batch:
+        """So many rows of each dataset. They follow the golden ratio, so as not to fall in step with any design."""
+        rows = (np.sort(np.arange(count) * _GOLDEN % 1) * self.lengths[:, None]).astype(int)
+        at, lengths = (np.repeat(np.arange(len(self)), count), rows.ravel()), np.full(len(self), count)
+        cells = {name: column.cells(*at) for name, column in self.own.items()}
+        own = {name: end_to_end(one.read(np.arange(rows.size), lengths)[:, 0], lengths) for name, one in cells.items()}
+        if np.ptp(self.lengths):
+            own |= {name: Stacked(column[rows]) for name, column in self.shared.items()}
+        shared = {name: column[rows[0]] for name, column in self.shared.items() if name not in own}
+        return replace(self, own=own, shared=shared, lengths=lengths, origin=None)
 
     def cells(self) -> Batch:
         """Every row as a dataset of its own."""

@@ -7,6 +7,7 @@ import numpy as np
 from autolik._arrays import put, spread_over, take
 from autolik._compiler.latent import is_quadratic
 from autolik._core.groups.rules import LADDER
+from autolik._core.newton import Solution, begin
 from autolik._core.objective import Derivatives
 from autolik._matrices import diagonal, whiten
 from autolik._problem.pieces import thinned
@@ -19,6 +20,7 @@ DOUBTFUL_SHIFT = 0.25  # in standard errors: an approximation that moves an esti
 
 _WEAK = 1e-6  # an eigenvalue of the scaled curvature below which a direction may be a ridge
 _MOST_POINTS = 2**15 + 2**13  # of a product rule
+_SHORT_GAIN = 0.5  # a step of one standard error
 _FEW_NODES = 5
 _LEAST_POINTS = 5  # fewer miss most of what Laplace's approximation does
 _MOST_DIMENSIONS = 3
@@ -87,8 +89,14 @@ class Difference(NamedTuple):
         return ~self.exceeds(SAME_RULE)
 
 
-def enough(problem: Problem, point: Floats, nodes: Ints, by_value: Mask | bool = False) -> tuple[Ints, Difference]:
-    """Up the ladder from so many nodes, at points in the box. A difference that is not resolved is that at its top.
+class Enough(NamedTuple):
+    nodes: Ints
+    difference: Difference  # one that is not resolved is that at the top of the ladder
+    nearer: Floats  # to the maximum with those nodes: Newton's step on, if that is a short one
+
+
+def enough(problem: Problem, point: Floats, nodes: Ints, by_value: Mask | bool = False) -> Enough:
+    """Up the ladder from so many nodes, at points in the box.
 
     With `by_value`, the derivatives do not count, as where there are no errors to give.
     """
@@ -96,26 +104,28 @@ def enough(problem: Problem, point: Floats, nodes: Ints, by_value: Mask | bool =
         [count for count in LADDER if count == 1 or _LEAST_POINTS <= count ** dimensions(problem) <= _MOST_POINTS]
     )
     rung, left = np.minimum(np.searchsorted(ladder, nodes), len(ladder) - 2), np.arange(len(problem))
-    here, found = problem.with_nodes(ladder[rung]).derivatives(point), Difference(*np.zeros((3, len(problem))))
+    found, nearer = Difference(*np.zeros((3, len(problem)))), point.copy()
+
+    def at_rung(at: Ints, above: int) -> Solution:
+        return problem[at].with_nodes(ladder[rung[at] + above]).solve(begin(point[at]), 0)
+
+    here = at_rung(left, 0)
     while len(left):
-        there = (some := problem[left]).with_nodes(ladder[rung[left] + 1]).derivatives(point[left])
-        difference, counts = Difference.of(some, point[left], here, there), ~np.broadcast_to(by_value, len(point))[left]
-        put(
-            found,
-            left,
-            difference := Difference(difference.value, difference.shift * counts, difference.curvature * counts),
-        )
+        there, counts = at_rung(left, 1), ~np.broadcast_to(by_value, len(point))[left]
+        value, shift, curvature = Difference.of(problem[left], point[left], here.derivatives, there.derivatives)
+        put(found, left, difference := Difference(value, shift * counts, curvature * counts))
+        nearer[left] = np.where(here.gain[:, None] < _SHORT_GAIN, here.estimate, point[left])
         # Where many nodes are needed, each rung gains less, and so the difference shows less of the error.
         matters = difference.exceeds(SAME_RULE * np.where(ladder[rung[left]] > _FEW_NODES, 0.2, 1))
         rung[left] += matters
         goes_on = matters & (rung[left] < len(ladder) - 1)
         here, left = take(there, goes_on), left[goes_on]
-    return np.maximum(ladder[rung], nodes), found
+    return Enough(np.maximum(ladder[rung], nodes), found, nearer)
 
 
 def for_values(problem: Problem, point: Floats) -> Ints:
     """Those that the likelihood needs at these points."""
-    return enough(problem, point, as_asked(problem))[0] if is_automatic(problem) else as_asked(problem)
+    return enough(problem, point, as_asked(problem)).nodes if is_automatic(problem) else as_asked(problem)
 
 
 def shift_by_finer_rule(problem: Problem, point: Floats, nodes: Ints) -> Floats:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from autolik._backend.fusion import once, together
 from autolik._compiler import graph
@@ -17,6 +18,10 @@ from autolik._core.groups.joint import Expansion, Joint
 from autolik._core.groups.slots import Slots
 from autolik._core.linalg import total
 from autolik._core.sums import weighted
+
+_PROBES = np.sinh(3 * np.cos(np.arange(23) * 2.4))  # of z: to ±10, in an order that mixes them
+_PROBES_PER_ROW = 2
+_ROUNDING = 1e-9  # of the strongest bend
 
 
 class ThirdOrder(NamedTuple):
@@ -64,6 +69,10 @@ class LevelSums:
 
     def score(self, z: Vector) -> Vector:
         return self.expanded(z).score
+
+    def has_concave_rows(self) -> jax.Array:
+        """As far as a few values of z for each row show."""
+        return self._parts[0].is_concave()
 
     def third_order(self, z: jax.Array) -> ThirdOrder:
         return self._added([part.third_order(z) for part in self._parts])
@@ -139,6 +148,16 @@ class _Sums:
 
     def by_level(self, name: str, z: jax.Array) -> Any:
         return self._add(self._rows(getattr(self._form, name), z))
+
+    def is_concave(self) -> jax.Array:
+        form, count = self._form, len(self._slots.weight)
+        nodes = [line[i] for i, line in enumerate(form.in_z[2])]
+
+        def bends(z: jax.Array) -> jax.Array:
+            return jnp.stack(self._each_row(nodes, dict.fromkeys(form.entries, z), self._common))
+
+        found = jax.vmap(bends)(jnp.resize(_PROBES.copy(), (count, _PROBES_PER_ROW)).T)
+        return ~(found > _ROUNDING * jnp.where(jnp.isfinite(found), abs(found), 0.0).max()).any()
 
     def third_order(self, z: jax.Array) -> ThirdOrder:
         along, by_z = self._rows(self._form.third_order, z)

@@ -21,11 +21,12 @@ from autolik._core.groups.level_sums import LevelSums
 from autolik._core.groups.peak import Peak, along
 from autolik._core.groups.volume import Volume
 from autolik._core.linalg import total
-from autolik._core.objective import Chart, Derivatives, Objective, Term, transposed
+from autolik._core.objective import Chart, Derivatives, Objective, Remembering, Term, transposed
 from autolik._core.tile import Tile
 from autolik._types import Floats, Function, Ints, Mask, Row
 
 _NEGLIGIBLE = 1e-30  # a node's share of its level's integral. Further out, derivatives may overflow
+_NO_FALL = 0.1  # in log-likelihood
 _ABSORBED = 1e-11  # of a curvature: what rounding leaves where the levels' parameters make up for a common one
 
 Slopes = tuple[jax.Array, jax.Array]  # a gradient and a Hessian
@@ -45,17 +46,43 @@ def marginal(tile: Tile) -> Objective:
     def over_datasets(function: Function, *args: Any) -> Any:
         return each_joint(tile, lambda joint, *args: function(term(joint), *args), *args)
 
-    def of_searched(joint: Joint, point: jax.Array) -> Derivatives:
+    def of_searched(joint: Joint, point: jax.Array, last: _LastMode | None) -> tuple[Derivatives, _LastMode | None]:
         if tile.likelihood.level_forms:
-            return _derivatives(peak := Peak.at(joint, point), _Sums(peak))
+            peak = Peak.at(joint, point, last and last.start(joint, point))
+            found = _derivatives(peak, _Sums(peak))
+            return found, last and last.after(peak, found.value)
         bending = np.flatnonzero(axes @ _bending(joint)) if joint.is_quadratic and latent.integrated else None
         value, score, curvature = _expansion(joint, lambda step: point + step @ axes, jnp.zeros(len(axes)), bending)
-        return Derivatives(value, score @ axes, axes.T @ curvature @ axes)
+        return Derivatives(value, score @ axes, axes.T @ curvature @ axes), None
 
-    def evaluate(point: jax.Array) -> Derivatives:
-        return transposed(each_joint(tile, of_searched, point.T))
+    def follow(point: jax.Array, last: _LastMode | None) -> tuple[Derivatives, _LastMode | None]:
+        found, last = each_joint(tile, of_searched, point.T, last)
+        return transposed(found), last
 
+    evaluate = Remembering(lambda point: each_joint(tile, _LastMode.blank, point.T), follow)
     return Objective(layout.box, over_datasets, tile.unit, lambda dtype: evaluate)
+
+
+class _LastMode(NamedTuple):
+    """That at the highest point so far. It is a start only where h has no other mode, so that no path matters."""
+
+    z: jax.Array
+    value: jax.Array
+    is_only: jax.Array
+
+    @classmethod
+    def blank(cls, joint: Joint, point: jax.Array) -> _LastMode | None:
+        latent = joint.latent
+        if not joint.likelihood.level_forms or joint.is_quadratic or latent.per_level.keys() != latent.spreads.keys():
+            return None
+        return cls(joint.start(point).first, jnp.array(-np.inf), LevelSums(joint, point).has_concave_rows())
+
+    def start(self, joint: Joint, point: jax.Array) -> Vector:
+        return joint.start(point)._replace(first=self.z)
+
+    def after(self, peak: Peak, value: jax.Array) -> _LastMode:
+        kept = self.is_only & (value > self.value - _NO_FALL)
+        return self._replace(z=jnp.where(kept, peak.modes.z.first, self.z), value=jnp.where(kept, value, self.value))
 
 
 def each_joint(tile: Tile, function: Function, *args: Any) -> Any:

@@ -39,9 +39,9 @@ class Peak(NamedTuple):
     factored: Factored
 
     @classmethod
-    def at(cls, joint: Joint, point: jax.Array) -> Peak:
+    def at(cls, joint: Joint, point: jax.Array, start: Vector | None = None) -> Peak:
         bind = LevelSums if joint.likelihood.level_forms else Joint.at
-        conditional, start = bind(joint, point), joint.start(point)
+        conditional, start = bind(joint, point), start or joint.start(point)
         if joint.is_quadratic:
             factored = joint.factored((first := conditional.expanded(start)).curvature)
             modes = find_modes(conditional, start, Parabola(first, factored))

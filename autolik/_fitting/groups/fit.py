@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from autolik._arrays import put
+from autolik._arrays import put, take
 from autolik._core.newton import Stop, begin, off_zero
 from autolik._declaration.groups import MOST_NODES
 from autolik._fitting.diagnosis import thresholds as limit
@@ -92,19 +92,20 @@ def _with_enough_nodes(boxed: Problem, start: Floats, search: Any) -> tuple[Esti
     begun = _in_box(boxed, start)
     near = iterate(boxed.with_nodes(nodes), begin(begun), _APPROACH_STEPS, tolerance=_APPROACH_TOLERANCE)
     point: Any = np.where((near.stop == Stop.CONVERGED)[:, None], near.estimate, begun)
-    nodes, first = ladder.enough(boxed, point, nodes)
+    nodes, first, nearer = ladder.enough(boxed, point, nodes)
 
     def search_from(reached: Floats, usable: Mask | bool, at: Ints) -> Estimates:
         """A rule that was so far off as to call for the finest has led the search astray."""
         begun = np.where(boxed.free[at] & (usable & (nodes[at] <= MOST_NODES))[:, None], reached, start[at])
         return maximise(boxed[at].with_nodes(nodes[at]), layout, begun, boxed.free[at], **search)
 
-    found = search_from(reached := layout.from_box(point), True, np.arange(len(boxed)))
-    left = np.flatnonzero(~(first.is_resolved & _stayed_near(found, reached, layout.bounds)))
+    order = np.argsort(nodes, kind="stable")  # a tile takes as long as its most nodes do
+    found = take(search_from(layout.from_box(nearer[order]), True, order), np.argsort(order))
+    left = np.flatnonzero(~(first.is_resolved & _stayed_near(found, layout.from_box(point), layout.bounds)))
     shift, unsure = np.zeros(len(boxed)), np.zeros(len(boxed), bool)
     while len(left := left[np.isfinite(found.value[left])]):
         endless = found.status[left] == Status.NO_MAXIMUM
-        more, difference = ladder.enough(boxed[left], layout.to_box(found.last[left]), nodes[left], by_value=endless)
+        more, difference, _ = ladder.enough(boxed[left], layout.to_box(found.last[left]), nodes[left], by_value=endless)
         shift[left] = np.where(difference.is_resolved, 0.0, np.fmax(difference.shift, ladder.SAME_RULE))
         # Such a maximum may be the rule's own. In a large dataset, the value alone may be off with no such cause.
         unsure[left] = (difference.shift > ladder.SAME_RULE) | (difference.curvature > ladder.PROMISED)

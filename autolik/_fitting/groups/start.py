@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from autolik._core.newton import off_zero
+from autolik._core.newton import Stop, begin, off_zero
 from autolik._data.arrangement import LEVEL_START
 from autolik._data.batch import Constant
 from autolik._data.levels import Labels, split
 from autolik._fitting.estimates import Status
 from autolik._fitting.maximise import maximise
+from autolik._fitting.optimizers import iterate
 from autolik._fitting.starts.exploration import OpenStart, is_rugged
 from autolik._fitting.starts.initial import Initial
 from autolik._matrices import diagonal
@@ -21,7 +22,9 @@ from autolik._problem.problem import Problem
 from autolik._types import Floats, Mask
 
 _STRIDES = (1, 7, 31, 127)  # primes, so as not to fall in step with a design that repeats
-_ENOUGH_ROWS = 2**13  # for a start
+_ENOUGH_ROWS = 2**13  # for the start of one dataset
+_LEAST_SAMPLE, _ROWS_PER_PARAMETER, _LEAST_THINNING = 128, 16, 3  # and for those of a batch
+_ROUGH = 0.1  # in standard errors
 _SPREAD = 0.6  # of an effect, over the standard error that one row would give it
 
 
@@ -56,10 +59,14 @@ def starts(problem: Problem, initial: Initial) -> tuple[Problem, Floats]:
     used = layout.select([name for name, node in density.params.items() if node in density.output.inputs], "")
     moving = guessed.any(0) & used & ~layout.select(groups.random, "")
     pooled = replace(pooled, layout=layout.holding(~moving))
-    stride = max(one for one in _STRIDES if one == 1 or pooled.batch.lengths[0] >= one * _ENOUGH_ROWS)
-    thin = replace(pooled, batch=pooled.batch.thinned(stride)) if len(pooled) == 1 and stride > 1 else pooled
+    thin = _thinned(pooled)
     if open_start and moving.any():
-        start = _improved(thin, start, moving, open_start._replace(guessed=guessed & moving))
+        left, whole = np.ones(len(start), bool), thin if len(pooled) == 1 else pooled
+        if thin is not whole:
+            start, left = _climbed(thin, start, moving)
+        if left.any():
+            opened = open_start._replace(guessed=(guessed & moving)[left])
+            start[left] = _improved(whole[left], start[left], moving, opened)
     if guessed[:, layout.select(groups.spreads.values(), "")].any():
         start = np.where(guessed & ~used, _with_spreads(thin, start, groups.spreads), start)
 
@@ -77,6 +84,25 @@ def starts(problem: Problem, initial: Initial) -> tuple[Problem, Floats]:
     else:
         batch = batch.with_own({LEVEL_START: Constant(shared[:, None])})
     return replace(problem, batch=batch), start[:, :size]
+
+
+def _thinned(pooled: Problem) -> Problem:
+    """With enough rows for a start."""
+    batch, count = pooled.batch, max(_LEAST_SAMPLE, _ROWS_PER_PARAMETER * pooled.layout.size)
+    if len(batch) == 1:
+        stride = max(one for one in _STRIDES if one == 1 or batch.lengths[0] >= one * _ENOUGH_ROWS)
+        return replace(pooled, batch=batch.thinned(stride)) if stride > 1 else pooled
+    pays = batch.lengths.min() >= _LEAST_THINNING * count and not is_rugged(pooled)
+    return replace(pooled, batch=batch.sampled(count)) if pays else pooled
+
+
+@np.errstate(all="ignore")
+def _climbed(sample: Problem, start: Floats, moving: Mask) -> tuple[Floats, Mask]:
+    """Also returns where that led to no maximum. The fault may be the sample's, so it is not worth a rescue."""
+    layout = sample.layout
+    found = iterate(sample.holding(~moving), begin(off_zero(layout.to_box(start))), tolerance=_ROUGH)
+    failed = found.stop != Stop.CONVERGED
+    return np.where(moving & ~failed[:, None], layout.from_box(found.estimate), start), failed
 
 
 def _has_several_modes(problem: Problem) -> bool:
