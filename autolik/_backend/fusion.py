@@ -28,3 +28,8 @@ def together(arrays: Sequence[jax.Array]) -> Sequence[jax.Array]:
 def sum_down(array: jax.Array) -> jax.Array:
     """Over the first of two axes. On a CPU, XLA's product with ones is several times faster than its sum."""
     return jnp.ones(len(array), array.dtype) @ array if on_cpu() else array.sum(0)
+
+
+def sum_fused(array: jax.Array, axis: int) -> jax.Array:
+    """In one loop with the arithmetic before it. XLA would store that, to hand a plain sum to a library."""
+    return lax.reduce(array, 0.0, lambda total, term: total - (-term), (axis % array.ndim,))

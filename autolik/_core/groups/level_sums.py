@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from autolik._backend.fusion import once, together
+from autolik._backend.fusion import once, sum_fused, together
 from autolik._compiler import graph
 from autolik._compiler.by_level import PRESENT, LevelForm
 from autolik._compiler.graph import Node
@@ -141,7 +141,7 @@ class _Sums:
         found: list[Any] = [jnp.zeros(self._slots.levels)] * self._size
         for scalar, design, value in zip(self._form.scalars, self._designs, values, strict=True):
             if value is not None:
-                sums = self._slots.add(value[None] if design is None else once(design * value))
+                sums = self._slots.add(value[None]) if design is None else once(self._slots.add(design * value, sum_fused))
                 for at, part in zip(scalar.positions, sums, strict=True):
                     found[at] += part
         return jnp.stack(found)

@@ -8,7 +8,7 @@ import numpy as np
 
 from autolik._backend.fusion import once
 from autolik._data.arrangement import PLACE, Arrangement, level_column
-from autolik._types import Row
+from autolik._types import Function, Row
 
 
 class Slots(NamedTuple):
@@ -53,9 +53,9 @@ class Slots(NamedTuple):
             *others, self.depth * slots
         )
 
-    def add(self, of_rows: jax.Array) -> jax.Array:
+    def add(self, of_rows: jax.Array, summed: Function = jnp.sum) -> jax.Array:
         """Within each level."""
-        of_slots = of_rows.reshape(*of_rows.shape[:-1], self.depth, of_rows.shape[-1] // self.depth).sum(-2)
+        of_slots = summed(of_rows.reshape(*of_rows.shape[:-1], self.depth, of_rows.shape[-1] // self.depth), -2)
         return of_slots if self.owners is None else add_by(of_slots, self.owners, self.levels)
 
     def first(self, of_rows: jax.Array) -> jax.Array:
