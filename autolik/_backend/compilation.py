@@ -29,8 +29,9 @@ _CHANGING, _CLOCK = Lock(), count()
 class Retained:
     """A jitted function, which forgets its code if it is the least recently used of too many."""
 
-    def __init__(self, function: Callable[..., Any]) -> None:
-        options = CPU_OPTIONS if on_cpu() else None
+    def __init__(self, function: Callable[..., Any], threaded: bool = False) -> None:
+        """`threaded` leaves XLA to share out its loops, for arrays that are far too large for the cache."""
+        options = CPU_OPTIONS if on_cpu() and not threaded else None
         self._jit: Callable[[], Any] = lambda: jax.jit(lambda *args: function(*args), compiler_options=options)
         self._function, self._compiling, self._last_use = self._jit(), Lock(), 0
         self._shapes: set[Any] = set()

@@ -33,3 +33,8 @@ class Arrangement(NamedTuple):
     slots: int | None = None  # None if each level fits into one
     pairs: int = 0  # room for all pairs of rows within a level, where they are a cheaper way to crossed groupings
     in_slots: bool = False  # the rows lie as (depth, slots) already, and those of no weight repeat others
+
+    @property
+    def border(self) -> int:
+        """Room for the levels of all groupings but the first."""
+        return sum(grouping.room for grouping in self.groupings[1:])

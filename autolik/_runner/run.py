@@ -34,6 +34,7 @@ from autolik._runner.tiling import CPU, Tiling, device_budget, plan
 from autolik._types import Floats, Function, Ints
 
 _MOST_MAPPED = 2**24  # values that are read from a memory-mapped file before their pages are let go
+_THREADED_BORDER = 512  # levels
 _BYTES_PER_VALUE = 256  # of free memory, for each value of a kernel's largest array, since it has many like it
 
 
@@ -100,7 +101,8 @@ class _Program:
         with own_settings():
             self.is_new, self.may_meet_extremes = True, not likelihood.density.extreme.equals(False)
         self._likelihood, self._traced = likelihood, partial(_over_tiles, of_tile)
-        self._of_block = Retained(with_limited_steps(self._traced, likelihood.density.is_reverse_only))
+        limited = with_limited_steps(self._traced, likelihood.density.is_reverse_only)
+        self._of_block = Retained(limited, threaded=likelihood.arrangement.border >= _THREADED_BORDER)
         self._sized: dict[Tiling, Tiling] = {}  # for each that was tried, itself or a smaller one
 
     def over(self, job: Job, costly: bool) -> Any:

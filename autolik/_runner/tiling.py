@@ -99,8 +99,7 @@ def plan(batch: Batch, likelihood: Likelihood, costly: bool) -> Iterator[tuple[T
 def _for_groups(tiling: Tiling, batch: Batch, budget: Budget, rows: int) -> Tiling:
     """Such datasets are worked on whole, each with its dense border."""
     groupings, depth, slots, *_ = batch.arrangement
-    border = sum(grouping.room for grouping in groupings[1:])
-    width = min(tiling.width, _round_down(budget.chunk // max(rows, border**2 // 16)))
+    width = min(tiling.width, _round_down(budget.chunk // max(rows, batch.arrangement.border**2 // 16)))
     if budget is not CPU:
         return tiling._replace(width=width, tiles=1)
     places = depth * (slots or groupings[0].room) if groupings else rows
