@@ -1,6 +1,7 @@
 """What the solver maximises, and the ways in which one objective is made from another."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import jax
@@ -21,7 +22,8 @@ Chart = Callable[[jax.Array], jax.Array]  # from other coordinates to a point
 Evaluator = Callable[[jax.Array], Derivatives]  # with the dataset axis last, as the solver has it
 
 
-class Remembering(NamedTuple):
+@dataclass(frozen=True)
+class Remembering:
     """An evaluator with a search of its own, which is shorter from where it ended at the solver's last point."""
 
     blank: Callable[[jax.Array], Any]  # the memory before the first point
@@ -29,7 +31,9 @@ class Remembering(NamedTuple):
 
     @classmethod
     def of(cls, evaluate: Evaluator) -> Remembering:
-        return evaluate if isinstance(evaluate, cls) else cls(lambda _: None, lambda point, _: (evaluate(point), None))
+        if isinstance(evaluate, cls):
+            return evaluate
+        return cls(lambda _: None, lambda point, _: (evaluate(point), None))
 
     def __call__(self, point: jax.Array) -> Derivatives:
         return self.follow(point, None)[0]

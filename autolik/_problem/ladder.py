@@ -95,10 +95,13 @@ class Enough(NamedTuple):
     nearer: Floats  # to the maximum with those nodes: Newton's step on, if that is a short one
 
 
-def enough(problem: Problem, point: Floats, nodes: Ints, by_value: Mask | bool = False) -> Enough:
+def enough(
+    problem: Problem, point: Floats, nodes: Ints, by_value: Mask | bool = False, known: Solution | None = None
+) -> Enough:
     """Up the ladder from so many nodes, at points in the box.
 
-    With `by_value`, the derivatives do not count, as where there are no errors to give.
+    With `by_value`, the derivatives do not count, as where there are no errors to give. The evaluation with so
+    many nodes may be `known`.
     """
     ladder = np.array(
         [count for count in LADDER if count == 1 or _LEAST_POINTS <= count ** dimensions(problem) <= _MOST_POINTS]
@@ -109,7 +112,7 @@ def enough(problem: Problem, point: Floats, nodes: Ints, by_value: Mask | bool =
     def at_rung(at: Ints, above: int) -> Solution:
         return problem[at].with_nodes(ladder[rung[at] + above]).solve(begin(point[at]), 0)
 
-    here = at_rung(left, 0)
+    here = known or at_rung(left, 0)
     while len(left):
         there, counts = at_rung(left, 1), ~np.broadcast_to(by_value, len(point))[left]
         value, shift, curvature = Difference.of(problem[left], point[left], here.derivatives, there.derivatives)

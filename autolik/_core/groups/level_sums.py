@@ -71,7 +71,7 @@ class LevelSums:
         return self.expanded(z).score
 
     def has_concave_rows(self) -> jax.Array:
-        """As far as a few values of z for each row show."""
+        """And finite ones, as far as a few values of z for each row show."""
         return self._parts[0].is_concave()
 
     def third_order(self, z: jax.Array) -> ThirdOrder:
@@ -141,7 +141,9 @@ class _Sums:
         found: list[Any] = [jnp.zeros(self._slots.levels)] * self._size
         for scalar, design, value in zip(self._form.scalars, self._designs, values, strict=True):
             if value is not None:
-                sums = self._slots.add(value[None]) if design is None else once(self._slots.add(design * value, sum_fused))
+                sums = (
+                    self._slots.add(value[None]) if design is None else once(self._slots.add(design * value, sum_fused))
+                )
                 for at, part in zip(scalar.positions, sums, strict=True):
                     found[at] += part
         return jnp.stack(found)
@@ -151,13 +153,13 @@ class _Sums:
 
     def is_concave(self) -> jax.Array:
         form, count = self._form, len(self._slots.weight)
-        nodes = [line[i] for i, line in enumerate(form.in_z[2])]
+        nodes = [form.in_z[0], *(line[i] for i, line in enumerate(form.in_z[2]))]
 
-        def bends(z: jax.Array) -> jax.Array:
+        def at(z: jax.Array) -> jax.Array:
             return jnp.stack(self._each_row(nodes, dict.fromkeys(form.entries, z), self._common))
 
-        found = jax.vmap(bends)(jnp.resize(_PROBES.copy(), (count, _PROBES_PER_ROW)).T)
-        return ~(found > _ROUNDING * jnp.where(jnp.isfinite(found), abs(found), 0.0).max()).any()
+        found = jax.vmap(at, out_axes=1)(jnp.resize(_PROBES.copy(), (count, _PROBES_PER_ROW)).T)
+        return jnp.isfinite(found).all() & (found[1:] <= _ROUNDING * abs(found[1:]).max()).all()
 
     def third_order(self, z: jax.Array) -> ThirdOrder:
         along, by_z = self._rows(self._form.third_order, z)

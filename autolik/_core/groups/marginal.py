@@ -7,7 +7,7 @@ and R move in straight lines, the Hessian of F is the mean of h's over the nodes
 """
 
 from collections.abc import Callable
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import jax
@@ -17,7 +17,8 @@ import numpy as np
 from autolik._backend.fusion import once
 from autolik._core.groups.arrow import Arrow, Vector
 from autolik._core.groups.joint import Conditional, Joint
-from autolik._core.groups.level_sums import LevelSums
+from autolik._core.groups.last_mode import LastMode
+from autolik._core.groups.level_sums import LevelSums, ThirdOrder
 from autolik._core.groups.peak import Peak, along
 from autolik._core.groups.volume import Volume
 from autolik._core.linalg import total
@@ -26,7 +27,6 @@ from autolik._core.tile import Tile
 from autolik._types import Floats, Function, Ints, Mask, Row
 
 _NEGLIGIBLE = 1e-30  # a node's share of its level's integral. Further out, derivatives may overflow
-_NO_FALL = 0.1  # in log-likelihood
 _ABSORBED = 1e-11  # of a curvature: what rounding leaves where the levels' parameters make up for a common one
 
 Slopes = tuple[jax.Array, jax.Array]  # a gradient and a Hessian
@@ -46,43 +46,21 @@ def marginal(tile: Tile) -> Objective:
     def over_datasets(function: Function, *args: Any) -> Any:
         return each_joint(tile, lambda joint, *args: function(term(joint), *args), *args)
 
-    def of_searched(joint: Joint, point: jax.Array, last: _LastMode | None) -> tuple[Derivatives, _LastMode | None]:
+    def of_searched(joint: Joint, point: jax.Array, last: LastMode | None) -> tuple[Derivatives, LastMode | None]:
         if tile.likelihood.level_forms:
             peak = Peak.at(joint, point, last and last.start(joint, point))
-            found = _derivatives(peak, _Sums(peak))
-            return found, last and last.after(peak, found.value)
+            found = _derivatives(peak, path := _Sums(peak))
+            return found, last and last.after(peak, found.value, path.motion)
         bending = np.flatnonzero(axes @ _bending(joint)) if joint.is_quadratic and latent.integrated else None
         value, score, curvature = _expansion(joint, lambda step: point + step @ axes, jnp.zeros(len(axes)), bending)
         return Derivatives(value, score @ axes, axes.T @ curvature @ axes), None
 
-    def follow(point: jax.Array, last: _LastMode | None) -> tuple[Derivatives, _LastMode | None]:
+    def follow(point: jax.Array, last: LastMode | None) -> tuple[Derivatives, LastMode | None]:
         found, last = each_joint(tile, of_searched, point.T, last)
         return transposed(found), last
 
-    evaluate = Remembering(lambda point: each_joint(tile, _LastMode.blank, point.T), follow)
+    evaluate = Remembering(lambda point: each_joint(tile, LastMode.blank, point.T), follow)
     return Objective(layout.box, over_datasets, tile.unit, lambda dtype: evaluate)
-
-
-class _LastMode(NamedTuple):
-    """That at the highest point so far. It is a start only where h has no other mode, so that no path matters."""
-
-    z: jax.Array
-    value: jax.Array
-    is_only: jax.Array
-
-    @classmethod
-    def blank(cls, joint: Joint, point: jax.Array) -> _LastMode | None:
-        latent = joint.latent
-        if not joint.likelihood.level_forms or joint.is_quadratic or latent.per_level.keys() != latent.spreads.keys():
-            return None
-        return cls(joint.start(point).first, jnp.array(-np.inf), LevelSums(joint, point).has_concave_rows())
-
-    def start(self, joint: Joint, point: jax.Array) -> Vector:
-        return joint.start(point)._replace(first=self.z)
-
-    def after(self, peak: Peak, value: jax.Array) -> _LastMode:
-        kept = self.is_only & (value > self.value - _NO_FALL)
-        return self._replace(z=jnp.where(kept, peak.modes.z.first, self.z), value=jnp.where(kept, value, self.value))
 
 
 def each_joint(tile: Tile, function: Function, *args: Any) -> Any:
@@ -137,13 +115,18 @@ def _of_quadrature(peak: Peak, integrals: jax.Array, at: Function, motion: jax.A
     return means.sum(1), squares - means @ means.T, *pulls
 
 
-class _Sums(NamedTuple):
-    peak: Peak
+class _Sums:
+    def __init__(self, peak: Peak) -> None:
+        assert isinstance(peak.conditional, LevelSums)
+        self.peak, self.sums = peak, peak.conditional
 
-    @property
-    def sums(self) -> LevelSums:
-        assert isinstance(self.peak.conditional, LevelSums)
-        return self.peak.conditional
+    @cached_property
+    def third(self) -> ThirdOrder:
+        return self.sums.third_order(self.peak.modes.z.first)
+
+    @cached_property
+    def motion(self) -> jax.Array:
+        return once(self.peak.solved(self.third.pushes))
 
     def of_maximum(self) -> tuple[jax.Array, jax.Array, jax.Array]:
         """The gradient, the Hessian, and how much of its diagonal the levels' parameters have taken."""
@@ -153,9 +136,7 @@ class _Sums(NamedTuple):
         return found.slopes.sum(1), found.along(motion), (motion * found.mixed).sum((1, 2))
 
     def of_integral(self, of_quadrature: Function) -> Slopes:
-        peak, z = self.peak, self.peak.modes.z
-        third = self.sums.third_order(z.first)
-        motion = once(peak.solved(third.pushes))
+        peak, z, third, motion = self.peak, self.peak.modes.z, self.third, self.motion
         changes = -third.bends_by_point - total(third.bends_by_z[:, None] * motion.swapaxes(0, 1)[:, :, None, None])
         volume = Volume(peak.factored, jax.vmap(Arrow.of_blocks)(once(changes)).entries)
 

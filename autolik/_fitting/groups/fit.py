@@ -90,9 +90,11 @@ def _with_enough_nodes(boxed: Problem, start: Floats, search: Any) -> tuple[Esti
     """Laplace's approximation brings the search near, and shows there how many nodes are needed."""
     layout, nodes = boxed.layout, np.ones(len(boxed), int)
     begun = _in_box(boxed, start)
-    near = iterate(boxed.with_nodes(nodes), begin(begun), _APPROACH_STEPS, tolerance=_APPROACH_TOLERANCE)
-    point: Any = np.where((near.stop == Stop.CONVERGED)[:, None], near.estimate, begun)
-    nodes, first, nearer = ladder.enough(boxed, point, nodes)
+    near = iterate(laplace := boxed.with_nodes(nodes), begin(begun), _APPROACH_STEPS, tolerance=_APPROACH_TOLERANCE)
+    steps = near.search.steps.copy()
+    if (astray := near.stop != Stop.CONVERGED).any():
+        put(near, astray, laplace[astray].solve(begin(begun[astray]), 0))
+    nodes, first, nearer = ladder.enough(boxed, point := near.search.point, nodes, known=near)
 
     def search_from(reached: Floats, usable: Mask | bool, at: Ints) -> Estimates:
         """A rule that was so far off as to call for the finest has led the search astray."""
@@ -116,7 +118,7 @@ def _with_enough_nodes(boxed: Problem, start: Floats, search: Any) -> tuple[Esti
     unsure &= found.status <= Status.NOT_CONVERGED
     found.status[unsure], found.loglik[unsure] = Status.NOT_CONVERGED, np.nan
     found.no_estimate[unsure] = found.no_error[unsure] = True
-    return found._replace(steps=found.steps + near.search.steps), nodes, shift * (found.is_maximum | unsure)
+    return found._replace(steps=found.steps + steps), nodes, shift * (found.is_maximum | unsure)
 
 
 def _stayed_near(found: Estimates, start: Floats, bounds: Box) -> Mask:
