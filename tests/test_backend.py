@@ -23,7 +23,7 @@ from autolik._backend import compilation, library, odeint
 from autolik._backend.borrowing import returning_arrays
 from autolik._backend.fences import AS_DIVIDED, AS_WRITTEN, rounding_of_sum
 from autolik._backend.float64 import in_float64
-from autolik._backend.fusion import once, together
+from autolik._backend.fusion import once, sum_fused, together
 from autolik._backend.library import bodies, source
 from autolik._backend.settings import own_settings
 from autolik._backend.staging import stage
@@ -92,6 +92,18 @@ def test_together_makes_one_loop_that_shares_its_arithmetic(rng):
     assert_allclose(jax.jit(partial(two_results, together))(x), [x * x + 1, x * x - x], rtol=1e-13)
 
 
+@on_cpu
+def test_a_fused_sum_stores_no_product(rng):
+    def of_products(summed, x, y):
+        return summed(x * y, -2)
+
+    x, y = rng.normal(size=(4, 10, 400)), rng.normal(size=(10, 400))
+    assert "ynn_fusion" in hlo(partial(of_products, jnp.sum), x, y)
+    fused = hlo(partial(of_products, sum_fused), x, y)
+    assert "ynn_fusion" not in fused and fused.count(" fusion(") == 1
+    assert_allclose(jax.jit(partial(of_products, sum_fused))(x, y), (x * y).sum(1), atol=1e-13)
+
+
 # Fences
 
 
@@ -149,6 +161,7 @@ def test_the_options_are_accepted_and_no_loop_is_split_among_threads():
     assert not is_split(kernel.lower(x).compile().as_text())
     cores = os.process_cpu_count()
     assert is_split(hlo(jnp.sin, x, options=None)) or cores == 1
+    assert is_split(compilation.Retained(jnp.sin, threaded=True)._function.lower(x).compile().as_text()) or cores == 1
 
 
 @on_cpu

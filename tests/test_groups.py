@@ -20,6 +20,8 @@ from scipy import stats as laws
 from statsmodels.tools.numdiff import approx_fprime, approx_hess
 
 import autolik as al
+from autolik._core.groups.last_mode import LastMode
+from autolik._core.groups.marginal import each_joint
 
 REAL, POSITIVE = al.real(), al.positive()
 LINEAR = al.models.linear_regression().with_intercepts("g")
@@ -159,6 +161,41 @@ def test_correlated_effects_inside_a_nonlinear_mean(rng):
     assert fit.status == "converged"
     assert_allclose(fit.loglik, levels.sum(), rtol=0, atol=0.01)
     assert fit.effects["u"].value.shape == (24, 2)
+
+
+ROWS = {  # and whether a level can have only one mode
+    "Poisson": (lambda y, eta: y * eta - jnp.exp(eta), True),
+    "Cauchy": (lambda y, eta: -jnp.log1p((y - eta) ** 2), False),
+    "extra zeros": (lambda y, eta: jnp.log(0.3 * (y == 0) + jnp.exp(y * eta - jnp.exp(eta))), False),
+    "a mean that can leave its support": (lambda y, eta: y * jnp.log(4 + eta) - eta, False),
+}
+
+
+@pytest.mark.parametrize("name", ROWS)
+def test_modes_are_sought_from_the_last_ones_only_where_there_are_no_others(name, rng):
+    (density, is_only), data = ROWS[name], unbalanced() | {"y": rng.poisson(2, 110)}
+    params = {"mu": REAL, "sd": POSITIVE, "u": al.real(per="g")}
+    model = al.Model(lambda y, mu, u: density(y, mu + u), params, random={"u": "sd"})
+    problem = model.fit_many({"y": [data["y"]]}, shared={"g": data["g"]}, fixed={"mu": 0.5, "sd": 1}, nodes=1)._problem
+    assert problem.run(lambda tile, at: each_joint(tile, LastMode.blank, at).is_only, np.array([[0.5, 1]])) == is_only
+
+
+@pytest.mark.parametrize("ragged", [False, True])
+def test_a_start_from_a_sample_of_the_rows_survives_a_column_that_it_misses(ragged, rng):
+    g, rare = np.arange(600) % 30, np.isin(np.arange(600), [1, 2])
+    x = np.column_stack([np.ones(600), rng.normal(size=600), rare])
+    ys = rng.normal(x @ [1, 2, 3] + rng.normal(size=(3, 30))[:, g])
+    ys[2, 100] = np.nan
+    lengths = [600, 570 if ragged else 600, 600]
+    sets = [{"y": y[:n], "x": x[:n], "g": g[:n]} for y, n in zip(ys, lengths, strict=True)]
+    for columns in (2, 3):
+        data = {name: [one[name][..., :columns] if name == "x" else one[name] for one in sets] for name in "yxg"}
+        with pytest.warns(al.FitWarning, match="invalid_data"):
+            fits = LINEAR.fit_many(data)
+        assert list(fits.status) == ["converged", "converged", "invalid_data"]
+        theirs = sm.MixedLM(*(data[name][1] for name in "yxg")).fit(reml=False)
+        assert_allclose(fits.params["beta"][1], theirs.fe_params, atol=1e-4)
+        assert_allclose(fits.loglik[1], theirs.llf, atol=1e-5)
 
 
 def test_censoring_keeps_the_effects(rng):
