@@ -11,6 +11,7 @@ from autolik._core import implicit
 from autolik._core.rows import Rows
 from autolik._data.reading import match_columns
 from autolik._data.traced import read_traced
+from autolik._declaration.traces import columns_of, trace
 from autolik._model import Model
 
 
@@ -44,6 +45,6 @@ def estimate(model: Model, data: Any, start: Mapping[str, Any]) -> Estimate:
     height = int(batch.lengths[0])
     rows = Rows({name: column[None] for name, column in columns.items()}, {}, 1, height, chunk=height)
     with jax.default_matmul_precision("highest"):  # a GPU would round float32 to ten bits
-        likelihood = declaration.trace(layout, declaration.columns(batch))
+        likelihood = trace(declaration, layout, columns_of(declaration, batch))
         flat, *others = implicit.maximum(likelihood, rows, layout.flatten(values))
     return Estimate(layout.unflatten(flat), *others)

@@ -23,6 +23,7 @@ from autolik._data.batch import Batch
 from autolik._data.reading import match_columns
 from autolik._data.traced import read_traced
 from autolik._declaration.response import Response, blanks
+from autolik._declaration.traces import columns_of, likelihood_of, trace
 from autolik._model import Model
 from autolik._planning.covariates import wanted_covariates
 from autolik._recent import recall
@@ -61,10 +62,10 @@ def _expected_information(model: Model, params: Mapping[str, Any], n: Any, data:
     point = layout.flatten({name: jnp.broadcast_to(values[name], domain.shape) for name, domain, _ in layout})
 
     unknown: dict[str, Any] = blanks(response, layout, batch)
-    arguments = declaration.columns(replace(batch, shared={**batch.shared, **unknown}))
-    traced = declaration.trace(layout, arguments)
+    arguments = columns_of(declaration, replace(batch, shared={**batch.shared, **unknown}))
+    traced = trace(declaration, layout, arguments)
     if not any(node.op == "captured" for node in graph.walk([traced.logpdf.output])):
-        traced = declaration.likelihood(layout, arguments)  # which keeps its compiled code for the next call
+        traced = likelihood_of(declaration, layout, arguments)  # which keeps its compiled code for the next call
     likelihood = traced.variant(layout.flat, False, batch.arrangement)
     function = recall(likelihood.compiled, response, lambda: jax.jit(partial(_information, likelihood, response)))
     keys = None if response.is_scalar else random_keys(generator(seed), RUNS)

@@ -1,4 +1,4 @@
-"""A model's functions, checked, and bound to the shapes of some data."""
+"""A model's functions and domains, checked, and the layout that they take for some data."""
 
 import math
 from collections.abc import Callable, Iterator, Mapping
@@ -12,17 +12,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from autolik._backend.settings import own_settings
-from autolik._compiler import tracing
-from autolik._compiler.columns import Argument
-from autolik._compiler.density import Density
 from autolik._compiler.likelihood import Likelihood
-from autolik._compiler.parts import by_part
-from autolik._data.batch import Batch, given_name
+from autolik._data.batch import Batch
 from autolik._data.encoding import Encoding
 from autolik._data.inputs import Conventions, Wanted
 from autolik._data.parts import of_part, part_column
-from autolik._data.tables import is_option
 from autolik._declaration.groups import Groups
 from autolik._declaration.series import Stateful
 from autolik._law.law import Law
@@ -30,10 +24,9 @@ from autolik._parameters.domains import Domain
 from autolik._parameters.layout import Layout
 from autolik._recent import recall
 from autolik._signatures import REQUIRED, arguments, by_name, with_signature
-from autolik._snapshot import Snapshot, snapshot
+from autolik._snapshot import Snapshot
 from autolik._types import Function, Keys, Row, Shape
 
-Columns = tuple[Argument, ...]
 Limit = float | str  # a number, or the name of a column
 
 _MOST_PARAMETERS = 4096
@@ -244,7 +237,7 @@ class Declaration:
 
         def make() -> Declaration:
             made = replace(self, groups=groups)
-            vars(made).update(_traces=self._traces, pooled=self.pooled)
+            vars(made).update(traces=self.traces, pooled=self.pooled)
             return made
 
         return recall(self._variants, (groups.restricted, groups.nodes), make)
@@ -294,35 +287,12 @@ class Declaration:
     def layout(self, batch: Batch) -> Layout:
         if not batch.labels and not any(domain.like for domain in self.params.values()):
             return self._plain_layout
-        domains = _with_shapes(self._laid_out, batch.row_shapes)
+        domains = with_shapes(self._laid_out, batch.row_shapes)
         labels = {name: batch.labels[d.like] for name, d in domains.items() if d.like and d.like in batch.labels}
         _check_size(sum(math.prod(domain.shape) for domain in domains.values()))
         for part, declared in self.parts:
             _check_designs(part, declared.params, domains, labels, batch)
         return Layout(tuple(domains), tuple(domains.values()), column_labels=labels, encoding=batch.encoding)
-
-    def columns(self, batch: Batch) -> Columns:
-        """What the density is traced for."""
-        whole = (int(batch.lengths[0]),) if self.joint else ()
-        shapes = sorted(batch.row_shapes.items())
-        data = [
-            Argument(name, whole + shape, batch.dtype(name).kind == "b", name in batch.scalars, self.response.get(name))
-            for name, shape in shapes
-            if not is_option(name)
-        ]
-        return *data, *(Argument(name, shape) for name, shape in shapes if given_name(name))
-
-    def likelihood(self, layout: Layout, columns: Columns) -> Likelihood:
-        """With the present values of all that the functions read."""
-        known = recall(self._traces, (layout.domains, columns, self.groups.restricted), dict)
-
-        def trace_again() -> Likelihood:
-            with own_settings():
-                new = self.trace(layout, columns)
-            # Much of what changes has no bearing on the trace, and then its compiled code still serves.
-            return next((old for old in list(known.values()) if old.computes_as(new)), new)
-
-        return recall(known, snapshot(*self.functions), trace_again)
 
     @property
     def functions(self) -> list[Function | None]:
@@ -331,64 +301,8 @@ class Declaration:
         return [self.logpdf, self.log_prior, self.state, self.expected, *self.groups.laws.values(), *of_parts]
 
     @cached_property
-    def _traces(self) -> dict[Any, dict[Snapshot, Likelihood]]:
+    def traces(self) -> dict[Any, dict[Snapshot, Likelihood]]:
         return {}
-
-    def trace(self, layout: Layout, columns: Columns) -> Likelihood:
-        """In JAX's present precision."""
-        given = {name: column for column in columns if (name := given_name(column.name))}
-        data = tuple(column for column in columns if not given_name(column.name))
-        shapes = {column.name: column.shape for column in data}
-        per_level = _with_shapes({name: d for name, d in self.params.items() if name not in layout.names}, shapes)
-        whole = replace(layout, names=(*layout.names, *per_level), domains=(*layout.domains, *per_level.values()))
-        parts = {name: part._trace_as_part(name, layout, data) for name, part in self.parts}
-        steps = Stateful(self.logpdf, self.state, self.response).trace(layout, data) if self.state else None
-        if parts:
-            density = by_part({name: part.logpdf for name, part in parts.items()})
-        else:
-            density = steps.opening if steps else self._trace_density(whole, data)
-        lacking = tuple(name for name, required in self.given.items() if required and name not in given)
-        prior = None if lacking else self._trace_prior(layout, given)
-        if self.has_latent:
-            latent = self.groups.latent(whole, density)
-            return Likelihood(layout, latent.of_z(density), prior, latent=latent, lacking=lacking)
-        mean = self.expected and tracing.trace(by_name(self.expected, "expected", layout.names), "expected", layout)
-        return Likelihood(
-            layout, density, prior, self.joint, steps=steps, mean_rows=mean, summands=parts, lacking=lacking
-        )
-
-    def _trace_as_part(self, name: str, whole: Layout, columns: Columns) -> Likelihood:
-        own = of_part(name, {column.name: column for column in columns})
-        data = tuple(column._replace(name=x, support=self.response.get(x)) for x, column in own.items())
-        domains = _with_shapes(self.params, {column.name: column.shape for column in data})
-        with naming(name):
-            return self.trace(Layout(tuple(domains), tuple(domains.values())), data).within(whole)
-
-    def _trace_prior(self, layout: Layout, given: Mapping[str, Argument]) -> Density | None:
-        if not self.log_prior:
-            return None
-        log_prior = by_name(self.log_prior, "log_prior", [*layout.names, *given])
-        prior = tracing.trace(log_prior, "log_prior", layout, [one._replace(name=name) for name, one in given.items()])
-        return replace(prior, data={given[name].name: node for name, node in prior.data.items()})
-
-    def _trace_density(self, layout: Layout, columns: Columns) -> Density:
-        logpdf = self.logpdf
-        if self.groups.random or self.expected:
-            logpdf = by_name(logpdf, "logpdf", [*self.params, *(column.name for column in columns)])
-        density = tracing.trace(logpdf, "logpdf", layout, columns)
-        if self.censored:
-            density = density.refusing("'low' is above 'high'", lambda row: row["low"] > row["high"])
-        if censoring := self.censoring:
-            crossed = "the limit below= is not under the limit at="
-            density = density.refusing(crossed, lambda row: jnp.greater_equal(*censoring.limits(row)))
-        return density
-
-    def is_still(self, traced: Likelihood, columns: Columns) -> bool:
-        try:
-            present = self.likelihood(traced.layout, columns)
-        except Exception:  # what the functions read may be gone
-            return False
-        return present is traced or present.computes_as(traced)
 
     def require_present(self, feature: str) -> None:
         """For what calls the model's functions again."""
@@ -413,13 +327,13 @@ def _check_designs(
 ) -> None:
     """Parts that share coefficients must have the same columns for them."""
     with naming(part):
-        for name, domain in _with_shapes(own, of_part(part, batch.row_shapes)).items():
+        for name, domain in with_shapes(own, of_part(part, batch.row_shapes)).items():
             mine = domain.like and of_part(part, batch.labels).get(domain.like)
             if domain.shape != whole[name].shape or (mine and list(mine) != list(labels.get(name, mine))):
                 raise ValueError(f"{domain.like!r} must have the same columns as {whole[name].like!r}, to share {name}")
 
 
-def _with_shapes(domains: Mapping[str, Domain], rows: Mapping[str, Shape]) -> dict[str, Domain]:
+def with_shapes(domains: Mapping[str, Domain], rows: Mapping[str, Shape]) -> dict[str, Domain]:
     """Those that are `like` a column take its length."""
     shaped = dict(domains)
     for name, domain in domains.items():

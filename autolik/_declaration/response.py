@@ -15,6 +15,7 @@ from autolik._compiler.likelihood import Likelihood
 from autolik._data.batch import Batch
 from autolik._data.parts import part_column
 from autolik._declaration.declaration import Declaration, naming
+from autolik._declaration.traces import columns_of
 from autolik._law.law import Law, interior
 from autolik._parameters.domains import Domain
 from autolik._parameters.layout import Layout
@@ -115,7 +116,7 @@ class Response:
             return {self.names[0]: ()}
         row: Any = {name: np.zeros(shape) for name, shape in covariates.row_shapes.items()}
         with own_settings():
-            draw = partial(self.draw, columns=self.declaration.columns(covariates))
+            draw = partial(self.draw, columns=columns_of(self.declaration, covariates))
             drawn = jax.eval_shape(draw, jax.random.key(0), layout.unflatten(layout.centre), row)
         return {name: value.shape for name, value in drawn.items()}
 

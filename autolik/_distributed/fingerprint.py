@@ -13,7 +13,8 @@ from autolik._compiler.density import Density
 from autolik._compiler.equivalence import structure
 from autolik._compiler.graph import Node
 from autolik._compiler.tracing import trace
-from autolik._declaration.declaration import Columns, Declaration
+from autolik._declaration.declaration import Declaration
+from autolik._declaration.traces import Columns, likelihood_of
 from autolik._fitting.starts.functions import flatten_returned
 from autolik._parameters.layout import Layout
 from autolik._signatures import call_by_name
@@ -32,7 +33,7 @@ class Fingerprint(NamedTuple):
 
     @classmethod
     def of(cls, declaration: Declaration, starts: Sequence[Any], layout: Layout, columns: Columns) -> Fingerprint:
-        traced, constants = declaration.likelihood(layout, columns), list[float]()
+        traced, constants = likelihood_of(declaration, layout, columns), list[float]()
         densities = traced.functions
         whole = columns if declaration.joint else [one._replace(shape=(_ROWS, *one.shape)) for one in columns]
         for start in filter(callable, starts):

@@ -18,7 +18,7 @@ from autolik._data.batch import Batch, given_name
 from autolik._data.designs import designs
 from autolik._data.formulas import Design
 from autolik._data.inputs import Inputs
-from autolik._declaration.declaration import Columns
+from autolik._declaration.traces import Columns, columns_of, likelihood_of
 from autolik._distributed.absent import Absent, Remote
 from autolik._distributed.fingerprint import Fingerprint
 from autolik._fit import Fit
@@ -150,7 +150,7 @@ class Job:
         problem = Problem(self.model.value, self.template._layout, batch, self.drop_missing)
         if self.fingerprint:  # so that the fit keeps the values that it was made with
             columns = self.fingerprint.columns
-            problem.traces[columns] = problem.declaration.likelihood(problem.layout, columns)
+            problem.traces[columns] = likelihood_of(problem.declaration, problem.layout, columns)
         return replace(self.result(whole, axes), _source=problem, _stored_digest=stored, _levels=levels)
 
 
@@ -161,20 +161,22 @@ def _fingerprint(outline: Problem, starts: Sequence[Any], blocks: Sequence[Any])
         return None
     if not model.joint:
         with suppress(ValueError):
-            return Fingerprint.of(model, starts, layout, model.columns(outline.batch))
+            return Fingerprint.of(model, starts, layout, columns_of(model, outline.batch))
     sent = sent_once(PerProcess(model))
     found = [columns for columns in compute(*(delayed(_columns)(sent, block) for block in blocks)) if columns]
     if not found:
         raise ValueError("data has no rows")
     given = [
-        column for column in model.columns(replace(outline.batch, lengths=np.ones(1, int))) if given_name(column.name)
+        column
+        for column in columns_of(model, replace(outline.batch, lengths=np.ones(1, int)))
+        if given_name(column.name)
     ]
     return Fingerprint.of(model, starts, layout, (*max(found, key=lambda columns: columns[0].shape), *given))
 
 
 def _columns(model: PerProcess, batch: Batch | None) -> Columns | None:
     """Of the longest dataset."""
-    return None if batch is None else model.value.columns(batch[batch.lengths.argmax(keepdims=True)])
+    return None if batch is None else columns_of(model.value, batch[batch.lengths.argmax(keepdims=True)])
 
 
 def sent_once(value: Any) -> Any:

@@ -23,8 +23,9 @@ from autolik._data.batch import FREQUENCY, WEIGHTS, Batch, Constant
 from autolik._data.levels import Labels, unarranged
 from autolik._data.parts import PART, unstacked
 from autolik._data.tables import is_option
-from autolik._declaration.declaration import Columns, Declaration
+from autolik._declaration.declaration import Declaration
 from autolik._declaration.response import Response, blanks
+from autolik._declaration.traces import Columns, columns_of, is_still, likelihood_of
 from autolik._parameters.box import Box
 from autolik._parameters.domains import Domain
 from autolik._parameters.layout import Layout
@@ -173,10 +174,10 @@ class Problem:
 
     @cached_property
     def likelihood(self) -> Likelihood:
-        columns = self.declaration.columns(self.batch)
+        columns = columns_of(self.declaration, self.batch)
         if columns not in self.traces:
             self.declaration.require_present("this")
-            self.traces[columns] = self.declaration.likelihood(self.declaration.layout(self.batch), columns)
+            self.traces[columns] = likelihood_of(self.declaration, self.declaration.layout(self.batch), columns)
         return self.traces[columns].variant(self.layout, self.drop_missing, self.batch.arrangement)
 
     # After a fit
@@ -193,7 +194,7 @@ class Problem:
             raise ValueError("the arrays that were fitted have since been changed: fit a copy if you reuse them")
         declaration = self.declaration
         for columns, traced in list(self.traces.items())[:1]:
-            if not declaration.is_still(traced, columns):
+            if not is_still(declaration, traced, columns):
                 declaration = replace(declaration, outdated=True)
                 if traced.has_custom_rules:  # which JAX traces only when it needs them
                     declaration.require_present("this")
